@@ -1,0 +1,1 @@
+"""Config files and the validation of their blocks."""

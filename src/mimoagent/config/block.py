@@ -1,0 +1,102 @@
+"""The base of every config class, and validation whose messages name the file and the key."""
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
+from pydantic_core import ErrorDetails, PydanticCustomError
+
+from mimoagent import registry
+from mimoagent.errors import InputError
+
+log = logging.getLogger(__name__)
+BlockT = TypeVar("BlockT", bound=BaseModel)
+
+
+class Block(BaseModel):
+    """A block of settings. An unknown key is an error in Python code, and a warning through `parse_block`."""
+
+    model_config = ConfigDict(
+        frozen=True,
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        defer_build=True,
+        hide_input_in_errors=True,  # the input may be a key
+        protected_namespaces=(),
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_keys(cls, data: Any) -> Any:
+        if not isinstance(data, Mapping):
+            return data
+        for key in data:
+            if key not in cls.model_fields:
+                guess = registry.nearest(str(key), cls.model_fields)
+                hint = f" (did you mean {guess!r}?)" if guess else ""
+                raise PydanticCustomError(
+                    "unknown_key", "unknown key '{key}'{hint}", {"key": key, "hint": hint}
+                )
+        # `key:` with nothing after it is YAML for "not set".
+        return {key: value for key, value in data.items() if value is not None}
+
+
+def plugin_name(kind: registry.Kind) -> BeforeValidator:
+    """For a field that names a class: takes the class itself too."""
+    return BeforeValidator(lambda value: registry.name_of(kind, value))
+
+
+def plugin_block(
+    kind: registry.Kind,
+    key: str,
+    default: str,
+    config_of: Callable[[Any], type[BaseModel]] = lambda plugin: plugin.Config,
+) -> BeforeValidator:
+    """For a block whose own `key` chooses the class that validates it."""
+
+    def validate(data: Any) -> Any:
+        if not isinstance(data, Mapping):
+            return data
+        try:
+            name = str(registry.name_of(kind, data.get(key) or default))
+            plugin = registry.resolve(kind, name)
+        except InputError as error:
+            why = str(error) if data.get(key) else f"not set, and its default is an {error}"
+            raise PydanticCustomError("plugin", "{why}", {"why": why, "key": key}) from None
+        return config_of(plugin).model_validate({**data, key: name})
+
+    return BeforeValidator(validate)
+
+
+def parse_block(block: type[BlockT], data: Mapping[str, Any], source: str) -> BlockT:
+    """Validates `data`, which came from `source`. Unknown keys are dropped with a warning."""
+    while True:
+        try:
+            return block.model_validate(data)
+        except ValidationError as error:
+            problems = error.errors(include_url=False)
+        unknown = next((problem for problem in problems if problem["type"] == "unknown_key"), None)
+        remaining = _without(data, [*unknown["loc"], unknown["ctx"]["key"]]) if unknown else data
+        if unknown is None or remaining == data:
+            raise InputError("\n".join(f"{source}: {describe(problem)}" for problem in problems))
+        log.warning("%s: %s; ignored", source, describe(unknown))
+        data = remaining
+
+
+def describe(problem: ErrorDetails) -> str:
+    """One validation error as `path.to.key: what is wrong`."""
+    path = [*problem["loc"], problem["ctx"]["key"]] if problem["type"] == "plugin" else problem["loc"]
+    message = problem["msg"].removeprefix("Value error, ")
+    return f"{'.'.join(map(str, path))}: {message}" if path else message
+
+
+def _without(data: Any, path: Sequence[Any]) -> Any:
+    step, *rest = path
+    if isinstance(data, Mapping) and step in data:
+        if not rest:
+            return {key: value for key, value in data.items() if key != step}
+        return {**data, step: _without(data[step], rest)}
+    if isinstance(data, list) and isinstance(step, int) and rest:
+        return [*data[:step], _without(data[step], rest), *data[step + 1 :]]
+    return data

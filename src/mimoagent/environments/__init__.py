@@ -1,0 +1,1 @@
+"""Sandboxes, a module per backend."""

@@ -1,0 +1,63 @@
+"""What a task asks of its sandbox, and what a command gives back."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+
+@dataclass(frozen=True, slots=True)
+class ImageBuild:
+    """A directory with a Dockerfile. It is built once per content and cached."""
+
+    context: Path
+    timeout: float = 600
+
+
+@dataclass(frozen=True, slots=True)
+class SandboxSpec:
+    """A task's needs. What it leaves unset comes from the backend's config."""
+
+    image: str | None = None
+    build: ImageBuild | None = None
+    cwd: str | None = None
+    """Beats the config's. It is created if missing."""
+    image_cwd: bool = False
+    """Without `cwd`, use the image's working directory and never the config's."""
+    default_cwd: str | None = None
+    """For an isolated backend when neither the task nor the config names one."""
+    scratch: bool = False
+    """Set-up supplies the directory's contents, so `local` removes it afterwards if it created it."""
+    env: Mapping[str, str] = field(default_factory=dict)
+    user: str | None = None
+    """Who runs a command that names no user. None is the image's user."""
+    cpus: float | None = None
+    memory_mb: int | None = None
+    block_network: bool = False
+    labels: Mapping[str, str] = field(default_factory=dict)
+    model_keys: frozenset[str] = field(default=frozenset(), repr=False)
+    """No variable of the host with one of these values may reach a command."""
+
+
+@dataclass(frozen=True, slots=True)
+class CommandResult:
+    data: bytes
+    """Both output streams, in order. Over the cap it is the head and the tail, of equal size."""
+    returncode: int | None
+    """None unless `reason` is `ok`."""
+    reason: Literal["ok", "timeout", "stream_lost"] = "ok"
+    omitted: int = 0
+    """Bytes dropped from the middle of `data`."""
+
+    @property
+    def ok(self) -> bool:
+        return self.returncode == 0
+
+    @property
+    def output(self) -> str:
+        """`data` decoded leniently, with a note where bytes were dropped."""
+        if not self.omitted:
+            return self.data.decode(errors="replace")
+        half = len(self.data) // 2
+        head, tail = (part.decode(errors="replace") for part in (self.data[:half], self.data[half:]))
+        return f"{head}\n[... {self.omitted} bytes omitted ...]\n{tail}"

@@ -1,0 +1,1 @@
+"""Model protocols, a module each."""

@@ -1,0 +1,73 @@
+"""What the rest of the package needs of a model: a conversation goes in, one reply comes out."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import Field, SerializeAsAny, field_validator
+
+from mimoagent.config.block import Block, plugin_block
+from mimoagent.trajectory.messages import Message, ToolSchema, Usage
+
+FinishReason = Literal["stop", "tool_calls", "length", "content_filter"]
+
+
+class ModelConfig(Block):
+    protocol: str = "chat"
+    model_name: str = Field(
+        default_factory=lambda: os.environ.get("MIMOAGENT_MODEL_NAME", ""), validate_default=True
+    )
+
+    @field_validator("model_name")
+    @classmethod
+    def _require_name(cls, name: str) -> str:
+        if not name:
+            raise ValueError("no model is named; set this key, $MIMOAGENT_MODEL_NAME or --model")
+        return name
+
+    def api_keys(self) -> set[str]:
+        """Every key that this model may send. They are kept out of sandboxes and outputs."""
+        return set()
+
+
+AnyModelConfig = Annotated[SerializeAsAny[ModelConfig], plugin_block("model", "protocol", "chat")]
+"""The type of a `model:` block inside another block."""
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    message: Message
+    usage: Usage = field(default_factory=Usage)
+    finish_reason: FinishReason = "stop"
+    waited: float = 0.0
+    """Seconds lost to the endpoint's failures. They do not count as the agent's time."""
+
+
+class Model(ABC):
+    """One instance serves a whole run."""
+
+    Config: ClassVar[type[ModelConfig]] = ModelConfig
+
+    def __init__(self, config: ModelConfig) -> None:
+        self.config = config
+
+    @abstractmethod
+    async def query(
+        self,
+        messages: Sequence[Message],
+        tools: Sequence[ToolSchema] = (),
+        options: Mapping[str, Any] | None = None,
+    ) -> Reply:
+        """The next assistant message. `options` override the config's `model_kwargs` for this call.
+
+        Raises `ContextOverflowError` or `ModelQueryError`. A reply that stays empty is returned as it is.
+        """
+
+    def for_rollout(self) -> "Model":
+        """This model as one rollout sees it, with that rollout's key and caches. It needs no closing."""
+        return self
+
+    async def close(self) -> None:  # noqa: B027  (optional to override)
+        """Releases connections at the end of the run."""

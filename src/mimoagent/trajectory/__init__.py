@@ -1,0 +1,1 @@
+"""Messages and the record of a rollout."""

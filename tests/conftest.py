@@ -1,0 +1,28 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from tests.support import engines
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def no_model_settings(monkeypatch, tmp_path_factory):
+    """No test may reach the developer's own endpoint, keys or .env file."""
+    for name in list(os.environ):
+        if name.startswith(("OPENAI_", "ANTHROPIC_", "MIMOAGENT_")) and "_TEST_" not in name:
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("MIMOAGENT_GLOBAL_CONFIG_DIR", str(tmp_path_factory.getbasetemp() / "no-config"))
+
+
+@pytest.fixture(scope="session")
+def debian():
+    return engines.need_image("testbed/debian")
+
+
+@pytest.fixture(scope="session")
+def busybox():
+    return engines.need_image("testbed/busybox")
