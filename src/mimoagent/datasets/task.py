@@ -2,17 +2,28 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, model_validator
+
+from mimoagent.datasets.coercion import coerce
 
 
 class Row(BaseModel):
-    """The fields of every row. A dataset type adds its own in a subclass; any others are kept."""
+    """The fields of every row. A dataset type adds its own in a subclass; any others are kept.
+
+    For all of them a null is unset, a number may be a string, and a list or map may be a JSON string.
+    """
 
     model_config = ConfigDict(
-        extra="allow", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False, defer_build=True
+        extra="allow",
+        frozen=True,
+        coerce_numbers_to_str=True,
+        allow_inf_nan=False,
+        defer_build=True,
+        ser_json_bytes="base64",
     )
 
     instance_id: str
@@ -24,6 +35,15 @@ class Row(BaseModel):
     queries: list[str] | None = None
     user_message: dict[str, Any] | None = None
     rubric: dict[str, Any] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _coerce(cls, data: Any) -> Any:
+        return coerce(cls, data) if isinstance(data, Mapping) else data
+
+    def fingerprint(self) -> Any:
+        """JSON that stands for the task's content. A row that points to files adds their digest."""
+        return self.model_dump(mode="json", exclude_defaults=True, fallback=str)
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,5 +57,5 @@ class Task:
 
     def digest(self) -> str:
         """Changes when the task's content does, so that resume never mixes results."""
-        content = [self.dataset_type, self.row.model_dump(mode="json", exclude_defaults=True)]
+        content = [self.dataset_type, self.row.fingerprint()]
         return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]

@@ -1,0 +1,1 @@
+"""DeepSWE tasks."""

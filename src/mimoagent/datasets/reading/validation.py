@@ -1,0 +1,86 @@
+"""Finds a row's dataset type and validates the row with that type's `Row`."""
+
+import functools
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import ValidationError
+
+from mimoagent import registry
+from mimoagent.config.block import describe
+from mimoagent.datasets.reading.entry import Entry
+from mimoagent.datasets.task import Task
+from mimoagent.errors import InputError
+
+_DEEPSWE_IMAGE = "swe-bench-202605"
+_GENERIC_FIELDS = {"test_files", "verifier_timeout_sec"}
+_VERIFIER_FIELD = re.compile(
+    r"(^|[_ -])(tests?|verifier|verify|grader|eval|reward|f2p|p2p)($|[_ -])|^tests?(cmd|command|files|patch)"
+    r"|_to_pass$|^run_script$|^ground_truth$",
+    re.IGNORECASE,
+)
+
+
+def make_task(entry: Entry) -> Task:
+    fields = entry.load()
+    try:
+        dataset_type = _dataset_type(fields.pop("dataset_type", None), fields)
+        row = registry.resolve("dataset", dataset_type).Row.model_validate(fields)
+    except InputError as error:
+        message = str(error)
+        raise InputError(message if entry.place in message else f"{entry.place}: {message}") from None
+    except ValidationError as error:
+        problems = "; ".join(describe(problem) for problem in error.errors(include_url=False)[:5])
+        raise InputError(f"{entry.place}: {dataset_type} task {entry.id!r}: {problems}") from None
+    if not (row.problem_statement.strip() or row.queries or row.user_message):
+        raise InputError(
+            f"{entry.place}: task {entry.id!r} needs a problem_statement, queries or a user_message"
+        )
+    return Task(dataset_type, row)
+
+
+def _dataset_type(declared: Any, row: Mapping[str, Any]) -> str:
+    has_deepswe_image = _DEEPSWE_IMAGE in str(row.get("docker_image"))
+    if not _is_set(declared):
+        return "deepswe" if has_deepswe_image else _type_from_shape(row)
+    name = registry.name_of("dataset", declared)
+    if not isinstance(name, str):
+        raise InputError(f"dataset_type must be a name, not {repr(name)[:80]}")
+    try:
+        registry.resolve("dataset", name)
+    except InputError:
+        # Such rows have been published with their collection's name as the type.
+        if has_deepswe_image and "." not in name and ":" not in name:
+            return "deepswe"
+        raise
+    return name
+
+
+def _type_from_shape(row: Mapping[str, Any]) -> str:
+    present = {key for key, value in row.items() if _is_set(value)}
+    if "FAIL_TO_PASS" in present and ("eval_script" in present or {"repo", "version"} <= present):
+        return "swebench"
+    if {"test_sh", "base_commit"} <= present:
+        return "deepswe"
+    if {"test_patch", "test_command"} <= present:
+        return "opensource-code"
+    if "task_dir" in present:
+        return "harbor"
+    if "test_command" not in present and (signs := sorted(filter(_suggests_verifier, present))):
+        raise InputError(
+            f"the row seems to have a verifier ({', '.join(signs)}), but fits no dataset type; "
+            'set dataset_type (with "generic", these fields are not used)'
+        )
+    return "generic"
+
+
+@functools.lru_cache(maxsize=1024)
+def _suggests_verifier(key: Any) -> bool:
+    return isinstance(key, str) and key not in _GENERIC_FIELDS and bool(_VERIFIER_FIELD.search(key))
+
+
+def _is_set(value: Any) -> bool:
+    if isinstance(value, float):
+        return value == value
+    return bool(value) if isinstance(value, str) else value is not None
