@@ -43,6 +43,8 @@ class Reply:
     finish_reason: FinishReason = "stop"
     waited: float = 0.0
     """Seconds lost to the endpoint's failures. They do not count as the agent's time."""
+    raw: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)
+    """The reply in the protocol's own form. A stream is given as the body that it adds up to."""
 
 
 class Model(ABC):
@@ -64,6 +66,18 @@ class Model(ABC):
 
         Raises `ContextOverflowError` or `ModelQueryError`. A reply that stays empty is returned as it is.
         """
+
+    def request_body(
+        self,
+        messages: Sequence[Message],
+        tools: Sequence[ToolSchema] = (),
+        options: Mapping[str, Any] | None = None,
+    ) -> bytes:
+        """The exact bytes that `query` sends for these arguments. Sends nothing."""
+        raise NotImplementedError(f"{type(self).__name__} cannot show its requests")
+
+    async def start(self) -> None:  # noqa: B027  (optional to override)
+        """Does now the slow set-up that the first `query` would do. Sends nothing, and may be left out."""
 
     def for_rollout(self) -> "Model":
         """This model as one rollout sees it, with that rollout's key and caches. It needs no closing."""

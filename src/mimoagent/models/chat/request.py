@@ -1,0 +1,64 @@
+"""Stored messages and tools in the form that Chat takes."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from mimoagent.models import wire
+from mimoagent.models.calls import arguments_text, as_function, parts_of
+from mimoagent.models.wire import Json
+from mimoagent.trajectory.messages import Message, ToolSchema, text_of
+
+
+class Encoded(NamedTuple):
+    is_result: bool
+    message: bytes
+    media: bytes
+    """Parts of a tool's result that only a user message can carry."""
+
+
+def wire_tool(tool: ToolSchema) -> Json:
+    return {"type": "function", "function": as_function(tool)}
+
+
+def wire_message(message: Message) -> Json:
+    sent = {"role": message["role"], "content": message.get("content") or ""}
+    sent |= {key: message[key] for key in ("name", "tool_call_id", "reasoning_signature") if message.get(key)}
+    if message["role"] == "tool":
+        note = "[The rest of this result is in the next user message.]" if media_of(message) else ""
+        sent["content"] = "\n".join(filter(None, (text_of(message), note)))
+    if message.get("reasoning_content"):
+        sent[message.get("reasoning_field", "reasoning_content")] = message["reasoning_content"]
+    if message.get("tool_calls"):
+        sent["tool_calls"] = [_wire_call(call) for call in message["tool_calls"]]
+    return sent
+
+
+def _wire_call(call: Json) -> Json:
+    function = {"name": call["function"]["name"], "arguments": arguments_text(call)}
+    extra = {"extra_content": call["extra_content"]} if "extra_content" in call else {}
+    return {"id": call["id"], "type": "function", "function": function, **extra}
+
+
+def media_of(result: Message) -> list[Json]:
+    media = [part for part in parts_of(result) if part.get("type") != "text"]
+    if not media:
+        return []
+    return [{"type": "text", "text": f"From the result of tool call {result['tool_call_id']}:"}, *media]
+
+
+def encode_message(message: Message) -> Encoded:
+    is_result = message["role"] == "tool"
+    media = wire.encode_items(media_of(message)) if is_result else b""
+    return Encoded(is_result, wire.encode(wire_message(message)), media)
+
+
+def arrange(messages: Iterable[Encoded]) -> Iterator[bytes]:
+    """Nothing may come between the results of one turn, so their media follow the last of them."""
+    held: list[bytes] = []
+    for is_result, message, media in (*messages, Encoded(False, b"", b"")):
+        if held and not is_result:
+            yield b'{"role":"user","content":[%s]}' % b",".join(held)
+            held.clear()
+        yield message
+        if media:
+            held.append(media)

@@ -1,0 +1,140 @@
+"""What the three protocols share: settings, keys, the cache of encoded messages, and the query itself."""
+
+import copy
+import itertools
+import logging
+import time
+from abc import abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, ClassVar, Generic, Self, TypeVar
+
+from mimoagent.models.base import Model, Reply
+from mimoagent.models.calls import CallReader
+from mimoagent.models.config import CLIENT_KEYS, HttpModelConfig
+from mimoagent.models.retries import Retrier
+from mimoagent.models.transport import MALFORMED, Assembler, Request, Transport, malformed
+from mimoagent.models.wire import Json
+from mimoagent.trajectory.messages import Message, ToolSchema, text_of
+
+log = logging.getLogger(__name__)
+Encoded = TypeVar("Encoded")
+
+_TRIES_FOR_AN_EMPTY_REPLY = 5
+_NOT_IN_BODY = {*CLIENT_KEYS, "extra_body", "extra_headers", "extra_query"}
+
+
+class HttpModel(Model, Generic[Encoded]):
+    Config: ClassVar[type[HttpModelConfig]] = HttpModelConfig
+    config: HttpModelConfig
+
+    client_class: ClassVar[str] = "openai.AsyncOpenAI"
+    path: ClassVar[str]
+    assembler: ClassVar[Callable[[], Assembler]]
+
+    def __init__(self, config: HttpModelConfig) -> None:
+        super().__init__(config)
+        self._transport = Transport(config, config.url(), self.path, self.client_class)
+        self._retrier = Retrier(config, config.url() + self.path)
+        self._keys = itertools.cycle(config.keys_in_use())
+        self._key = config.keys_in_use()[0]
+        # Only a rollout's view has one: the run's model would keep every message for ever.
+        self._cache: dict[int, tuple[Message, Encoded]] | None = None
+
+    @abstractmethod
+    def _encode_message(self, message: Message) -> Encoded: ...
+
+    @abstractmethod
+    def _encode_body(self, messages: Sequence[Message], tools: Sequence[ToolSchema], fields: Json) -> bytes:
+        """`fields` are the model's name and the user's settings, which win over the protocol's defaults."""
+
+    @abstractmethod
+    def _parse(self, body: Json, calls: CallReader) -> Reply: ...
+
+    def _headers(self) -> dict[str, str]:
+        return {}
+
+    def for_rollout(self) -> Self:
+        view = copy.copy(self)
+        view._key = next(self._keys)
+        view._cache = {}
+        return view
+
+    async def start(self) -> None:
+        await self._transport.open()
+
+    async def close(self) -> None:
+        await self._transport.close()
+
+    def request_body(
+        self,
+        messages: Sequence[Message],
+        tools: Sequence[ToolSchema] = (),
+        options: Mapping[str, Any] | None = None,
+    ) -> bytes:
+        return self._request(messages, tools, options or {}).body
+
+    async def query(
+        self,
+        messages: Sequence[Message],
+        tools: Sequence[ToolSchema] = (),
+        options: Mapping[str, Any] | None = None,
+    ) -> Reply:
+        request = self._request(messages, tools, options or {})
+
+        async def attempt() -> Reply:
+            body = await self._transport.send(request, type(self).assembler())
+            calls = CallReader(messages, tools)
+            try:
+                return self._parse(body, calls)
+            except MALFORMED as error:
+                raise malformed(error) from None
+
+        await self.start()
+        started = time.monotonic()
+        reply, waited = await self._retrier.run(attempt)
+        for _ in range(min(self.config.max_tries, _TRIES_FOR_AN_EMPTY_REPLY) - 1):
+            if reply.finish_reason == "length" or not _is_empty(reply.message):
+                break
+            log.warning("%s gave an empty reply; asking again", self.config.model_name)
+            spent = time.monotonic() - started
+            reply, waited = await self._retrier.run(attempt)
+            waited += spent
+        return replace(reply, waited=waited)
+
+    def _request(
+        self, messages: Sequence[Message], tools: Sequence[ToolSchema], options: Mapping[str, Any]
+    ) -> Request:
+        fields: Json = {"model": self.config.model_name}
+        headers: Json = self._headers()
+        query: Json = {}
+        for layer in (self.config.model_kwargs, options):
+            fields |= {key: value for key, value in layer.items() if key not in _NOT_IN_BODY}
+            fields |= layer.get("extra_body") or {}
+            headers |= layer.get("extra_headers") or {}
+            query |= layer.get("extra_query") or {}
+        headers = {name: str(value) for name, value in headers.items() if value is not None}
+        body = self._encode_body(messages, tools, fields)
+        return Request(body, self._key, bool(fields.get("stream")), headers, query)
+
+    def _encoded(self, messages: Sequence[Message]) -> list[Encoded]:
+        cache = {} if self._cache is None else self._cache
+        for message in messages:
+            if id(message) not in cache:
+                # Holding the message keeps its id from being reused.
+                cache[id(message)] = (message, self._encode_message(message))
+        return [cache[id(message)][1] for message in messages]
+
+
+def body_fields(defaults: Json, fields: Json, tools: list[Json]) -> Json:
+    """A request's fields but for its messages. A null removes one; the user's `tools` add to ours."""
+    merged = {**defaults, **fields, "tools": [*tools, *(fields.get("tools") or ())]}
+    if not merged["tools"]:  # the APIs refuse these without tools, as in a call for a summary
+        merged |= dict.fromkeys(("tools", "tool_choice", "parallel_tool_calls"))
+    if not merged.get("stream"):
+        merged["stream_options"] = None
+    return {key: value for key, value in merged.items() if value is not None}
+
+
+def _is_empty(message: Message) -> bool:
+    return not message.get("tool_calls") and not text_of(message).strip()

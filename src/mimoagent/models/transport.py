@@ -1,0 +1,151 @@
+"""Sends bytes through an official SDK, once, and gives back the reply's body or raises a `Failure`."""
+
+import asyncio
+import importlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from mimoagent.models import failures, wire
+from mimoagent.models.config import HttpModelConfig
+from mimoagent.models.failures import Failure, Kind
+from mimoagent.models.wire import Json
+
+_CONNECT_TIMEOUT = 5.0
+_LEAST_TIME_FOR_A_STREAM = 3600.0
+MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
+"""What reading JSON of the wrong shape raises."""
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    body: bytes
+    key: str = field(repr=False)
+    stream: bool = False
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    query: Mapping[str, Any] = field(default_factory=dict, repr=False)
+
+
+class Assembler(Protocol):
+    """Adds a stream's events up to the body that the same reply has without streaming."""
+
+    def add(self, event: Json) -> None: ...
+
+    def body(self) -> Json | None:
+        """None if the reply has not ended."""
+
+
+class Transport:
+    """The connections to one endpoint, which all keys share."""
+
+    def __init__(self, config: HttpModelConfig, url: str, path: str, client_class: str) -> None:
+        self._config = config
+        self._url = url
+        self._path = path
+        self._sdk_name, self._client_name = client_class.split(".")
+        self._opening: asyncio.Future[None] | None = None
+        self._clients: dict[str, Any] = {}
+
+    async def open(self) -> None:
+        if self._clients:
+            return
+        if self._opening is None:
+            # Importing an SDK takes a second or more.
+            self._opening = asyncio.get_running_loop().run_in_executor(None, self._make_clients)
+        await asyncio.shield(self._opening)
+
+    def _make_clients(self) -> None:
+        import httpx2
+
+        self._sdk = importlib.import_module(self._sdk_name)
+        # 0 is aiohttp's "no limit". Idle connections go before uvicorn's 5 s, or a request races its close.
+        limits = httpx2.Limits(max_connections=0, keepalive_expiry=4)
+        self._http = self._sdk.DefaultAioHttpClient(limits=limits)
+        make = getattr(self._sdk, self._client_name)
+        self._clients = {
+            key: make(api_key=key, base_url=self._url, max_retries=0, http_client=self._http)
+            for key in self._config.keys_in_use()
+        }
+
+    async def close(self) -> None:
+        opening, self._opening = self._opening, None
+        if opening is not None and not opening.done():
+            await asyncio.wait([opening])
+        if self._clients:
+            self._clients = {}
+            await self._http.aclose()
+
+    async def send(self, request: Request, assembler: Assembler) -> Json:
+        import aiohttp
+        import httpx2
+
+        silence = total = self._config.timeout
+        if request.stream:
+            silence, total = min(silence, self._config.stall_timeout), max(total, _LEAST_TIME_FOR_A_STREAM)
+        options = {
+            "headers": {"Content-Type": "application/json", **request.headers},
+            "params": request.query,
+            "timeout": httpx2.Timeout(None, connect=_CONNECT_TIMEOUT, read=silence),
+        }
+        try:
+            async with asyncio.timeout(total):
+                response = await self._clients[request.key].post(
+                    self._path, cast_to=httpx2.Response, content=request.body, options=options, stream=True
+                )
+                try:
+                    return await _read(response, assembler)
+                finally:
+                    await response.aclose()
+        except self._sdk.APIStatusError as error:
+            response = error.response
+            raise failures.from_status(response.status_code, response.content, response.headers) from None
+        except (self._sdk.APIError, httpx2.HTTPError, aiohttp.ClientError, OSError) as error:
+            raise _connection_failure(error, silence) from None
+
+
+async def _read(response: Any, assembler: Assembler) -> Json:
+    content_type = response.headers.get("content-type", "")
+    if "text/html" in content_type:
+        raise Failure(Kind.UNREACHABLE, "it answers with a web page, not as a model API")
+    try:
+        if "text/event-stream" in content_type:  # some servers ignore what was asked for
+            return await _read_stream(response, assembler)
+        body: Json = wire.decode(await response.aread())
+        failures.raise_if_error(body)
+    except MALFORMED as error:
+        raise malformed(error) from None
+    return body
+
+
+async def _read_stream(response: Any, assembler: Assembler) -> Json:
+    splitter = wire.EventSplitter()
+    async for chunk in response.aiter_bytes():
+        for data in splitter.feed(chunk):
+            if data != b"[DONE]":
+                event = wire.decode(data)
+                failures.raise_if_error(event)
+                assembler.add(event)
+    body = assembler.body()
+    if body is None:
+        raise Failure(Kind.BROKEN_REPLY, "the stream ended before the reply did")
+    failures.raise_if_error(body)
+    return body
+
+
+def malformed(error: Exception) -> Failure:
+    return Failure(Kind.BROKEN_REPLY, f"the reply is malformed ({type(error).__name__}: {error})")
+
+
+def _connection_failure(error: BaseException, silence: float) -> Failure:
+    """The SDKs call every lost connection a timeout; aiohttp's error, further down the chain, knows better."""
+    import aiohttp
+
+    while error.__cause__ and not isinstance(error, aiohttp.ClientError | TimeoutError):
+        error = error.__cause__
+    if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError | aiohttp.InvalidURL):
+        return Failure(Kind.UNREACHABLE, str(error))
+    if isinstance(error, TimeoutError):
+        return Failure(Kind.BROKEN_REPLY, f"the reply stalled (the limit is {silence:g} s)")
+    if isinstance(error, aiohttp.ClientResponseError):  # its text would show the request's headers
+        return Failure(Kind.UNREACHABLE, f"it does not answer as an HTTP server ({error.message})")
+    return Failure(Kind.BROKEN_REPLY, f"the connection was cut ({type(error).__name__}: {error})")

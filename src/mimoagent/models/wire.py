@@ -1,0 +1,101 @@
+"""JSON and server-sent events as servers really send them."""
+
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import msgspec
+
+Json = dict[str, Any]
+
+_encode = msgspec.json.Encoder().encode
+decode_strictly = msgspec.json.Decoder().decode
+
+
+def decode(data: bytes | str) -> Any:
+    """Also takes bad UTF-8 and lone surrogates, which stay: a stream may split a pair between events."""
+    try:
+        return decode_strictly(data)
+    except (ValueError, RecursionError):
+        pass
+    try:
+        return json.loads(data if isinstance(data, str) else data.decode(errors="replace"))
+    except RecursionError:
+        raise ValueError("the JSON is nested too deeply") from None
+
+
+def encode(value: Any) -> bytes:
+    try:
+        return _encode(value)
+    except UnicodeEncodeError:
+        return _without_surrogates(value)
+
+
+def encodable(value: Json) -> Json:
+    """`value` with split surrogate pairs joined and lone halves replaced, so that any encoder takes it."""
+    try:
+        _encode(value)
+    except UnicodeEncodeError:
+        value = decode_strictly(_without_surrogates(value))
+    return value
+
+
+def _without_surrogates(value: Any) -> bytes:
+    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace").encode()
+
+
+def encode_items(items: Iterable[Any]) -> bytes:
+    """Part of an array: the items with commas between them."""
+    return b",".join(map(encode, items))
+
+
+def encode_with_array(fields: Mapping[str, Any], key: str, pieces: Iterable[bytes]) -> bytes:
+    """`fields`, which is not empty, plus an array under `key` whose pieces are already encoded."""
+    return b"".join(
+        (encode(fields)[:-1], b',"', key.encode(), b'":[', b",".join(filter(None, pieces)), b"]}")
+    )
+
+
+def string(value: Any) -> str:
+    """A field that has to be text, or absent."""
+    if value is not None and not isinstance(value, str):
+        raise TypeError(f"expected text, got {type(value).__name__}")
+    return value or ""
+
+
+def count(fields: Mapping[str, Any] | None, key: str) -> int:
+    """A token count. What is absent or no count is 0: it is not worth a good reply."""
+    value = fields.get(key) if isinstance(fields, Mapping) else None
+    return int(value) if isinstance(value, int | float) and 0 < value < 2**53 else 0
+
+
+class EventSplitter:
+    """Turns the chunks of an event stream into each event's data. An unfinished event is never given."""
+
+    def __init__(self) -> None:
+        self._line: list[bytes] = []
+        self._data: list[bytes] = []
+        self._after_cr = False
+
+    def feed(self, chunk: bytes) -> list[bytes]:
+        if not chunk:
+            return []
+        if self._after_cr:
+            chunk = chunk.removeprefix(b"\n")
+        self._after_cr = chunk.endswith(b"\r")
+        *lines, rest = chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n").split(b"\n")
+        if lines:
+            lines[0] = b"".join([*self._line, lines[0]])
+            self._line.clear()
+        self._line.append(rest)
+        events = []
+        for line in lines:
+            if line.startswith(b"data:"):
+                self._data.append(line[5:].removeprefix(b" "))
+            elif line.startswith(b"error:"):  # older llama.cpp
+                self._data.append(b'{"error":%s}' % line[6:])
+            elif not line:
+                events.append(b"\n".join(self._data))
+                self._data.clear()
+        return [event for event in events if event]
