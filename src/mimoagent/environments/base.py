@@ -1,27 +1,78 @@
-"""The interface of a sandbox."""
+"""The interface of a sandbox, and all of it that is the same on every backend.
 
+A backend supplies `start`, `stop` and `open_stream`.
+"""
+
+import asyncio
+import errno
+import os
+import posixpath
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from shlex import quote
 from typing import ClassVar, Self
 
-from pydantic import Field, PositiveFloat
+from pydantic import Field, PositiveFloat, field_validator
 
 from mimoagent.config.block import Block
-from mimoagent.environments.spec import CommandResult, SandboxSpec
+from mimoagent.environments import files
+from mimoagent.environments.commands import Command, CommandRunner, encode
+from mimoagent.environments.pool import ChannelPool
+from mimoagent.environments.spec import CommandResult, Leftover, SandboxSpec
+from mimoagent.environments.stream import Stream
+from mimoagent.environments.waiting import uninterrupted
+from mimoagent.errors import InfraError, InputError, MimoagentError
 
 DEFAULT_MAX_OUTPUT = 1 << 20
 DEFAULT_MAX_FILE = 256 << 20
 RUN_LABEL = "mimoagent-run"
+_LONGEST_ARGUMENT = 100_000  # Linux allows 128 KiB
+_TRANSFER_TIMEOUT = 120
+_SLOWEST_TRANSFER = 1 << 20  # bytes a second
+_VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+
+
+def _check_variables(env: Mapping[str, str]) -> None:
+    for name, value in env.items():
+        if not _VARIABLE_NAME.fullmatch(name):
+            raise ValueError(f"{name!r} is not a name that a shell can give a variable")
+        if "\0" in value:
+            raise ValueError(f"the variable {name} holds a NUL byte")
 
 
 class EnvironmentConfig(Block):
     environment_class: str = "kubernetes"
     timeout: PositiveFloat = 30
     cwd: str | None = None
-    env: dict[str, str] = Field(default_factory=dict)
+    env: dict[str, str] = Field(default_factory=dict, repr=False)
     image: str | None = None
     image_prefix: str | None = None
+
+    @field_validator("env")
+    @classmethod
+    def _check_env(cls, env: dict[str, str]) -> dict[str, str]:
+        _check_variables(env)
+        return env
+
+    def image_for(self, spec: SandboxSpec) -> str | None:
+        """The task's image or else the config's, under `image_prefix`."""
+        image, prefix = spec.image or self.image, (self.image_prefix or "").rstrip("/")
+        return f"{prefix}/{image}" if image and prefix and not image.startswith(f"{prefix}/") else image
+
+
+class SandboxedConfig(EnvironmentConfig):
+    """The keys of every backend that keeps commands away from the host."""
+
+    forward_env: list[str] = Field(default_factory=list)
+    block_network: bool = False
+
+    @field_validator("forward_env")
+    @classmethod
+    def _check_forward_env(cls, names: list[str]) -> list[str]:
+        _check_variables(dict.fromkeys(names, ""))
+        return names
 
 
 class Environment(ABC):
@@ -44,24 +95,70 @@ class Environment(ABC):
     def __init__(self, config: EnvironmentConfig, spec: SandboxSpec | None = None) -> None:
         self.config = config
         self.spec = spec or SandboxSpec()
+        self.env = {**self._forwarded(), **config.env, **self.spec.env}
+        self.owns_cwd = self.isolated
+        self._runner: CommandRunner | None = None
 
     @classmethod
     def check_spec(cls, config: EnvironmentConfig, spec: SandboxSpec) -> None:
         """Raises `InputError` if this backend cannot give a task what it needs. Starts nothing."""
+        try:
+            _check_variables(spec.env)
+        except ValueError as error:
+            raise InputError(f"the task's variables: {error}") from None
+        if spec.block_network and not isinstance(config, SandboxedConfig):
+            raise InputError(
+                f"the task forbids the network, which {cls.__name__} cannot block; "
+                "set environment.environment_class to docker"
+            )
 
     @classmethod
     async def check_engine(cls, config: EnvironmentConfig) -> None:
         """Raises a fatal `InfraError` that says how to mend it if no sandbox could start."""
+        return
+
+    @classmethod
+    async def free_disk(cls, config: EnvironmentConfig) -> int | None:
+        """Bytes free where sandboxes are stored, or None if that is not on this machine."""
+        return None
+
+    @classmethod
+    async def leftovers(cls, config: EnvironmentConfig) -> list[Leftover]:
+        """Our own sandboxes whose owner is dead."""
+        return []
+
+    @classmethod
+    async def remove_leftovers(cls, config: EnvironmentConfig, leftovers: Iterable[Leftover]) -> None:
+        """Removes what `leftovers` found."""
+        return
 
     @abstractmethod
     async def start(self) -> None: ...
 
     @abstractmethod
-    async def stop(self) -> None: ...
+    async def stop(self) -> None:
+        """Also called when `start` failed or was cancelled half-way."""
 
-    async def __aenter__(self) -> Self: ...
+    @abstractmethod
+    async def open_stream(self, argv: Sequence[str], user: str | None = None) -> Stream:
+        """Starts `argv` in the sandbox, as a user (name or uid) or else as the image's own."""
 
-    async def __aexit__(self, *exception: object) -> None: ...
+    async def explain_loss(self, detail: str) -> MimoagentError:
+        """The error for a sandbox that no longer answers. Override it to tell whose fault that is."""
+        return InfraError(f"the sandbox was lost: {detail}", cause="sandbox_lost")
+
+    async def __aenter__(self) -> Self:
+        try:
+            await self.start()
+            if self._runner is None:
+                await self._connect()
+        except BaseException:
+            await self.__aexit__()
+            raise
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await uninterrupted(self._shut_down())
 
     async def execute(
         self,
@@ -75,27 +172,116 @@ class Environment(ABC):
         max_output: int = DEFAULT_MAX_OUTPUT,
     ) -> CommandResult:
         """Runs `command` in a fresh shell. Cancelling the call kills the command, as a timeout does."""
+        runner = self._started()
+        variables = {**self.env, **env} if env else self.env
+        _check_variables(variables)
+        cwd = posixpath.join(self.cwd, cwd) if cwd else self.cwd
+        if "\0" in command or "\0" in cwd:
+            return CommandResult(b"a command cannot hold a NUL byte\n", 126)
+        if len(text := encode(command)) > _LONGEST_ARGUMENT:
+            stashed = await self._transfer(files.stash_script(), user, text)
+            if not stashed.ok:
+                return stashed
+            command = stashed.output
+        timeout = self.config.timeout if timeout is None else timeout
+        user = user or self.spec.user
+        return await runner.run(Command(command, timeout, max_output, cwd, variables, user, stdin or b""))
 
-    async def read_file(self, path: str, *, max_bytes: int = DEFAULT_MAX_FILE, user: str | None = None) -> bytes:
+    async def read_file(
+        self, path: str, *, max_bytes: int = DEFAULT_MAX_FILE, user: str | None = None
+    ) -> bytes:
         """A regular file's exact bytes, in one round trip. Raises `OSError` (`FileNotFoundError`, ...)."""
+        script = files.read_script(self._absolute(path), max_bytes)
+        result = await self._transfer(script, user, max_output=max_bytes + 1)
+        files.check(result, path)
+        if result.omitted or len(result.data) > max_bytes:
+            raise OSError(errno.EFBIG, f"File is larger than {max_bytes} bytes", path)
+        return result.data
 
     async def write_file(
-        self, path: str, data: bytes, *, mode: int | None = None, replace: bool = False, user: str | None = None
+        self,
+        path: str,
+        data: bytes,
+        *,
+        mode: int | None = None,
+        replace: bool = False,
+        user: str | None = None,
     ) -> bool:
         """Writes a file and its parents in one round trip, and says whether it existed. Raises `OSError`.
 
-        An existing file keeps its mode and owner, and a symlink is followed, unless `replace` is set:
-        then whatever is at `path` is removed first.
+        An existing file keeps its owner and (if no `mode` is given) its mode, and a symlink is followed,
+        unless `replace` is set: then whatever is at `path` is removed first.
         """
+        if posixpath.basename(path) in ("", ".", ".."):
+            raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), path)
+        result = await self._transfer(files.write_script(self._absolute(path), mode, replace), user, data)
+        files.check(result, path)
+        return result.returncode == files.EXISTED
 
     async def upload(self, source: Path, target: str, *, user: str | None = None) -> None:
         """Copies the contents of a host directory into `target`, with modes. Raises `OSError`."""
+        archive = await asyncio.to_thread(files.pack, source)
+        files.check(await self._transfer(files.unpack_script(self._absolute(target)), user, archive), target)
 
     async def stop_processes(self) -> int:
         """Kills all that commands left running, except what `keep_processes` spared. Returns how many."""
+        return await self._started().sweep(kill=True)
 
     async def count_processes(self) -> int:
         """How many processes `stop_processes` would kill."""
+        return await self._started().sweep(kill=False)
 
     def keep_processes(self) -> None:
         """Spares what the commands so far left running, such as the services that set-up started."""
+        self._started().tags.keep()
+
+    async def _connect(self, shell: Stream | None = None) -> ChannelPool:
+        """Opens the first channel, on `shell` if starting the sandbox gave a stream to one."""
+        self._runner = pool = ChannelPool(self)
+        await pool.connect(shell)
+        configured = None if self.spec.image_cwd else self.config.cwd or self.spec.default_cwd or "/"
+        self.cwd = posixpath.normpath(posixpath.join(pool.first.directory, self.spec.cwd or configured or ""))
+        if self.cwd not in ("/", pool.first.directory):
+            await self._create_cwd()
+        return pool
+
+    async def _create_cwd(self) -> None:
+        """Where the user may not create it, root does, and hands it over."""
+        cwd = quote(self.cwd)
+        made = await self._transfer(
+            f'[ -d {cwd} ] || mkdir -p {cwd} 2>&- || ! echo "$(id -u):$(id -g)"', None
+        )
+        if made.returncode == 1:
+            made = await self._transfer(f"mkdir -p {cwd} && chown {quote(made.output.strip())} {cwd}", "root")
+        if not made.ok:
+            raise InfraError(f"cannot create {self.cwd}: {made.output.strip()}", cause="sandbox_start_failed")
+
+    async def _shut_down(self) -> None:
+        try:
+            if self._runner:
+                await self._runner.close()
+        finally:
+            await self.stop()
+
+    def _started(self) -> CommandRunner:
+        if self._runner is None:
+            raise RuntimeError("the sandbox has not been started: use `async with`")
+        return self._runner
+
+    def _absolute(self, path: str) -> str:
+        if "\0" in path:
+            raise OSError(errno.EINVAL, "A path cannot hold a NUL byte", path)
+        return posixpath.join(self.cwd, path)
+
+    async def _transfer(
+        self, script: str, user: str | None, stdin: bytes = b"", max_output: int = DEFAULT_MAX_OUTPUT
+    ) -> CommandResult:
+        timeout = _TRANSFER_TIMEOUT + max(len(stdin), max_output) / _SLOWEST_TRANSFER
+        return await self._started().run(
+            Command(script, timeout, max_output, user=user or self.spec.user, stdin=stdin, internal=True)
+        )
+
+    def _forwarded(self) -> dict[str, str]:
+        names = self.config.forward_env if isinstance(self.config, SandboxedConfig) else []
+        found = {name: os.environ[name] for name in names if name in os.environ}
+        return {name: value for name, value in found.items() if value not in self.spec.model_keys}

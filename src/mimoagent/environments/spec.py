@@ -61,3 +61,13 @@ class CommandResult:
         half = len(self.data) // 2
         head, tail = (part.decode(errors="replace") for part in (self.data[:half], self.data[half:]))
         return f"{head}\n[... {self.omitted} bytes omitted ...]\n{tail}"
+
+
+@dataclass(frozen=True, slots=True)
+class Leftover:
+    """A sandbox of ours whose owner is dead."""
+
+    id: str
+    name: str
+    run: str | None = None
+    """The label of the run that started it."""

@@ -1,0 +1,78 @@
+"""A command, and the interface of what runs commands and stops their processes."""
+
+import secrets
+import shlex
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from mimoagent.environments.spec import CommandResult
+
+_TAGS_PER_SANDBOX = 1 << 24
+
+
+@dataclass(frozen=True, slots=True)
+class Command:
+    text: str
+    timeout: float
+    max_output: int
+    cwd: str = "/"
+    env: Mapping[str, str] = field(default_factory=dict)
+    user: str | None = None
+    stdin: bytes = b""
+    internal: bool = False
+    """A POSIX script of ours. It gets no shell of its own, whose start-up could print something."""
+
+    def enter_cwd(self) -> str:
+        complaint = shlex.quote(f"cannot enter the working directory {self.cwd}")
+        return f"cd {shlex.quote(self.cwd)} 2>/dev/null || {{ printf '%s\\n' {complaint}; exit 1; }}"
+
+
+def encode(text: str) -> bytes:
+    """Keeps the raw bytes of file names, and bears the lone surrogates that a model's JSON can hold."""
+    try:
+        return text.encode(errors="surrogateescape")
+    except UnicodeEncodeError:
+        return text.encode(errors="replace")
+
+
+class Tags:
+    """Numbers that mark each command's processes, as their hard limit on file locks.
+
+    They count down: a process may lower a hard limit but not raise it, so it cannot pass for a kept one.
+    """
+
+    def __init__(self, inherited_limit: int | None = None) -> None:
+        blocks = min(inherited_limit or 1 << 62, 1 << 62) // _TAGS_PER_SANDBOX
+        lowest = (1 + secrets.randbelow(max(blocks - 1, 1))) * _TAGS_PER_SANDBOX
+        self.all = range(lowest, lowest + _TAGS_PER_SANDBOX)
+        self._last = self._first_kept = self.all.stop
+
+    def take(self) -> int:
+        self._last -= 1
+        return self._last
+
+    def keep(self) -> None:
+        self._first_kept = self._last
+
+    @property
+    def kept(self) -> range:
+        return range(self._first_kept, self.all.stop)
+
+    @property
+    def unkept(self) -> range:
+        return range(self.all.start, self._first_kept)
+
+
+class CommandRunner(ABC):
+    tags: Tags
+
+    @abstractmethod
+    async def run(self, command: Command) -> CommandResult: ...
+
+    @abstractmethod
+    async def sweep(self, *, kill: bool) -> int:
+        """Counts, and perhaps kills, the processes that commands left and that are not kept."""
+
+    @abstractmethod
+    async def close(self) -> None: ...

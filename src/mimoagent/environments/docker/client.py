@@ -1,0 +1,80 @@
+"""Calls of the `docker` client, each with a deadline."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from mimoagent.environments.framing import Capture
+from mimoagent.environments.host import HostProcess, Pipe
+from mimoagent.errors import InfraError
+
+_MAX_REPLY = 16 << 20
+_RESTART_GRACE = 5
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    ok: bool
+    stdout: str
+    stderr: str
+
+    @property
+    def complaint(self) -> str:
+        return (self.stderr or self.stdout)[-1500:]
+
+
+@dataclass(frozen=True, slots=True)
+class Client:
+    executable: str
+
+    async def call(
+        self, *arguments: str, timeout: float = 60, progress: Callable[[bytes], None] | None = None
+    ) -> Reply:
+        try:
+            process = HostProcess([self.executable, *arguments], pipes=(1, 2))
+        except OSError as error:
+            raise self.cannot_run(error) from None
+        try:
+            async with asyncio.timeout(timeout):
+                stdout, stderr = await asyncio.gather(
+                    _read(process.pipes[1], progress), _read(process.pipes[2], None)
+                )
+                return Reply(await process.wait() == 0, stdout, stderr)
+        except TimeoutError:
+            return Reply(False, "", f"`{self.executable} {arguments[0]}` took more than {timeout:g} s")
+        finally:
+            process.kill()
+            process.close_pipes()
+            await process.wait(5)
+
+    async def require_engine(self, grace: float = _RESTART_GRACE) -> None:
+        """Raises a fatal error unless the engine answers within `grace`, as one that is restarting may."""
+        deadline = time.monotonic() + grace
+        while not (reply := await self.call("version", timeout=30)).ok:
+            if time.monotonic() >= deadline:
+                raise InfraError(
+                    f"the Docker engine does not answer: {reply.complaint}\n"
+                    f"Start it, or correct DOCKER_HOST, until `{self.executable} version` works.",
+                    cause="engine_lost",
+                    fatal=True,
+                )
+            await asyncio.sleep(1)
+
+    def cannot_run(self, error: OSError) -> InfraError:
+        if not isinstance(error, FileNotFoundError | PermissionError):
+            return InfraError(f"cannot run {self.executable}: {error}", cause="spawn_failed")
+        return InfraError(
+            f"cannot run {self.executable}: {error.strerror}. Install Docker, or set environment.executable.",
+            cause="engine_missing",
+            fatal=True,
+        )
+
+
+async def _read(pipe: Pipe, progress: Callable[[bytes], None] | None) -> str:
+    capture = Capture(_MAX_REPLY)
+    while data := await pipe.read():
+        capture.add(data)
+        if progress:
+            progress(data)
+    return capture.result(0).output.strip()

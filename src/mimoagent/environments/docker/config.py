@@ -1,0 +1,77 @@
+"""The keys of the `docker` backend, and the `docker run` options that follow from them."""
+
+import os
+import re
+from collections.abc import Sequence
+
+from pydantic import Field, PositiveFloat, field_validator
+
+from mimoagent.environments.base import SandboxedConfig
+from mimoagent.environments.spec import SandboxSpec
+
+_SIZE = re.compile(r"(\d+(?:\.\d+)?) ?([kmgt]?)i?b?", re.IGNORECASE)
+_LEAST_MEMORY = 6 << 20
+_CPU_PERIOD = 100_000
+
+
+class DockerConfig(SandboxedConfig):
+    environment_class: str = "docker"
+    executable: str = Field(default_factory=lambda: os.environ.get("MIMOAGENT_DOCKER_EXECUTABLE") or "docker")
+    run_args: list[str] = Field(default_factory=list)
+    build_args: list[str] = Field(default_factory=list)
+    cpu_limit: PositiveFloat | None = None
+    memory_limit: str | None = None
+    pull_timeout: PositiveFloat = 3600
+
+    @field_validator("cpu_limit", mode="before")
+    @classmethod
+    def _read_millicores(cls, value: object) -> object:
+        return float(value[:-1]) / 1000 if isinstance(value, str) and value.endswith("m") else value
+
+    @field_validator("memory_limit")
+    @classmethod
+    def _check_memory(cls, value: str | None) -> str | None:
+        if value is not None and _bytes(value) < _LEAST_MEMORY:
+            raise ValueError("must be at least 6m, with a unit, as in 512m or 8Gi")
+        return value
+
+    def run_option(self, name: str) -> str | None:
+        """The value that `run_args` gives an option."""
+        values = _split(self.run_args, [name])[0]
+        return values[-1] if values else None
+
+    def run_options(self, spec: SandboxSpec) -> list[str]:
+        """`run_args`, with the network policy and the limits in place of what would contradict them."""
+        options = list(self.run_args)
+
+        def override(names: Sequence[str], *ours: str) -> None:
+            options[:] = [*_split(options, names)[1], *ours]
+
+        if self.block_network or spec.block_network:
+            override(["--network", "--net"], "--network=none")
+        if cpus := spec.cpus or self.cpu_limit:
+            # Unlike --cpus, a quota may exceed what the machine has.
+            quota = max(round(cpus * _CPU_PERIOD), 1000)
+            override(["--cpus"], f"--cpu-period={_CPU_PERIOD}", f"--cpu-quota={quota}")
+        if memory := (spec.memory_mb or 0) << 20 or _bytes(self.memory_limit or "0"):
+            override([], f"--memory={memory}", f"--memory-swap={memory}")
+        return options
+
+
+def _bytes(size: str) -> int:
+    if not (match := _SIZE.fullmatch(size.strip())):
+        raise ValueError("is not a size such as 512m or 8Gi")
+    return int(float(match[1]) * (1 << 10 * " kmgt".index(match[2].lower() or " ")))
+
+
+def _split(arguments: Sequence[str], names: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The values of the options called `names`, and all other arguments."""
+    values, others = [], []
+    rest = iter(arguments)
+    for argument in rest:
+        name, equals, value = argument.partition("=")
+        if name in names:
+            values.append(value if equals else next(rest, ""))
+        else:
+            others.append(argument)
+    return values, others

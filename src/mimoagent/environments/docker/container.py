@@ -1,0 +1,145 @@
+"""One container, tied to its `docker run` client: it ends when the client's stdin does."""
+
+import asyncio
+import json
+import logging
+import secrets
+from collections.abc import Sequence
+
+from mimoagent.environments.docker.client import Client
+from mimoagent.environments.pool import SHELL
+from mimoagent.environments.stream import ProcessStream, Stream
+from mimoagent.errors import InfraError, MimoagentError, SandboxWreckedError
+
+log = logging.getLogger(__name__)
+
+_SHELL_ENDED = "mimoagent: the first shell has ended"
+# PID 1. Nothing in the container can kill it, and it reaps orphans. Its stdin feeds the first shell through
+# a `cat`, which sees the owner's death even while a command runs. Without that shell it waits for the same.
+_SUPERVISOR = f"""trap : INT; [ $$ = 1 ] && _m_all=-1 || _m_all=$$
+{{ trap '' HUP INT TERM; cat && kill -9 $_m_all; }} |
+{{ trap : HUP INT TERM; {SHELL}; echo {_SHELL_ENDED} >&2; }}
+echo {_SHELL_ENDED} >&2
+until (while read -r _m_line; do :; done); do :; done"""
+_DEFAULTS = ["--log-driver=none", "--no-healthcheck"]
+# With --init we would not be PID 1, and `kill -9 -1` would end the container.
+_REQUIRED = ["--interactive", "--tty=false", "--detach=false", "--rm", "--init=false", "--entrypoint", SHELL]
+_EXIT_GRACE = 5
+
+
+class _FirstShell(ProcessStream):
+    """The stream of `docker run`. It ends with its shell, and closing it leaves the container running."""
+
+    def __init__(self, argv: Sequence[str]) -> None:
+        super().__init__(argv)
+        self._received: asyncio.Queue[bytes] = asyncio.Queue()
+        self._ended = False
+        self._reader = asyncio.create_task(self._read_to_the_end())
+
+    async def read(self) -> bytes:
+        return b"" if self._ended and self._received.empty() else await self._received.get()
+
+    async def close(self) -> None:
+        self._end()
+
+    async def hang_up(self) -> bool:
+        """Ends the container, and says whether the client saw it removed."""
+        self.process.pipes[0].close()
+        clean = await self.process.wait(_EXIT_GRACE) == 0
+        self.process.kill()
+        await super().close()
+        return clean
+
+    def _end(self) -> None:
+        self._ended = True
+        self._received.put_nowait(b"")
+
+    def _on_stderr(self, data: bytes) -> None:
+        super()._on_stderr(data)
+        if not self._ended and _SHELL_ENDED in self.stderr:
+            self._end()
+
+    async def _read_to_the_end(self) -> None:
+        """Output that nobody read would keep the client from exiting."""
+        while data := await super().read():
+            if not self._ended:
+                self._received.put_nowait(data)
+        self._end()
+
+
+class Container:
+    def __init__(self, client: Client, image: str, options: Sequence[str]) -> None:
+        self.name = f"mimoagent-{secrets.token_hex(6)}"
+        self._client = client
+        run = ["run", *_DEFAULTS, *options, *_REQUIRED, "--name", self.name, "--", image, "-c", _SUPERVISOR]
+        try:
+            self._run = _FirstShell([client.executable, *run])
+        except OSError as error:
+            raise client.cannot_run(error) from None
+        self._post_mortem: asyncio.Task[MimoagentError] | None = None
+
+    @property
+    def first_shell(self) -> Stream:
+        return self._run
+
+    def watch(self) -> None:
+        """Looks into the container's end as soon as it comes: the engine soon forgets its events."""
+        self._post_mortem = asyncio.create_task(self._examine_end())
+
+    def exec(self, argv: Sequence[str], user: str | None) -> Stream:
+        # The image's working directory may have been deleted.
+        options = ["--interactive", "--workdir=/", *([f"--user={user}"] if user else [])]
+        try:
+            return ProcessStream([self._client.executable, "exec", *options, self.name, *argv])
+        except OSError as error:
+            raise self._client.cannot_run(error) from None
+
+    async def explain_loss(self, detail: str) -> MimoagentError:
+        """Decides from what the engine recorded. Exit codes and messages could be the agent's work."""
+        if await self._run.process.wait(2) is None:
+            state = await self._client.call("inspect", "--format={{.State.Status}}", self.name)
+            if state.stdout == "running":
+                return SandboxWreckedError(f"the sandbox is broken: {detail}")
+            if state.stdout == "paused" or await self._run.process.wait(60 if state.ok else 5) is None:
+                return await self._lost(f"its state is: {state.stdout or state.complaint}")
+        if self._post_mortem is None:
+            return await self._lost(detail)
+        return await asyncio.shield(self._post_mortem)
+
+    async def remove(self) -> None:
+        if self._post_mortem:
+            self._post_mortem.cancel()
+        if not await self._run.hang_up():
+            reply = await self._client.call("rm", "--force", "--volumes", self.name)
+            if not reply.ok:
+                log.debug("Removing %s: %s", self.name, reply.complaint)
+
+    async def _examine_end(self) -> MimoagentError:
+        returncode = await self._run.process.wait()
+        events = await self._events()
+        # Only a call of the engine's API makes a `kill` event.
+        if "kill" in events:
+            return await self._lost("it was killed or removed from outside")
+        if events.get("die", {}).get("exitCode") != str(returncode):
+            return await self._lost("the engine restarted, or our connection to it broke")
+        if "oom" in events:
+            return SandboxWreckedError("the sandbox ran out of memory", cause="out_of_memory")
+        return SandboxWreckedError(f"the sandbox was ended from inside, with status {returncode}")
+
+    async def _events(self) -> dict[str, dict[str, str]]:
+        """The attributes of the container's events, by action."""
+        try:
+            now = await self._client.call("info", "--format={{.SystemTime}}")
+            window = ["--since=1", f"--until={now.stdout}", f"--filter=container={self.name}"]
+            reply = await self._client.call("events", *window, "--format={{json .}}") if now.stdout else now
+            events = map(json.loads, reply.stdout.splitlines())
+            return {event["Action"]: event["Actor"]["Attributes"] for event in events}
+        except (InfraError, ValueError, KeyError):
+            return {}
+
+    async def _lost(self, why: str) -> InfraError:
+        try:
+            await self._client.require_engine()
+        except InfraError as error:
+            return error
+        return InfraError(f"the container {self.name} was lost: {why}", cause="sandbox_lost")

@@ -1,0 +1,128 @@
+"""A sandbox that is a Docker container."""
+
+import asyncio
+import os
+import shutil
+import socket
+from collections.abc import Iterable, Sequence
+
+from mimoagent.environments.base import RUN_LABEL, Environment, EnvironmentConfig
+from mimoagent.environments.docker import images
+from mimoagent.environments.docker.client import Client
+from mimoagent.environments.docker.config import DockerConfig
+from mimoagent.environments.docker.container import Container
+from mimoagent.environments.docker.owner import OWNER_LABEL, is_dead, owner_of
+from mimoagent.environments.spec import Leftover, SandboxSpec
+from mimoagent.environments.stream import Stream
+from mimoagent.errors import InfraError, InputError, MimoagentError
+
+
+class DockerEnvironment(Environment):
+    Config = DockerConfig
+    config: DockerConfig
+
+    def __init__(self, config: EnvironmentConfig, spec: SandboxSpec | None = None) -> None:
+        super().__init__(_own(config), spec)
+        self._container: Container | None = None
+
+    @property
+    def container_name(self) -> str:
+        return self._running().name
+
+    @classmethod
+    def check_spec(cls, config: EnvironmentConfig, spec: SandboxSpec) -> None:
+        super().check_spec(_own(config), spec)
+        if not (spec.build or config.image_for(spec)):
+            raise InputError("no image to run: give the task a docker_image, or set environment.image")
+
+    @classmethod
+    async def check_engine(cls, config: EnvironmentConfig) -> None:
+        await _client(config).require_engine(grace=0)
+
+    @classmethod
+    async def free_disk(cls, config: EnvironmentConfig) -> int | None:
+        reply = await _client(config).call("info", "--format={{.Name}} {{.DockerRootDir}}")
+        host, _, directory = reply.stdout.partition(" ")
+        try:
+            is_local = host == socket.gethostname()
+            return (await asyncio.to_thread(shutil.disk_usage, directory)).free if is_local else None
+        except OSError:
+            return None
+
+    @classmethod
+    async def leftovers(cls, config: EnvironmentConfig) -> list[Leftover]:
+        columns = ["{{.ID}}", "{{.Names}}", *(f'{{{{.Label "{key}"}}}}' for key in (OWNER_LABEL, RUN_LABEL))]
+        listing = ["ps", "--all", f"--filter=label={OWNER_LABEL}", "--format=" + "|".join(columns)]
+        if not (reply := await _client(config).call(*listing)).ok:
+            await cls.check_engine(config)
+            raise InfraError(f"cannot list containers: {reply.complaint}", cause="engine_failed")
+        rows = [row for line in reply.stdout.splitlines() if len(row := line.split("|", 3)) == 4]
+        # An image committed from one of ours hands the label on to containers that are not ours.
+        rows = [row for row in rows if row[1].startswith("mimoagent-")]
+        dead = await asyncio.to_thread(lambda: set(filter(is_dead, {row[2] for row in rows})))
+        return [Leftover(short_id, name, run or None) for short_id, name, owner, run in rows if owner in dead]
+
+    @classmethod
+    async def remove_leftovers(cls, config: EnvironmentConfig, leftovers: Iterable[Leftover]) -> None:
+        if not (ids := {leftover.id for leftover in leftovers}):
+            return
+        for _ in range(5):  # the engine refuses while it is removing one by itself
+            reply = await _client(config).call("rm", "--force", "--volumes", *ids, timeout=60 + len(ids))
+            if reply.ok or not (ids := ids & {leftover.id for leftover in await cls.leftovers(config)}):
+                return
+            await asyncio.sleep(1)
+        raise InfraError(f"cannot remove containers: {reply.complaint}", cause="engine_failed")
+
+    async def start(self) -> None:
+        self.check_spec(self.config, self.spec)
+        client, image = _client(self.config), await self._image()
+        labels = {**self.spec.labels, OWNER_LABEL: owner_of(os.getpid())}
+        options = [*self.config.run_options(self.spec), "--pull=never"]
+        options += [f"--label={key}={value}" for key, value in labels.items()]
+        self._container = Container(client, image, options)
+        try:
+            pool = await self._connect(self._container.first_shell)
+        except InfraError:
+            await client.require_engine()
+            raise
+        self._container.watch()
+        # With `--pid host`, "every other process" would be the host's.
+        pool.exclusive = self.config.run_option("--pid") is None and pool.first.session == 1
+
+    async def stop(self) -> None:
+        try:
+            if self._runner:
+                await self._runner.close()
+        finally:
+            container, self._container = self._container, None
+            if container:
+                await container.remove()
+
+    async def open_stream(self, argv: Sequence[str], user: str | None = None) -> Stream:
+        return self._running().exec(argv, user)
+
+    async def explain_loss(self, detail: str) -> MimoagentError:
+        return await self._running().explain_loss(detail)
+
+    async def _image(self) -> str:
+        """An image that the task names is used as it is, even if the task could also be built."""
+        if self.spec.build and not self.spec.image:
+            return await images.build(self.config, self.spec.build)
+        image = self.config.image_for(self.spec) or ""
+        await images.pull(self.config, image)
+        return image
+
+    def _running(self) -> Container:
+        if self._container is None:
+            raise InfraError("the sandbox is not running", cause="sandbox_stopped")
+        return self._container
+
+
+def _own(config: EnvironmentConfig) -> DockerConfig:
+    if isinstance(config, DockerConfig):
+        return config
+    return DockerConfig(**config.model_dump(exclude_unset=True))
+
+
+def _client(config: EnvironmentConfig) -> Client:
+    return Client(_own(config).executable)

@@ -1,0 +1,131 @@
+"""Pulls or builds each image once, however many rollouts wait for it."""
+
+import asyncio
+import hashlib
+import logging
+import os
+import time
+from collections.abc import Callable, Coroutine, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mimoagent.environments.docker.client import Client
+from mimoagent.environments.docker.config import DockerConfig
+from mimoagent.environments.spec import ImageBuild
+from mimoagent.errors import InfraError
+
+log = logging.getLogger(__name__)
+
+_PROGRESS_INTERVAL = 15
+
+
+@dataclass(slots=True)
+class _Job:
+    task: asyncio.Task[None]
+    waiters: int = 0
+
+
+_jobs: dict[tuple[asyncio.AbstractEventLoop, str, str], _Job] = {}
+
+
+async def pull(config: DockerConfig, image: str) -> None:
+    await _share(config, image, lambda: _pull(config, image))
+
+
+async def build(config: DockerConfig, recipe: ImageBuild) -> str:
+    """The tag of the built image, which is named after its content."""
+    arguments = [*_platform(config), *config.build_args]
+    try:
+        tag = f"mimoagent-build:{await asyncio.to_thread(_digest, recipe.context, arguments)}"
+    except OSError as error:
+        raise InfraError(f"cannot read the build context: {error}", cause="image_build_failed") from error
+    await _share(config, tag, lambda: _build(Client(config.executable), recipe, tag, arguments))
+    return tag
+
+
+async def _share(config: DockerConfig, image: str, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
+    """All who ask meanwhile get the same outcome. The work is cancelled only with the last of them."""
+    key = (asyncio.get_running_loop(), config.executable, image)
+    job = _jobs.get(key) or _jobs.setdefault(key, _Job(asyncio.create_task(work())))
+    job.waiters += 1
+    try:
+        await asyncio.shield(job.task)
+    finally:
+        job.waiters -= 1
+        if not job.waiters:
+            del _jobs[key]
+            if job.task.cancel():
+                await asyncio.wait([job.task])
+
+
+async def _is_present(client: Client, image: str) -> bool:
+    if (await client.call("image", "inspect", "--format={{.Id}}", "--", image)).ok:
+        return True
+    await client.require_engine()
+    return False
+
+
+async def _pull(config: DockerConfig, image: str) -> None:
+    client, policy = Client(config.executable), config.run_option("--pull")
+    if policy != "always" and await _is_present(client, image):
+        return
+    if policy == "never":
+        raise InfraError(
+            f"the engine has no image {image}, and run_args says --pull never", cause="image_pull_failed"
+        )
+    log.info("Pulling %s", image)
+    progress = _PullProgress(image)
+    reply = await client.call(
+        "pull", *_platform(config), "--", image, timeout=config.pull_timeout, progress=progress.add
+    )
+    if not reply.ok:
+        await client.require_engine()
+        raise InfraError(f"cannot pull {image}: {reply.complaint}", cause="image_pull_failed")
+    log.info("Pulled %s in %.0f s", image, time.monotonic() - progress.began)
+
+
+async def _build(client: Client, recipe: ImageBuild, tag: str, arguments: Sequence[str]) -> None:
+    if await _is_present(client, tag):
+        return
+    log.info("Building %s from %s", tag, recipe.context)
+    began, context = time.monotonic(), str(recipe.context.absolute())
+    reply = await client.call(
+        "build", "--force-rm", *arguments, "--tag", tag, context, timeout=recipe.timeout
+    )
+    if not reply.ok:
+        await client.require_engine()
+        output = f"{reply.stdout[-1500:]}\n{reply.stderr[-1500:]}".strip()
+        raise InfraError(f"cannot build {recipe.context}:\n{output}", cause="image_build_failed")
+    log.info("Built %s in %.0f s", tag, time.monotonic() - began)
+
+
+def _platform(config: DockerConfig) -> list[str]:
+    platform = config.run_option("--platform")
+    return [f"--platform={platform}"] if platform else []
+
+
+def _digest(context: Path, arguments: Sequence[str]) -> str:
+    digest = hashlib.sha256(repr(list(arguments)).encode())
+    (context / "Dockerfile").stat()
+    for path in sorted(context.rglob("*")):
+        content = os.fsencode(path.readlink()) if path.is_symlink() else b""
+        if not content and path.is_file():
+            with path.open("rb") as file:
+                content = hashlib.file_digest(file, "sha256").digest()
+        digest.update(repr((str(path.relative_to(context)), path.lstat().st_mode, content)).encode())
+    return digest.hexdigest()[:32]
+
+
+class _PullProgress:
+    def __init__(self, image: str) -> None:
+        self.began = self._reported = time.monotonic()
+        self._image = image
+        self._text = b""
+
+    def add(self, data: bytes) -> None:
+        self._text += data
+        if time.monotonic() - self._reported >= _PROGRESS_INTERVAL:
+            self._reported = time.monotonic()
+            done, layers = self._text.count(b": Pull complete"), self._text.count(b": Pulling fs layer")
+            log.info("Pulling %s: %d of %d layers", self._image, done, layers)

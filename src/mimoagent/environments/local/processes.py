@@ -1,0 +1,128 @@
+"""Finds and kills the host processes that carry given tags, and no others.
+
+Run as a script it is the watchdog, so it imports only the standard library. It reads `+START STOP` and
+`-START STOP` lines, and when its stdin ends (the owner has died) it kills the tags that are still listed.
+"""
+
+import contextlib
+import os
+import re
+import resource
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+TAG_VARIABLE = "MIMOAGENT_COMMAND_TAG"
+HAS_PROC = sys.platform == "linux"
+_TAG_IN_ENVIRONMENT = re.compile(rf"\b{TAG_VARIABLE}=(\d+)".encode())
+_RLIMIT_LOCKS = 10
+_DEATH_TIMEOUT = 5
+
+Wanted = Callable[[int], bool]
+_strangers: set[int] = set()
+
+
+class Process(NamedTuple):
+    pid: int
+    parent: int
+    group: int
+    """The session, or without /proc the process group."""
+
+
+def own_lock_limit() -> int | None:
+    limit = resource.getrlimit(_RLIMIT_LOCKS)[1] if HAS_PROC else -1
+    return limit if limit >= 0 else None
+
+
+def note_strangers() -> None:
+    """Called before the first command: the variables of what runs now need never be read."""
+    if HAS_PROC and not _strangers:
+        _strangers.update(_list_pids())
+
+
+def find(wanted: Wanted, root: int | None = None) -> set[int]:
+    """The living processes with a wanted tag, `root`, and their descendants and sessions."""
+    if HAS_PROC:
+        pids = _list_pids()
+        untagged = resource.getrlimit(_RLIMIT_LOCKS)[1]
+        seeds = {pid for pid in pids if pid == root or _is_tagged(pid, wanted, untagged)}
+        living = [process for pid in pids if (process := _read_stat(pid))] if seeds else []
+    else:
+        listed = list(_ask_ps())
+        seeds = {process.pid for process, tag in listed if process.pid == root or wanted(tag)}
+        living = [process for process, _ in listed]
+    while more := {p.pid for p in living if p.parent in seeds or p.group in seeds} - seeds:
+        seeds |= more
+    return seeds & {process.pid for process in living}
+
+
+def kill(wanted: Wanted, root: int | None = None) -> int:
+    """Freezes them until no new one appears, kills them, and waits until they are gone."""
+    frozen: set[int] = set()
+    deadline = time.monotonic() + _DEATH_TIMEOUT
+    while (new := find(wanted, root) - frozen) and time.monotonic() < deadline:
+        _signal(new, signal.SIGSTOP)
+        frozen |= new
+    _signal(frozen | new, signal.SIGKILL)
+    deadline = time.monotonic() + _DEATH_TIMEOUT
+    while frozen and frozen & find(wanted) and time.monotonic() < deadline:
+        time.sleep(0.005)
+    return len(frozen | new)
+
+
+def _list_pids() -> list[int]:
+    return [int(name) for name in os.listdir("/proc") if name.isdecimal()]  # noqa: PTH208 (a hot path)
+
+
+def _signal(pids: set[int], number: int) -> None:
+    for pid in pids:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.kill(pid, number)
+
+
+def _is_tagged(pid: int, wanted: Wanted, untagged: int) -> bool:
+    """By the limit, which survives `env -i`, or by the variable, which survives `ulimit`."""
+    try:
+        limit = resource.prlimit(pid, _RLIMIT_LOCKS)[1]
+        if wanted(limit):
+            return True
+        if limit == untagged and pid in _strangers:
+            return False
+        tag = _TAG_IN_ENVIRONMENT.search(Path(f"/proc/{pid}/environ").read_bytes())
+    except OSError:
+        return False
+    return bool(tag and wanted(int(tag[1])))
+
+
+def _read_stat(pid: int) -> Process | None:
+    try:
+        state, parent, _, session, *_ = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+    except (OSError, ValueError):
+        return None
+    return None if state == b"Z" else Process(pid, int(parent), int(session))
+
+
+def _ask_ps() -> Iterator[tuple[Process, int]]:
+    argv = ["ps", "axeww", "-o", "pid,ppid,pgid,stat,command"]
+    for line in subprocess.run(argv, capture_output=True, timeout=60).stdout.splitlines()[1:]:
+        with contextlib.suppress(ValueError):
+            pid, parent, group, state, rest = line.split(None, 4)
+            if not state.startswith(b"Z"):
+                tag = _TAG_IN_ENVIRONMENT.search(rest)
+                yield Process(int(pid), int(parent), int(group)), int(tag[1]) if tag else -1
+
+
+def _watch() -> None:
+    watched: set[range] = set()
+    for line in sys.stdin:
+        (watched.add if line[0] == "+" else watched.discard)(range(*map(int, line[1:].split())))
+    if watched:
+        kill(lambda tag: any(tag in tags for tags in watched))
+
+
+if __name__ == "__main__":
+    _watch()

@@ -1,0 +1,142 @@
+"""Runs each command as a child of ours: on the host that is cheaper than a stream, and works on macOS."""
+
+import asyncio
+import contextlib
+import errno
+import functools
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Mapping
+
+from mimoagent.environments.commands import Command, CommandRunner, Tags, encode
+from mimoagent.environments.framing import Capture
+from mimoagent.environments.host import HostProcess, Pipe
+from mimoagent.environments.local import processes
+from mimoagent.environments.spec import CommandResult
+from mimoagent.environments.waiting import uninterrupted
+from mimoagent.errors import InfraError
+
+_READS_AFTER_EXIT = 4  # enough for the largest pipe
+
+
+@functools.cache
+def _shell() -> str:
+    return shutil.which("bash") or "/bin/sh"
+
+
+@functools.cache
+def _watchdog(owner: int) -> int:
+    """The pipe to one process that kills the commands of all this process's sandboxes when it dies."""
+    reading, writing = os.pipe()
+    argv = [sys.executable, "-I", "-S", processes.__file__]
+    quiet = subprocess.DEVNULL
+    child = subprocess.Popen(argv, stdin=reading, stdout=quiet, stderr=quiet, env={}, start_new_session=True)
+    child.returncode = 0  # it is meant to outlive us, so Python must not warn of that
+    os.close(reading)
+    os.set_blocking(writing, False)
+    return writing
+
+
+class LocalRunner(CommandRunner):
+    def __init__(self, host_env: Mapping[bytes, bytes]) -> None:
+        self.tags = Tags(processes.own_lock_limit())
+        self._host_env = host_env
+        self._readers: set[asyncio.Task[None]] = set()
+        self._closed = False
+        processes.note_strangers()
+        self._tell_watchdog("+")
+
+    async def run(self, command: Command) -> CommandResult:
+        if self._closed:
+            raise InfraError("the sandbox has been stopped", cause="sandbox_stopped")
+        tag = self.tags.take()
+        try:
+            process = self._spawn(command, tag)
+        except OSError as error:
+            if error.errno == errno.E2BIG:
+                return CommandResult(f"{error.strerror}\n".encode(), 126)
+            raise InfraError(f"cannot start a command: {error}", cause="spawn_failed") from error
+        capture = Capture(command.max_output)
+        output = process.pipes[1]
+        workers = [asyncio.create_task(_copy(output, capture))]
+        if command.stdin:
+            workers.append(asyncio.create_task(_feed(process.pipes[0], command.stdin)))
+        status = None
+        try:
+            status = await process.wait(command.timeout)
+        finally:
+            for worker in workers:
+                worker.cancel()
+            if command.stdin:
+                process.pipes[0].close()
+            self._finish_reading(output, capture)
+            if status is None:
+                await uninterrupted(_kill(process, tag))
+        if status is None:
+            return capture.result(None, "timeout")
+        return capture.result(status if status >= 0 else 128 - status)
+
+    async def sweep(self, *, kill: bool) -> int:
+        wanted = self.tags.unkept.__contains__
+        if kill:
+            return await asyncio.to_thread(processes.kill, wanted)
+        return len(await asyncio.to_thread(processes.find, wanted))
+
+    async def close(self) -> None:
+        if self._closed:
+            return
+        self._closed = True
+        await asyncio.to_thread(processes.kill, self.tags.all.__contains__)
+        self._tell_watchdog("-")
+        for reader in self._readers:
+            reader.cancel()
+        await asyncio.gather(*self._readers, return_exceptions=True)
+
+    def _spawn(self, command: Command, tag: int) -> HostProcess:
+        shell = _shell()
+        launcher = (
+            f"ulimit -x {tag} || ulimit -w {tag}; exec 2>&1; {command.enter_cwd()}; "  # dash calls it -w
+            + ('eval "$1"' if command.internal else 'exec "$2" -c "$1" "${2##*/}"')
+        )
+        variables = {**command.env, processes.TAG_VARIABLE: str(tag)}
+        return HostProcess(
+            ["/bin/sh", "-c", encode(launcher), "sh", encode(command.text), shell],
+            pipes=(0, 1) if command.stdin else (1,),
+            env={**self._host_env, **{encode(name): encode(value) for name, value in variables.items()}},
+        )
+
+    def _finish_reading(self, output: Pipe, capture: Capture) -> None:
+        """Takes what is in the pipe. If a background child still holds it, drops the rest as it comes."""
+        for _ in range(_READS_AFTER_EXIT):
+            if (data := output.read_now()) is None:
+                break
+            if not data:
+                return output.close()
+            capture.add(data)
+        reader = asyncio.create_task(_copy(output, Capture(0)))
+        self._readers.add(reader)
+        reader.add_done_callback(self._readers.discard)
+        reader.add_done_callback(lambda _: output.close())
+        return None
+
+    def _tell_watchdog(self, sign: str) -> None:
+        with contextlib.suppress(OSError):  # commands still run without it
+            os.write(_watchdog(os.getpid()), f"{sign}{self.tags.all.start} {self.tags.all.stop}\n".encode())
+
+
+async def _copy(pipe: Pipe, capture: Capture) -> None:
+    while data := await pipe.read():
+        capture.add(data)
+
+
+async def _feed(pipe: Pipe, data: bytes) -> None:
+    with contextlib.suppress(BrokenPipeError):
+        await pipe.write(data)
+    pipe.close()
+
+
+async def _kill(process: HostProcess, tag: int) -> None:
+    await asyncio.to_thread(processes.kill, tag.__eq__, None if process.exited.done() else process.pid)
+    await process.wait(5)
