@@ -45,8 +45,8 @@ _OVERFLOW = _any_of(
     r"maximum context length",  # OpenAI, vLLM, SGLang
     r"prompt is too long|input is too long|exceed context limit",  # Anthropic
     r"maximum model length|exceeds? (the )?max_model_len|max_tokens must be at least 1, got -",  # vLLM
-    r"model's context length|exceeds the maximum allowed length|prompt is too long after",  # SGLang
-    r"exceed_context_size_error|exceeds the available context size|larger than the max context size",  # llama.cpp
+    r"model's context length|exceeds the maximum allowed length",  # SGLang
+    r"exceed_context_size_error|exceeds the available context size|than the max context size",  # llama.cpp
     r"ContextWindowExceeded|exceeded model token limit|input token count.{0,40}exceeds",  # proxies and others
 )
 _NO_CREDIT = _any_of(r"insufficient_quota|credit balance is too low|billing_error|billing_hard_limit")

@@ -24,7 +24,9 @@ _OUTAGE_KINDS = {Kind.UNREACHABLE, Kind.NOT_FOUND, Kind.BUSY}
 _REFUSAL_KINDS = {Kind.BAD_REQUEST, Kind.BAD_CONVERSATION, Kind.FORBIDDEN}
 _ADVICE = {
     Kind.UNREACHABLE: "Check that the server is running, and model.base_url (or ${prefix}_BASE_URL).",
-    Kind.NOT_FOUND: "Check model.model_name ({name}), model.protocol and model.base_url (or ${prefix}_BASE_URL).",
+    Kind.NOT_FOUND: (
+        "Check model.model_name ({name}), model.protocol and model.base_url (or ${prefix}_BASE_URL)."
+    ),
     Kind.BAD_KEY: "Check model.api_key, model.api_key_pool or ${prefix}_API_KEY.",
     Kind.FORBIDDEN: "Check that model.api_key (or ${prefix}_API_KEY) may use the model {name}.",
     Kind.NO_CREDIT: "Add credit to the account, or use another key.",

@@ -137,7 +137,7 @@ def malformed(error: Exception) -> Failure:
 
 
 def _connection_failure(error: BaseException, silence: float) -> Failure:
-    """The SDKs call every lost connection a timeout; aiohttp's error, further down the chain, knows better."""
+    """The SDKs call every lost connection a timeout; aiohttp's error, down the chain, knows better."""
     import aiohttp
 
     while error.__cause__ and not isinstance(error, aiohttp.ClientError | TimeoutError):

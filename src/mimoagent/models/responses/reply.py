@@ -1,0 +1,80 @@
+"""Replies and streams of Responses in stored form."""
+
+from collections.abc import Iterator
+
+from mimoagent.models import wire
+from mimoagent.models.base import FinishReason, Reply
+from mimoagent.models.calls import CallReader, assistant_message, finish_reason
+from mimoagent.models.failures import Failure, Kind
+from mimoagent.models.wire import Json
+from mimoagent.trajectory.messages import Usage
+
+_CALL_FIELDS = {"function_call": "arguments", "custom_tool_call": "input"}
+_LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
+
+
+def parse(body: Json, reader: CallReader) -> Reply:
+    cut_by = _cut_by(body)
+    items, calls = [], []
+    for item in body["output"]:
+        if field := _CALL_FIELDS.get(item["type"]):
+            call = reader.read(item.get("call_id"), item["name"], item.get(field), custom=field == "input")
+            calls.append(call)
+            item = {**item, "call_id": call["id"], field: call["function"]["arguments"]}
+        items.append(item)
+    message = assistant_message(
+        "\n".join(filter(None, _texts(items))),
+        calls,
+        reasoning_content="\n\n".join(filter(None, _thoughts(items))),
+        responses_items=items,
+    )
+    return Reply(message, _usage(body.get("usage") or {}), finish_reason(cut_by, calls), raw=body)
+
+
+def _cut_by(body: Json) -> FinishReason | None:
+    status = body.get("status") or "completed"
+    if status == "incomplete":
+        reason = (body.get("incomplete_details") or {}).get("reason")
+        return "content_filter" if reason == "content_filter" else "length"
+    if status != "completed":
+        raise Failure(Kind.BROKEN_REPLY, f"the server broke off the reply ({status})")
+    return None
+
+
+def _texts(items: list[Json]) -> Iterator[str]:
+    for item in items:
+        if item["type"] == "message":
+            yield "".join(part.get("text") or part.get("refusal") or "" for part in item.get("content") or ())
+
+
+def _thoughts(items: list[Json]) -> Iterator[str]:
+    for item in items:
+        if item["type"] == "reasoning":
+            yield from (part.get("text") for part in item.get("content") or item.get("summary") or ())
+
+
+def _usage(usage: Json) -> Usage:
+    details = usage.get("input_tokens_details")
+    read, stored = wire.count(details, "cached_tokens"), wire.count(details, "cache_write_tokens")
+    fresh = max(wire.count(usage, "input_tokens") - read - stored, 0)
+    return Usage(fresh, wire.count(usage, "output_tokens"), read, stored)
+
+
+class StreamAssembler:
+    """The last event repeats the whole reply, so the deltas are not needed."""
+
+    def __init__(self) -> None:
+        self._items: list[Json] = []
+        self._response: Json | None = None
+
+    def add(self, event: Json) -> None:
+        if event.get("type") == "response.output_item.done":
+            self._items.append(event["item"])
+        elif event.get("type") in _LAST_EVENTS:
+            self._response = {"status": event["type"].removeprefix("response."), **event["response"]}
+
+    def body(self) -> Json | None:
+        if self._response is None:
+            return None
+        # Some servers leave the output out of the last event.
+        return {**self._response, "output": self._response.get("output") or self._items}
