@@ -84,3 +84,7 @@ class ContextOverflowError(LimitExceededError):
 
     def __init__(self, message: str) -> None:
         super().__init__(message, stop_reason="context_overflow")
+
+
+class ToolError(MimoagentError):
+    """A tool could not do what the model asked. The model is told why, and the rollout goes on."""

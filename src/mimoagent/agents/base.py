@@ -1,0 +1,94 @@
+"""The interface of an agent, and what a rollout gives it to work with."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Annotated, Any, ClassVar
+
+from pydantic import NonNegativeFloat, NonNegativeInt, SerializeAsAny
+
+from mimoagent.agents.budget import Budget
+from mimoagent.config.block import Block, plugin_block
+from mimoagent.environments.base import Environment
+from mimoagent.models.base import Model, Reply
+from mimoagent.trajectory.messages import Message
+from mimoagent.trajectory.recorder import Recorder, Role, Segment
+
+
+class AgentConfig(Block):
+    type: str = "default"
+    step_limit: NonNegativeInt = 0
+    token_limit: NonNegativeInt = 0
+    time_limit: NonNegativeFloat = 0
+
+
+AnyAgentConfig = Annotated[SerializeAsAny[AgentConfig], plugin_block("agent", "type", "default")]
+
+
+@dataclass(frozen=True, slots=True)
+class AgentResult:
+    text: str = ""
+    status: str = "Idle"
+    stop_reason: str = "finished"
+
+
+@dataclass
+class AgentContext:
+    """Use `dataclasses.replace` to derive the context of a subagent, a judge or a simulated user."""
+
+    model: Model
+    environment: Environment
+    recorder: Recorder = field(default_factory=Recorder)
+    budget: Budget = field(default_factory=Budget)
+    flags: set[str] = field(default_factory=set)
+    """Suspicious acts, for the result's `flags`."""
+    name: str = "main"
+    role: Role = "policy"
+    row: Mapping[str, Any] = field(default_factory=dict)
+    """The task's row. It holds the answer too, so it must never be shown to the model as a whole."""
+    before_query: Callable[[], None] = lambda: None
+    after_query: Callable[[Reply], None] = lambda reply: None
+
+    async def query(self, segment: Segment, options: Mapping[str, Any] | None = None) -> Reply:
+        """Asks the model to continue `segment`, within the budget, and records its reply there."""
+        started = time.monotonic()
+        with self.budget.model_call():
+            self.before_query()
+            reply = await self.model.query(segment.messages, segment.tools, options)
+            self.budget.charge(reply)
+        note = {"options": dict(options)} if options else {}
+        self.recorder.append(
+            segment,
+            reply.message,
+            usage=reply.usage.as_dict(),
+            finish_reason=reply.finish_reason,
+            seconds=round(time.monotonic() - started, 4),
+            waited=round(reply.waited, 4),
+            **note,
+        )
+        self.after_query(reply)
+        return reply
+
+
+class Agent(ABC):
+    """Works on a task in a sandbox. An instance serves one rollout."""
+
+    Config: ClassVar[type[AgentConfig]] = AgentConfig
+
+    def __init__(self, config: Any, context: AgentContext) -> None:
+        self.config = config
+        self.context = context
+
+    async def start(self) -> None:  # noqa: B027  (optional to override)
+        """Installs what the agent needs. This is set-up: it uses none of the agent's time."""
+
+    @abstractmethod
+    async def run(self, task: str | Message) -> AgentResult:
+        """Works until the turn is done. It is called again for each further turn of the user.
+
+        Let our errors pass: the runner turns each into its outcome.
+        """
+
+    async def stop(self) -> None:  # noqa: B027  (optional to override)
+        """Called before grading, however the agent ended, while the sandbox is still there."""

@@ -1,0 +1,37 @@
+"""The command line. A command imports the library only when it runs, so that `--help` is quick."""
+
+import sys
+
+import typer
+
+from mimoagent.cli import demo, doctor, gc, run, validate
+from mimoagent.errors import InputError, MimoagentError
+from mimoagent.version import __version__
+
+app = typer.Typer(
+    help="Run agent rollouts, record them, and grade the result.\n\n"
+    "`mimoagent -c CONFIG ...` is short for `mimoagent run -c CONFIG ...`. New here? Try `mimoagent demo`.",
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,  # they can show variables, and so keys
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (run.run, demo.demo, validate.validate, doctor.doctor, gc.gc):
+    app.command()(command)
+
+
+def main() -> None:
+    arguments = sys.argv[1:]
+    if arguments == ["--version"]:
+        print(f"mimoagent {__version__}")
+        return
+    if arguments and arguments[0].startswith("-") and arguments[0] not in ("-h", "--help"):
+        arguments = ["run", *arguments]
+    try:
+        app(arguments, prog_name="mimoagent")
+    except MimoagentError as error:
+        from mimoagent.cli.console import complain
+
+        complain(f"error: {error}")
+        sys.exit(2 if isinstance(error, InputError) else 1)

@@ -1,0 +1,38 @@
+from typing import Annotated
+
+from typer import Option
+
+from mimoagent.cli import options
+
+
+def gc(
+    config: Annotated[
+        str | None, Option("-c", "--config", metavar="FILE", help="Names the backend; without it, Docker.")
+    ] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="List them, and remove nothing.")] = False,
+    environment_class: options.EnvironmentClass = None,
+    override_config: options.OverrideConfig = "",
+) -> None:
+    """Remove the sandboxes that dead runs left behind.
+
+    Those of running runs, and anything that mimoagent did not start, are left alone.
+    """
+    from mimoagent import load_config
+    from mimoagent.cli import console
+    from mimoagent.runner.resources import backend_for
+
+    console.prepare()
+    source = config or {"environment": {"environment_class": "docker"}}
+    loaded = load_config(source, options.overrides(None, environment_class, override_config), agent=False)
+
+    async def collect() -> None:
+        backend = backend_for(loaded)
+        await backend.check_engine(loaded.environment)
+        leftovers = await backend.leftovers(loaded.environment)
+        for leftover in leftovers:
+            console.say(f"{leftover.name}  (of run {leftover.run or 'unknown'})")
+        if not dry_run:
+            await backend.remove_leftovers(loaded.environment, leftovers)
+        console.say(f"Leftover sandboxes {'found' if dry_run else 'removed'}: {len(leftovers)}")
+
+    console.run_until_interrupted(collect())

@@ -1,0 +1,69 @@
+from typing import Annotated
+
+from typer import Exit, Option
+
+from mimoagent.cli import options
+
+
+def run(
+    config: Annotated[
+        list[str],
+        Option("-c", "--config", metavar="FILE", help="A YAML config. With several, each rollout draws one."),
+    ],
+    dataset: options.Dataset = "dataset",
+    split: options.Split = "dev",
+    shuffle: options.Shuffle = False,
+    filter: options.Filter = "",
+    ids: options.Ids = None,
+    slice: options.Slice = "",
+    output: Annotated[str, Option("-o", "--output", metavar="DIR", help="The run directory.")] = ".",
+    results_file: Annotated[str, Option(metavar="NAME", help="Its file of results.")] = "results.jsonl",
+    workers: options.Workers = 1,
+    num_rollouts: Annotated[int, Option(min=1, help="Rollouts of each task.")] = 1,
+    model: options.ModelName = None,
+    environment_class: options.EnvironmentClass = None,
+    override_config: options.OverrideConfig = "",
+    config_seed: Annotated[int, Option(help="Seeds the draw among several configs.")] = 42,
+    retries: options.Retries = 2,
+    redo_existing: Annotated[
+        bool, Option("--redo-existing", help="Replace results instead of resuming.")
+    ] = False,
+    keep_changed: Annotated[
+        bool, Option("--keep-changed", help="Resume although the config or a row has changed.")
+    ] = False,
+    skip_reward: Annotated[bool, Option("--skip-reward", help="Do not grade.")] = False,
+    recalc_input: Annotated[
+        str | None,
+        Option(metavar="gt|DIR", help="Run no agent: grade the reference, or an earlier run's patches."),
+    ] = None,
+) -> None:
+    """Roll an agent out on a dataset, and grade each rollout.
+
+    Exits with 0 when every rollout has its result, 1 when some ended in an error, 2 for bad input, and 130
+    when interrupted. The same command resumes the run.
+    """
+    from mimoagent import run_rollouts_async
+    from mimoagent.cli import console, display
+
+    console.prepare()
+    overrides = options.overrides(model, environment_class, override_config)
+    tasks = options.select_tasks(dataset, split, shuffle, filter, ids, slice)
+    with display.shown(output or ".") as show:
+        work = run_rollouts_async(
+            [*config],
+            tasks,
+            overrides=overrides,
+            output=output,
+            results_file=results_file,
+            workers=workers,
+            num_rollouts=num_rollouts,
+            retries=retries,
+            config_seed=config_seed,
+            redo_existing=redo_existing,
+            keep_changed=keep_changed,
+            skip_reward=skip_reward,
+            recalc_input=recalc_input,
+            on_progress=show,
+        )
+        results = console.run_until_interrupted(work)
+    raise Exit(int(any(result.error for result in results)))

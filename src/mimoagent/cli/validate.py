@@ -1,0 +1,55 @@
+from collections import Counter
+from pathlib import Path
+from typing import Annotated
+
+from typer import Exit, Option
+
+from mimoagent.cli import options
+
+
+def validate(
+    config: options.ConfigFile,
+    dataset: options.Dataset,
+    repeats: Annotated[int, Option(min=1, help="Gradings of each kind; two or more find flaky tasks.")] = 1,
+    output: Annotated[
+        Path,
+        Option("-o", "--output", metavar="DIR", help="Gets valid_ids.txt, validation.jsonl and the logs."),
+    ] = Path("outputs/validate"),
+    split: options.Split = "dev",
+    shuffle: options.Shuffle = False,
+    filter: options.Filter = "",
+    ids: options.Ids = None,
+    slice: options.Slice = "",
+    workers: options.Workers = 1,
+    retries: options.Retries = 2,
+    environment_class: options.EnvironmentClass = None,
+    override_config: options.OverrideConfig = "",
+) -> None:
+    """Find the broken, trivial and flaky tasks of a dataset.
+
+    Grades each task with its reference and untouched, and lists the ids worth training on. No model is used.
+    """
+    from mimoagent import load_config
+    from mimoagent.cli import console, display
+    from mimoagent.runner import validation
+    from mimoagent.runner.scheduler import RunOptions
+    from mimoagent.trajectory.storage import Folder, to_json
+
+    console.prepare()
+    loaded = load_config(config, options.overrides(None, environment_class, override_config), agent=False)
+    tasks = options.select_tasks(dataset, split, shuffle, filter, ids, slice)
+    with display.shown(output, summary=False) as show:
+        settings = RunOptions(output=output / "gradings", workers=workers, retries=retries, on_progress=show)
+        findings = console.run_until_interrupted(validation.validate(loaded, tasks, repeats, settings))
+
+    worthy = [finding.instance_id for finding in findings if finding.verdict in validation.WORTH_TRAINING_ON]
+    Folder(output).write("validation.jsonl", "".join(to_json(finding) + "\n" for finding in findings))
+    Folder(output).write("valid_ids.txt", "".join(f"{instance_id}\n" for instance_id in worthy))
+    console.say()
+    for finding in findings:
+        if finding.verdict not in validation.WORTH_TRAINING_ON:
+            console.say(f"{finding.verdict:8} {finding.instance_id}: {finding.reason}")
+    counts = Counter(finding.verdict for finding in findings)
+    console.say(", ".join(f"{number} {verdict}" for verdict, number in counts.most_common()))
+    console.say(f"To run the {len(worthy)} worth training on, add: --ids {output / 'valid_ids.txt'}")
+    raise Exit(int("error" in counts))

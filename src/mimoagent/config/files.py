@@ -1,0 +1,133 @@
+"""Finds and reads YAML config files, applies overrides and expands `${VAR}`."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from mimoagent.config.text import read_text
+from mimoagent.errors import InputError
+
+MAX_BYTES = 4 << 20
+MAX_DEPTH = 64
+MAX_VALUES = 100_000  # counted with aliases expanded
+
+# Where example_configs/ is: inside the package in a wheel, beside src/ in a checkout.
+_HOMES = (Path(__file__).parents[1], Path(__file__).parents[3])
+_VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
+
+
+def find_config(name: str | Path) -> Path:
+    """Tries `name` as given, under $MIMOAGENT_CONFIG_DIR, then among the example configs."""
+    given = Path(name).expanduser()
+    if not given.name:
+        raise InputError(f"{name}: this is a directory, not a config file")
+    spellings = [given, Path(f"{given}.yaml"), given.with_suffix(".yaml"), given.with_suffix(".yml")]
+    folders = [Path(), Path(os.environ.get("MIMOAGENT_CONFIG_DIR", ""))]
+    folders += [home / inside for home in _HOMES for inside in ("", "example_configs")]
+    for path in (folder / spelling for folder in folders for spelling in spellings):
+        if path.exists() and not path.is_dir():
+            return path
+    raise InputError(f"{name}: no such config file")
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    text = read_text(path)
+    if len(text) > MAX_BYTES:
+        raise InputError(f"{path}: larger than the limit of {MAX_BYTES >> 20} MiB for a config file")
+    data = _parse(text, path)
+    if not isinstance(data, dict):
+        raise InputError(f"{path}: expected the blocks agent, environment and model, each as `name:`")
+    return data
+
+
+def merge(base: Mapping[str, Any], override: Mapping[str, Any]) -> dict[str, Any]:
+    """Maps merge at every depth; anything else, lists too, is replaced."""
+    merged = dict(base)
+    for key, value in override.items():
+        both_maps = isinstance(value, Mapping) and isinstance(base.get(key), Mapping)
+        merged[key] = merge(base[key], value) if both_maps else value
+    return merged
+
+
+def load_global_env() -> None:
+    """Adds the variables of the user's .env file to those that are already set."""
+    import platformdirs
+
+    folder = os.environ.get("MIMOAGENT_GLOBAL_CONFIG_DIR") or platformdirs.user_config_dir("mimoagent")
+    path = Path(folder) / ".env"
+    if path.is_file():
+        import io
+
+        import dotenv
+
+        dotenv.load_dotenv(stream=io.StringIO(read_text(path)))
+
+
+def _parse(text: str, path: Path) -> Any:
+    try:
+        loader = yaml.SafeLoader(text)
+        root = loader.get_single_node()
+        if root is None:
+            raise InputError(f"{path}: the file is empty")
+        _check_nodes(root, path)
+        return loader.construct_document(root)
+    except yaml.MarkedYAMLError as error:
+        # Not str(error): it quotes the line, which may hold a key.
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise InputError(f"{path}:{line}: not valid YAML: {error.problem}") from None
+    except (yaml.YAMLError, ValueError) as error:
+        raise InputError(f"{path}: not valid YAML: {error}") from None
+    except RecursionError:
+        raise InputError(f"{path}: nested deeper than the limit of {MAX_DEPTH} levels") from None
+
+
+def _check_nodes(root: yaml.Node, path: Path) -> None:
+    """Bounds what aliases expand to before anything is built, and refuses a key that is given twice."""
+    pending = [(root, 0)]
+    for _ in range(MAX_VALUES):
+        if not pending:
+            return
+        node, depth = pending.pop()
+        if depth > MAX_DEPTH:
+            raise InputError(
+                f"{path}:{node.start_mark.line + 1}: nested deeper than the limit of {MAX_DEPTH} levels"
+            )
+        if isinstance(node, yaml.SequenceNode):
+            pending.extend((item, depth + 1) for item in node.value)
+        elif isinstance(node, yaml.MappingNode):
+            names = set()
+            for key, value in node.value:
+                if not isinstance(key, yaml.ScalarNode):
+                    raise InputError(f"{path}:{key.start_mark.line + 1}: put quotes around `{{{{ ... }}}}`")
+                if key.value in names and key.value != "<<":
+                    raise InputError(f"{path}:{key.start_mark.line + 1}: {key.value!r} is given twice")
+                names.add(key.value)
+                pending.append((value, depth + 1))
+        if len(pending) > MAX_VALUES:
+            break
+    raise InputError(f"{path}: more than the limit of {MAX_VALUES:,} values, with aliases expanded")
+
+
+def expand(value: Any, source: str, keys: tuple[object, ...] = ()) -> Any:
+    """Replaces `${NAME}` and `${NAME:-default}` in every string value. `$${NAME}` is the literal text."""
+    if isinstance(value, Mapping):
+        return {key: expand(item, source, (*keys, key)) for key, item in value.items()}
+    if isinstance(value, list):
+        return [expand(item, source, (*keys, index)) for index, item in enumerate(value)]
+    if not isinstance(value, str):
+        return value
+
+    def substitute(match: re.Match[str]) -> str:
+        escaped, name, default = match.groups()
+        if escaped:
+            return match[0][1:]
+        found = os.environ.get(name, default)
+        if found is None:
+            raise InputError(f"{source}: {'.'.join(map(str, keys))}: the variable {name} is not set")
+        return found
+
+    return _VARIABLE.sub(substitute, value)

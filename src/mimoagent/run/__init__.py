@@ -1,0 +1,1 @@
+"""Only the module paths by which the original is started."""

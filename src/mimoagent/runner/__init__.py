@@ -1,0 +1,1 @@
+"""One rollout, the scheduler, and the run directory."""

@@ -1,0 +1,135 @@
+"""The library's entry points. The command line is their client."""
+
+import asyncio
+from collections.abc import Callable, Coroutine, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, ParamSpec, TypeVar
+
+from mimoagent.datasets.loading import load_tasks
+from mimoagent.datasets.task import Task
+from mimoagent.errors import InputError
+from mimoagent.runner.config import Config, load_config
+from mimoagent.runner.layout import RESULTS_FILE
+from mimoagent.runner.progress import Progress
+from mimoagent.runner.replay import parse_replay, replayable
+from mimoagent.runner.result import Result
+from mimoagent.runner.scheduler import RunOptions, run_units
+from mimoagent.runner.unit import Profile, label_configs, plan_units
+
+ConfigSource = Config | str | Path | Mapping[str, Any]
+TaskSource = str | Path | Iterable[Task] | Iterable[Mapping[str, Any]]
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+async def run_rollouts_async(
+    config: ConfigSource | list[ConfigSource],
+    tasks: TaskSource,
+    *,
+    overrides: Mapping[str, Any] | None = None,
+    output: str | Path | None = None,
+    results_file: str = RESULTS_FILE,
+    workers: int = 1,
+    num_rollouts: int = 1,
+    retries: int = 2,
+    config_seed: int = 42,
+    redo_existing: bool = False,
+    keep_changed: bool = False,
+    skip_reward: bool = False,
+    recalc_input: str | Path | None = None,
+    on_progress: Callable[[Progress], None] | None = None,
+) -> list[Result]:
+    """Makes `num_rollouts` rollouts of each task and returns their results, in order.
+
+    The options are those of `mimoagent run`. Without `output` nothing is written, and each result holds
+    its conversations. Raises `InputError` before anything starts; a rollout's failure is in its result,
+    unless every other would fail the same way. Cancelling the call removes its sandboxes.
+    """
+    sources = config if isinstance(config, list) else [config]
+    for name, value, least in [
+        ("workers", workers, 1),
+        ("num-rollouts", num_rollouts, 1),
+        ("retries", retries, 0),
+    ]:
+        if value < least:
+            raise InputError(f"--{name} must be at least {least}, not {value}")
+    if Path(results_file).is_absolute() or ".." in Path(results_file).parts or not Path(results_file).name:
+        raise InputError(f"--results-file {results_file!r} must be a name under the output directory")
+    replay = parse_replay(recalc_input, results_file) if recalc_input else None
+    if replay and (num_rollouts > 1 or skip_reward or len(sources) > 1):
+        raise InputError("--recalc-input cannot go with --num-rollouts above 1, --skip-reward or several -c")
+    if replay and output is not None and replay.run == Path(output).resolve():
+        raise InputError("--recalc-input would overwrite the run that it reads. Choose another -o.")
+    configs = load_configs(sources, overrides, agent=replay is None)
+    profiles = [Profile(label, config, replay, skip_reward) for label, config in configs.items()]
+    units = plan_units(as_tasks(tasks), profiles, num_rollouts, config_seed)
+    options = RunOptions(
+        output=output,
+        results_file=results_file,
+        workers=workers,
+        retries=retries,
+        redo_existing=redo_existing,
+        keep_changed=keep_changed,
+        on_progress=on_progress,
+    )
+    return await run_units(replayable(units, replay, results_file) if replay else units, options)
+
+
+def load_configs(
+    sources: list[ConfigSource], overrides: Mapping[str, Any] | None, *, agent: bool
+) -> dict[str, Config]:
+    if not sources:
+        raise InputError("no config is given")
+    labels = label_configs([source if isinstance(source, str | Path) else "config" for source in sources])
+    if overrides:
+        sources = [s.model_dump(exclude_unset=True) if isinstance(s, Config) else s for s in sources]
+    return {
+        label: source if isinstance(source, Config) else load_config(source, overrides, agent=agent)
+        for label, source in zip(labels, sources, strict=True)
+    }
+
+
+def as_tasks(source: TaskSource) -> list[Task]:
+    if isinstance(source, str | Path):
+        return load_tasks(source)
+    items: list[Any] = list(source)
+    tasks = [item for item in items if isinstance(item, Task)]
+    if not tasks:
+        return load_tasks(items)
+    if len(tasks) < len(items):
+        raise InputError("give either rows or tasks from load_tasks, not both")
+    if len({task.id for task in tasks}) < len(tasks):
+        raise InputError("two tasks have the same id; use num_rollouts to repeat a task")
+    return tasks
+
+
+def blocking(function: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, T]:
+    def wait(*args: P.args, **kwargs: P.kwargs) -> T:
+        try:
+            asyncio.get_running_loop()
+        except RuntimeError:
+            pass
+        else:  # as in a notebook, whose own loop must not be entered twice
+            return _wait_in_thread(function(*args, **kwargs))
+        return asyncio.run(function(*args, **kwargs))
+
+    wait.__doc__, wait.__name__ = function.__doc__, function.__name__.removesuffix("_async")
+    wait.__wrapped__ = function  # type: ignore[attr-defined]  # for help() and inspect.signature
+    return wait
+
+
+def _wait_in_thread(work: Coroutine[Any, Any, T]) -> T:
+    loop = asyncio.new_event_loop()
+    task = loop.create_task(work)
+    try:
+        with ThreadPoolExecutor(1) as thread:
+            try:
+                return thread.submit(loop.run_until_complete, task).result()
+            finally:
+                loop.call_soon_threadsafe(task.cancel)  # on Ctrl-C; leaving the block waits for the teardown
+    finally:
+        loop.close()
+
+
+run_rollouts = blocking(run_rollouts_async)

@@ -1,0 +1,126 @@
+"""A whole config: the agent, its model, and the sandbox with its grading keys."""
+
+import functools
+import hashlib
+import json
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Annotated, Any, cast
+
+from pydantic import BaseModel, Field, SerializeAsAny, create_model
+
+from mimoagent.agents.base import AnyAgentConfig
+from mimoagent.config import files
+from mimoagent.config.block import Block, parse_block, plugin_block
+from mimoagent.config.secrets import mask_fields
+from mimoagent.datasets.config import GradingConfig
+from mimoagent.environments.base import Environment, EnvironmentConfig
+from mimoagent.models.base import AnyModelConfig, ModelConfig
+
+_AGENT_BLOCKS = ("agent", "model", "user_agent")
+_KEY_VARIABLES = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY")
+# How a model is reached does not change what it says, so these may differ when a run is resumed.
+_CONNECTION_KEYS = {
+    *("api_key", "api_key_pool", "base_url", "api_base", "timeout", "max_retries"),
+    *("outage_timeout", "stall_timeout", "max_tries", "retry_wait", "max_retry_wait"),
+}
+
+
+@functools.cache
+def _with_grading_keys(backend: type[Environment]) -> type[BaseModel]:
+    """`environment:` holds the keys of two layers that do not know each other."""
+    return create_model(backend.Config.__name__, __base__=(backend.Config, GradingConfig))
+
+
+class Config(Block):
+    """Each block is a dict with the keys of a config file. A class may stand wherever a name does."""
+
+    use_dataset_env: bool = True
+    agent: AnyAgentConfig = Field(default_factory=dict, validate_default=True)
+    environment: Annotated[
+        SerializeAsAny[EnvironmentConfig],
+        plugin_block("environment", "environment_class", "kubernetes", _with_grading_keys),
+    ] = Field(default_factory=dict, validate_default=True)
+    model: AnyModelConfig | None = None
+    """None serves only to grade patches that already exist."""
+
+
+def load_config(
+    source: str | Path | Mapping[str, Any], overrides: Mapping[str, Any] | None = None, *, agent: bool = True
+) -> Config:
+    """Reads a YAML file or a dict, merges `overrides` in, expands `${VAR}` and validates the result.
+
+    With `agent=False` the blocks that only a rollout needs are left out, so their variables need not be set.
+    """
+    if isinstance(source, Mapping):
+        name, data = "config", dict(source)
+    else:
+        path = files.find_config(source)
+        name, data = str(path), files.read_config(path)
+    data = files.merge(data, overrides or {})
+    if agent:
+        data["model"] = data.get("model") or {}
+    else:
+        data = {key: block for key, block in data.items() if key not in _AGENT_BLOCKS}
+    return parse_block(Config, files.expand(data, name), name)
+
+
+def grading_config(config: Config) -> GradingConfig:
+    return cast(GradingConfig, config.environment)
+
+
+def model_keys(config: Config) -> frozenset[str]:
+    """The keys of every model in `config`, and those that this process holds without using them."""
+    keys = {key for model in models_in(config) for key in model.api_keys()}
+    return frozenset(filter(None, keys | {os.environ.get(name, "") for name in _KEY_VARIABLES}))
+
+
+def secrets(config: Config) -> set[str]:
+    found = set(model_keys(config))
+    forwarded = getattr(config.environment, "forward_env", [])
+    readable = [*forwarded, *grading_config(config).task_env_allowlist]
+    mask_fields([_as_given(config), {name: os.environ.get(name) for name in readable}], found)
+    return found
+
+
+def masked(config: Config) -> dict[str, Any]:
+    """The keys that were set, in a form that may be saved."""
+    data: dict[str, Any] = mask_fields(_as_given(config), set())
+    return data
+
+
+def behaviour(config: Config) -> dict[str, Any]:
+    """The settings that can change a result, by dotted key."""
+    return {
+        ".".join(path): value
+        for path, value in _leaves(masked(config))
+        if not ("model" in path and _CONNECTION_KEYS.intersection(path[path.index("model") :]))
+    }
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def _as_given(config: Config) -> dict[str, Any]:
+    data = config.model_dump(mode="json", exclude_unset=True, fallback=repr)
+    if config.model:  # the name may have come from the environment
+        data["model"]["model_name"] = config.model.model_name
+    return data
+
+
+def models_in(block: BaseModel) -> Iterator[ModelConfig]:
+    for _, value in block:
+        if isinstance(value, ModelConfig):
+            yield value
+        elif isinstance(value, BaseModel):
+            yield from models_in(value)
+
+
+def _leaves(data: Mapping[str, Any], path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
+    for key, value in data.items():
+        if isinstance(value, Mapping):
+            yield from _leaves(value, (*path, key))
+        else:
+            yield (*path, key), value

@@ -1,0 +1,96 @@
+"""Tries each thing that a run depends on, and says how to mend what fails."""
+
+import asyncio
+import shutil
+from collections.abc import AsyncIterator, Awaitable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from mimoagent.config.secrets import Masker
+from mimoagent.environments.spec import SandboxSpec
+from mimoagent.errors import MimoagentError
+from mimoagent.models.base import ModelConfig
+from mimoagent.runner.config import Config, models_in, secrets
+from mimoagent.runner.resources import Resources, backend_for
+
+_LOW_DISK = 10 << 30  # a few task images
+_NO_DISK = 100 << 20
+_MODEL_SECONDS = 120
+_PING = {
+    "type": "function",
+    "function": {
+        "name": "ping",
+        "description": "Check the connection.",
+        "parameters": {"type": "object", "properties": {"word": {"type": "string"}}, "required": ["word"]},
+    },
+}
+
+State = Literal["ok", "warning", "failed"]
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    subject: str
+    state: State
+    detail: str
+
+
+async def examine(config: Config, output: Path) -> AsyncIterator[Finding]:
+    mask = Masker(secrets(config))
+    resources = Resources()
+    try:
+        yield await _attempt("backend", _backend(config, resources), mask)
+        yield await _attempt("disk", _disk(config, output), mask)
+        for model in models_in(config):
+            yield await _attempt(f"model {model.model_name}", _model(model, resources), mask)
+    finally:
+        await resources.close()
+
+
+async def _attempt(subject: str, check: Awaitable[tuple[State, str]], mask: Masker) -> Finding:
+    try:
+        state, detail = await check
+    except MimoagentError as error:
+        state, detail = "failed", str(error)
+    return Finding(subject, state, mask(detail))
+
+
+async def _backend(config: Config, resources: Resources) -> tuple[State, str]:
+    backend, name = backend_for(config), config.environment.environment_class
+    await backend.check_engine(config.environment)
+    if backend.isolated and not config.environment.image:
+        return "ok", f"{name} answers; set environment.image to have a sandbox started too"
+    async with resources.sandbox_factory(config)(SandboxSpec()) as environment:
+        result = await environment.execute("command -v git")
+    if not result.ok:
+        return "warning", f"{name} ran a command, but found no git: patches will be empty. Install git."
+    return "ok", f"{name} started a sandbox and ran a command"
+
+
+async def _disk(config: Config, output: Path) -> tuple[State, str]:
+    existing = next(path for path in (output.resolve(), *output.resolve().parents) if path.exists())
+    free = {"outputs": shutil.disk_usage(existing).free}
+    if (for_sandboxes := await backend_for(config).free_disk(config.environment)) is not None:
+        free["sandboxes"] = for_sandboxes
+    detail = ", ".join(f"{size / (1 << 30):.1f} GiB free for {use}" for use, size in free.items())
+    if min(free.values()) >= _LOW_DISK:
+        return "ok", detail
+    state: State = "failed" if min(free.values()) < _NO_DISK else "warning"
+    return state, f"{detail}. Free some space: a task's image often takes several GiB."
+
+
+async def _model(config: ModelConfig, resources: Resources) -> tuple[State, str]:
+    request = [{"role": "user", "content": 'Call the tool ping with the word "hello".'}]
+    try:
+        async with asyncio.timeout(_MODEL_SECONDS):
+            reply = await resources.model(config).query(request, [_PING])
+    except TimeoutError:
+        return "failed", f"no reply within {_MODEL_SECONDS} s. Check base_url, and the server's log."
+    if not reply.message.get("tool_calls"):
+        return "failed", (
+            "it answered, but made no tool call. Check that the model can call tools and that the server "
+            "parses them (vLLM: --enable-auto-tool-choice --tool-call-parser; SGLang: --tool-call-parser; "
+            "llama.cpp: --jinja)."
+        )
+    return "ok", f"made a tool call over the {config.protocol} protocol"

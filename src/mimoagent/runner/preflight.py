@@ -1,0 +1,36 @@
+"""What can be known to fail is refused before any sandbox starts."""
+
+from collections.abc import Sequence
+
+from mimoagent.errors import InputError
+from mimoagent.runner.resources import backend_for, dataset_for
+from mimoagent.runner.unit import Unit
+
+_SHOWN = 10
+
+
+def check_units(units: Sequence[Unit]) -> None:
+    problems = []
+    for unit in {(unit.task.id, unit.profile): unit for unit in units}.values():
+        try:
+            check_unit(unit)
+        except InputError as error:
+            problems.append(str(error) if unit.task.id in str(error) else f"{unit.task.id}: {error}")
+    if len(problems) > _SHOWN:
+        problems[_SHOWN:] = [f"... and {len(problems) - _SHOWN} more tasks"]
+    if problems:
+        raise InputError("\n".join(problems))
+
+
+def check_unit(unit: Unit) -> None:
+    config = unit.profile.config
+    backend, dataset = backend_for(config), dataset_for(unit)
+    if config.model is None and unit.profile.replay is None:
+        raise InputError("the config has no `model` block")
+    if dataset.needs_isolation and not backend.isolated:
+        raise InputError(
+            f"a {unit.task.dataset_type} task needs its own image and paths like /tests, which the "
+            f"{config.environment.environment_class} backend cannot give it. "
+            "Use Docker: --environment-class docker"
+        )
+    backend.check_spec(config.environment, dataset.sandbox())

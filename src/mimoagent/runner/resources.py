@@ -1,0 +1,107 @@
+"""What the rollouts of a run share: model connections, the run's label, and the controls' verdicts."""
+
+import asyncio
+import dataclasses
+import os
+import secrets
+from collections.abc import Awaitable, Callable
+
+from mimoagent import registry
+from mimoagent.datasets.base import Dataset, Grade, NewSandbox
+from mimoagent.environments.base import RUN_LABEL, Environment
+from mimoagent.environments.spec import SandboxSpec
+from mimoagent.errors import InputError, ModelQueryError
+from mimoagent.models.base import Model, ModelConfig
+from mimoagent.runner.config import Config, grading_config, model_keys
+from mimoagent.runner.unit import Unit
+
+CALL_LIMIT_VARIABLE = "MIMOAGENT_GLOBAL_CALL_LIMIT"
+
+
+class _NoDataset(Dataset):
+    """For `use_dataset_env: false`: the config's image as it is, and nothing to grade by."""
+
+    @property
+    def has_verifier(self) -> bool:
+        return False
+
+    def sandbox(self) -> SandboxSpec:
+        return SandboxSpec()
+
+    async def setup(self, environment: Environment) -> None:
+        pass
+
+    async def take_patch(self, environment: Environment) -> str:
+        return ""
+
+    async def grade(self, environment: Environment, new_sandbox: NewSandbox) -> Grade:
+        raise InputError("use_dataset_env is false, so there is nothing to grade by")
+
+
+def dataset_for(unit: Unit) -> Dataset:
+    config = unit.profile.config
+    kind = registry.resolve("dataset", unit.task.dataset_type) if config.use_dataset_env else _NoDataset
+    dataset: Dataset = kind(unit.task.row, grading_config(config))
+    return dataset
+
+
+def backend_for(config: Config) -> type[Environment]:
+    return registry.resolve("environment", config.environment.environment_class)
+
+
+class Resources:
+    def __init__(self) -> None:
+        self.run_id = secrets.token_hex(6)
+        self.tokens = 0
+        self._calls = 0
+        self._call_limit = _call_limit()
+        self._models: dict[int, Model] = {}
+        self._controls: dict[tuple[str, str], asyncio.Future[str | None]] = {}
+
+    def model(self, config: ModelConfig) -> Model:
+        """One rollout's view of the model. The instance keeps `config` alive, so its id stays its own."""
+        if id(config) not in self._models:
+            self._models[id(config)] = registry.resolve("model", config.protocol)(config)
+        return self._models[id(config)].for_rollout()
+
+    def sandbox_factory(self, config: Config) -> NewSandbox:
+        def new_sandbox(spec: SandboxSpec) -> Environment:
+            labels = {**spec.labels, RUN_LABEL: self.run_id}
+            spec = dataclasses.replace(spec, labels=labels, model_keys=model_keys(config))
+            return backend_for(config)(config.environment, spec)
+
+        return new_sandbox
+
+    def count_call(self) -> None:
+        if 0 < self._call_limit <= self._calls:
+            message = (
+                f"the run has made the {self._call_limit} model calls that ${CALL_LIMIT_VARIABLE} allows"
+            )
+            raise ModelQueryError(message, cause="global_call_limit", fatal=True)
+        self._calls += 1
+
+    async def control(self, unit: Unit, grade_untouched: Callable[[], Awaitable[str | None]]) -> str | None:
+        """What is wrong with the untouched task, if anything. Found once per task, however many ask."""
+        key = (unit.profile.digest, unit.task.digest())
+        if key not in self._controls:
+            self._controls[key] = asyncio.ensure_future(grade_untouched())
+        control = self._controls[key]
+        try:
+            return await asyncio.shield(control)
+        except Exception:  # a control that could not run has settled nothing
+            if self._controls.get(key) is control:
+                del self._controls[key]
+            raise
+
+    async def close(self) -> None:
+        for control in self._controls.values():
+            control.cancel()
+        await asyncio.gather(*self._controls.values(), return_exceptions=True)
+        await asyncio.gather(*(model.close() for model in self._models.values()))
+
+
+def _call_limit() -> int:
+    text = os.environ.get(CALL_LIMIT_VARIABLE) or "0"
+    if not text.isdecimal():
+        raise InputError(f"${CALL_LIMIT_VARIABLE} must be a whole number, not {text!r}")
+    return int(text)

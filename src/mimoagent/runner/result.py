@@ -1,0 +1,66 @@
+"""What became of one rollout: a line of results.jsonl."""
+
+import re
+from typing import Any
+
+import msgspec
+
+from mimoagent.trajectory.storage import FORMAT_VERSION, from_json, to_json
+
+
+class Result(msgspec.Struct, frozen=True, kw_only=True):
+    instance_id: str
+    model_name_or_path: str | None = None
+    exit_status: str
+    unit_id: str = ""
+    rollout: int = 0
+    config: str = ""
+    reward: float | None = None
+    """None unless the policy earned it."""
+    passed: bool | None = None
+    stop_reason: str | None = None
+    error: str | None = None
+    """Set when the rollout has to be run again."""
+    error_cause: str | None = None
+    error_category: str | None = None
+    flags: list[str] = []
+    steps: int = 0
+    tokens: dict[str, int] = {}
+    seconds: dict[str, float] = {}
+    attempts: int = 1
+    directory: str = ""
+    """Where its files are, under the run directory."""
+    task_digest: str = ""
+    config_digest: str = ""
+    format_version: int = FORMAT_VERSION
+    trajs: dict[str, Any] | None = None
+    """The conversations, in a run that has no directory to keep them in."""
+
+    def __repr__(self) -> str:
+        return f"Result({self.unit_id!r}, {self.exit_status!r}, reward={self.reward})"
+
+
+def to_line(result: Result) -> str:
+    fields = msgspec.structs.asdict(result)
+    del fields["trajs"]
+    return to_json(fields)
+
+
+def from_line(line: bytes) -> Result:
+    """Also reads the original's lines, which have little but a status. Raises `ValueError`."""
+    data = from_json(line)
+    if isinstance(data, dict) and "format_version" not in data:
+        status, instance_id = str(data.get("exit_status")), data.get("instance_id")
+        failed = re.search("error|exception", status, re.I)
+        graded = not failed and status.endswith((" - Pass", " - Fail"))
+        unit_id = str(data.get("unit_id", instance_id))
+        data = {
+            "error": status if failed else None,
+            "passed": status.endswith(" - Pass") if graded else None,
+            **data,
+            "instance_id": str(instance_id) if isinstance(instance_id, int) else instance_id,
+            "unit_id": unit_id,
+            "directory": unit_id,
+            "format_version": 0,
+        }
+    return msgspec.convert(data, Result)

@@ -1,0 +1,57 @@
+"""Finds the tasks worth training on: the reference passes, and the untouched task does not."""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from mimoagent.datasets.task import Task
+from mimoagent.runner.config import Config
+from mimoagent.runner.replay import REFERENCE, UNTOUCHED
+from mimoagent.runner.resources import dataset_for
+from mimoagent.runner.result import Result
+from mimoagent.runner.scheduler import RunOptions, run_units
+from mimoagent.runner.unit import Profile, Unit
+
+WORTH_TRAINING_ON = ("valid", "unverified")
+
+
+@dataclass(frozen=True, slots=True)
+class Validation:
+    instance_id: str
+    verdict: str
+    """`valid`, `unverified` (there is no reference), `broken`, `trivial`, `flaky` or `error`."""
+    reason: str
+
+
+async def validate(
+    config: Config, tasks: Sequence[Task], repeats: int, options: RunOptions
+) -> list[Validation]:
+    reference, untouched = (Profile(replay.kind, config, replay) for replay in (REFERENCE, UNTOUCHED))
+    units = []
+    for task in tasks:
+        profiles = [reference, untouched] if dataset_for(Unit(task, reference)).has_reference else [untouched]
+        units += [Unit(task, p, k, f"/{p.label}_{k}") for p in profiles for k in range(repeats)]
+    # Mending tasks and validating again is the point, so nothing is resumed.
+    options = dataclasses.replace(options, redo_existing=True, keep_changed=True)
+    by_task: dict[str, list[Result]] = {task.id: [] for task in tasks}
+    for result in await run_units(units, options):
+        by_task[result.instance_id].append(result)
+    return [Validation(instance_id, *_verdict(results)) for instance_id, results in by_task.items()]
+
+
+def _verdict(results: list[Result]) -> tuple[str, str]:
+    if failed := next((r for r in results if r.error and not r.error_category), None):
+        return "error", str(failed.error)
+    reference, untouched = ([r for r in results if r.config == label] for label in ("reference", "untouched"))
+    for name, group in (("the reference", reference), ("the untouched task", untouched)):
+        if len({result.reward for result in group}) > 1:
+            return "flaky", f"{name} gives {', '.join(str(result.reward) for result in group)}"
+    if ungraded := next((result for result in results if result.reward is None), None):
+        return "broken", ungraded.error or "there is nothing to grade it by"
+    if untouched[0].passed:
+        return "trivial", "the untouched task passes"
+    if not reference:
+        return "unverified", "the untouched task fails, but there is no reference to try"
+    if not reference[0].passed:
+        return "broken", f"the reference gives {reference[0].reward}"
+    return "valid", "the reference passes and the untouched task fails"

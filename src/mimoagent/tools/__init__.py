@@ -1,0 +1,1 @@
+"""One engine (shell, files); a catalogue is a thin skin on it."""

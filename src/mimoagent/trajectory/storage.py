@@ -1,0 +1,84 @@
+"""How anything reaches the disk: masked, whole or not at all, and with a full disk stopping the run."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from mimoagent.config.secrets import Masker
+from mimoagent.errors import InfraError
+
+FORMAT_VERSION = 1
+
+
+def to_json(value: Any, *, indent: int = 0) -> str:
+    try:
+        data = msgspec.json.encode(value, enc_hook=str)
+    except UnicodeEncodeError:  # models do emit lone surrogates; only the standard library escapes them
+        return json.dumps(msgspec.to_builtins(value, enc_hook=str), indent=indent or None)
+    return (msgspec.json.format(data, indent=indent) if indent else data).decode()
+
+
+def from_json(data: bytes) -> Any:
+    """Raises `ValueError`."""
+    try:
+        return msgspec.json.decode(data)
+    except msgspec.DecodeError:  # lone surrogates again
+        return json.loads(data)
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Output that cannot be saved makes every further rollout pointless."""
+    try:
+        yield
+    except OSError as error:
+        message = (
+            f"cannot write {path}: {error.strerror or error}. Mend that, then run the same command again"
+        )
+        raise InfraError(message, cause="output_write_failed", fatal=True) from error
+
+
+class Folder:
+    """Writes files under one directory; with no directory, nowhere. It holds no descriptor open."""
+
+    def __init__(self, path: Path | None = None, mask: Masker | None = None) -> None:
+        self.path = path
+        self.mask = mask or Masker()
+
+    def append(self, name: str, text: str) -> None:
+        if self.path is not None:
+            with writing(self.path / name):
+                self._put(self.path / name, "ab", text)
+
+    def write(self, name: str, text: str) -> None:
+        """Readers see the old content or the new, never a part."""
+        if self.path is not None:
+            path = self.path / name
+            partial = path.with_name(f".{path.name}.partial")
+            with writing(path):
+                self._put(partial, "wb", text)
+                partial.replace(path)
+
+    def link(self, name: str, alias: str) -> None:
+        if self.path is not None:
+            with writing(self.path / alias):
+                (self.path / alias).unlink(missing_ok=True)
+                try:
+                    os.link(self.path / name, self.path / alias)
+                except OSError:  # some network file systems have no hard links
+                    self.write(alias, (self.path / name).read_text(encoding="utf-8"))
+
+    def _put(self, path: Path, mode: str, text: str) -> None:
+        data = self.mask(text).encode(errors="backslashreplace")
+        try:
+            file = path.open(mode)
+        except FileNotFoundError:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            file = path.open(mode)
+        with file:
+            file.write(data)
