@@ -1,19 +1,26 @@
 """The interface of a dataset type.
 
 The runner calls, in order: `sandbox`, `setup`, then the agent (or `apply_reference`, or `apply_patch`),
-`take_patch`, `grade`.
+`take_patch`, `grade`. A type needs only `grade`. Its own set-up goes into `prepare`, which `setup` follows
+with the steps that every type gets.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from mimoagent.datasets.config import GradingConfig
+from mimoagent.datasets import leaks, repository
+from mimoagent.datasets.cleanup import clean_up
+from mimoagent.datasets.config import GradingConfig, LeakPrevention
+from mimoagent.datasets.files import need_own_directory
+from mimoagent.datasets.patches import touched_paths
+from mimoagent.datasets.protection import Protection
 from mimoagent.datasets.repository import Repository
 from mimoagent.datasets.task import Row
 from mimoagent.environments.base import Environment
 from mimoagent.environments.spec import SandboxSpec
+from mimoagent.errors import InconclusiveError, InfraError
 
 NewSandbox = Callable[[SandboxSpec], Environment]
 """Makes another sandbox on the run's backend, to be started with `async with`."""
@@ -34,6 +41,8 @@ class Dataset(ABC):
     Row: ClassVar[type[Row]] = Row
     needs_isolation: ClassVar[bool] = False
     """True if it needs an image or paths like /tests, which rules out the `local` backend."""
+    protects_tests: ClassVar[bool] = True
+    """False spares set-up the notes for `protect_tests`, if `grade` never calls that."""
 
     def __init__(self, row: Any, config: GradingConfig) -> None:
         """Raises `InputError` if this row cannot run under `config`. Does no I/O in any sandbox."""
@@ -42,6 +51,9 @@ class Dataset(ABC):
         self.flags: set[str] = set()
         """Suspicious acts that set-up or grading noticed, for the result's `flags`."""
         self.repository: Repository | None = None
+        """Known after set-up. None if the working directory is in no repository, or git is missing."""
+        self._protection: Protection | None = None
+        self._hidden: leaks.HiddenHistory | None = None
 
     @property
     def time_limit(self) -> float | None:
@@ -62,23 +74,102 @@ class Dataset(ABC):
         """True if the tests need the services that the agent started."""
         return False
 
+    @property
+    def default_leak_prevention(self) -> LeakPrevention:
+        """What `git_leak_prevention` is when the config does not say."""
+        return "none"
+
     def sandbox(self) -> SandboxSpec:
         return SandboxSpec(image=self.row.docker_image, cwd=self.row.cwd)
 
+    async def prepare(self, environment: Environment) -> None:  # noqa: B027
+        """The type's own set-up. The baseline is what this leaves, and `self.repository` is not yet known."""
+
     async def setup(self, environment: Environment) -> None:
         """Prepares the sandbox and notes the baseline. Raises `InfraError`."""
-        self.repository = await Repository.find(environment)
+        self._check_backend(environment)
+        try:
+            await self.prepare(environment)
+            await self._secure(environment)
+        except InconclusiveError as error:  # there has been no agent yet
+            raise InfraError(str(error), cause=error.cause) from error
+        except OSError as error:
+            raise InfraError(f"set-up failed: {error}", cause="setup_failed") from error
 
     async def apply_reference(self, environment: Environment) -> None:
         """Does what the reference solution does."""
-        await self.apply_patch(environment, self.row.patch)
+        await self.apply_patch(environment, self.row.patch or "")
 
     async def apply_patch(self, environment: Environment, patch: str) -> None:
         """Applies as much of a saved patch as fits; the flag `patch_rejected` says that some did not."""
+        if self.repository:
+            applied = await self.repository.apply_with_rejects(patch)
+        else:
+            applied = await repository.apply_patch(environment, patch, partly=True)
+        if not applied:
+            self.flags.add("patch_rejected")
 
     async def take_patch(self, environment: Environment) -> str:
         """All changes since the baseline, empty without a repository. Raises `InconclusiveError`."""
+        if not self.repository:
+            return ""
+        await self._reveal_history()
+        patch = await self.repository.diff()
+        if self.repository.tampered:
+            self.flags.add("git_config_changed")
+        return patch
+
+    async def protect_tests(self, environment: Environment, test_paths: Iterable[str] = ()) -> None:
+        """Undoes, and flags, what the agent did to the files that steer the test runner.
+
+        `grade` calls it on the agent's sandbox before it puts the tests in place. `test_paths`, relative to
+        the repository's root or else the working directory, are left to the caller; the reference patch's
+        paths are left as the agent has them. With `protect_tests: false` it undoes nothing. Raises
+        `InconclusiveError`.
+        """
+        await self._reveal_history()
+        if self._protection:
+            spared = [*test_paths, *touched_paths(self.row.patch)]
+            self.flags |= await self._protection.enforce(environment, spared)
 
     @abstractmethod
     async def grade(self, environment: Environment, new_sandbox: NewSandbox) -> Grade:
         """Raises `RewardError` if the grader failed, or `InconclusiveError` if the agent may be why."""
+
+    def _check_backend(self, environment: Environment) -> None:
+        """Refuses a config that cannot be honoured here, before anything is changed."""
+        if self.config.git_leak_prevention in ("strip", "hide"):
+            need_own_directory(environment, "environment.git_leak_prevention", fatal=True)
+        if self.config.anti_hack_cleanup:
+            need_own_directory(environment, "environment.anti_hack_cleanup", fatal=True)
+        if self.config.answer_leak_blocklist and not environment.isolated:
+            raise InfraError(
+                "environment.answer_leak_blocklist would change this machine's /etc/hosts. "
+                "Use a sandbox such as docker.",
+                cause="answer_leak_blocklist_failed",
+                fatal=True,
+            )
+
+    async def _secure(self, environment: Environment) -> None:
+        prevention = self.config.git_leak_prevention or self.default_leak_prevention
+        if self.config.anti_hack_cleanup:
+            await clean_up(environment, self.row.language)
+        # An agent can find a hidden history, so that is stripped too.
+        if prevention != "none":
+            need_own_directory(environment, "Stripping the git history")
+            await leaks.strip_history(environment)
+        self.repository = await Repository.find(environment)
+        if self.config.protect_tests and self.protects_tests and self.has_verifier:
+            root = self.repository.root if self.repository and environment.isolated else environment.cwd
+            self._protection = await Protection.note(environment, root)
+        if prevention == "hide" and self.repository:
+            self._hidden = leaks.HiddenHistory(self.repository)
+            await self._hidden.hide()
+        # Last, since the steps before it may need those hosts.
+        if self.config.answer_leak_blocklist:
+            await leaks.block_hosts(environment, self.config.answer_leak_blocklist)
+
+    async def _reveal_history(self) -> None:
+        hidden, self._hidden = self._hidden, None
+        if hidden:
+            await hidden.reveal()

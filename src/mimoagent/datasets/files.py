@@ -1,0 +1,68 @@
+"""Puts files into a task's directory, whatever the agent left in their way."""
+
+import posixpath
+from collections.abc import Iterable, Mapping
+from pathlib import PurePosixPath
+from shlex import quote
+
+from mimoagent.datasets.script import run_script
+from mimoagent.environments.base import Environment
+from mimoagent.errors import InfraError
+
+
+def inner_path(path: str) -> str:
+    """`path` in normal form. Raises `ValueError` unless it names something inside its directory."""
+    parts = PurePosixPath(path).parts
+    if not parts or path.startswith("/") or ".." in parts or "\0" in path:
+        raise ValueError(f"{path!r} is not a relative path inside the working directory")
+    if ".git" in map(str.lower, parts):
+        raise ValueError(f"{path!r} is inside .git")
+    return "/".join(parts)
+
+
+def is_inside(path: str, directory: str) -> bool:
+    return path == directory or path.startswith(directory.rstrip("/") + "/")
+
+
+def parents_of(paths: Iterable[str]) -> list[str]:
+    """The directories that lead to relative `paths`, each before those inside it."""
+    return sorted({str(parent) for path in paths for parent in PurePosixPath(path).parents[:-1]})
+
+
+def clearing(paths: Iterable[str]) -> str:
+    """Shell text that removes relative `paths`, and any symlink or file in place of one of their parents."""
+    paths = [inner_path(path) for path in paths]
+    parents = [quote(f"./{parent}") for parent in parents_of(paths)]
+    lines = [f"if [ -L {parent} ] || [ -f {parent} ]; then rm -f {parent}; fi" for parent in parents]
+    names = [quote(f"./{path}") for path in paths]
+    lines += [f"if [ -L {name} ] || [ -e {name} ]; then rm -rf {name}; fi" for name in names]
+    return "".join(f"{line}\n" for line in lines)
+
+
+def writing(files: Mapping[str, bytes]) -> tuple[str, dict[str, bytes]]:
+    """Shell text and its inputs, which create `files` where nothing is. Programs are made executable."""
+    directories = sorted({posixpath.dirname(path) for path in files} - {""})
+    lines = [f"mkdir -p -- {quote(directory)}" for directory in directories]
+    for number, (path, data) in enumerate(files.items()):
+        lines.append(f'cat "$T/file{number}" >{quote(path)}')
+        if data.startswith((b"#!", b"\x7fELF")):
+            lines.append(f"chmod -- +x {quote(path)}")
+    inputs = {f"file{number}": data for number, data in enumerate(files.values())}
+    return "".join(f"{line}\n" for line in lines), inputs
+
+
+async def overwrite(environment: Environment, files: Mapping[str, str], *, cause: str) -> None:
+    """Writes `files` into the working directory, following no symlink. Raises `InconclusiveError`."""
+    script, inputs = writing({path: text.encode() for path, text in files.items()})
+    await run_script(environment, f'cd "$CWD"\n{clearing(files)}{script}', inputs=inputs, cause=cause)
+
+
+def need_own_directory(environment: Environment, what: str, *, fatal: bool = False) -> None:
+    """Refuses to go on in a user's own directory, since `what` would change things that are theirs."""
+    if not environment.owns_cwd:
+        raise InfraError(
+            f"{what} would overwrite or delete files in {environment.cwd}, which is yours. "
+            "Leave `cwd` unset to get a temporary directory, or use a sandbox such as docker.",
+            cause="directory_not_ours",
+            fatal=fatal,
+        )

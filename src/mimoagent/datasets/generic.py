@@ -1,0 +1,164 @@
+"""`generic`: a task from an image, a git URL or files in the row, graded by a command if it has one."""
+
+import asyncio
+import posixpath
+from shlex import quote
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, Field, PositiveFloat, model_validator
+
+from mimoagent.datasets.base import Dataset, Grade, NewSandbox
+from mimoagent.datasets.cleanup import GRADING_LEFTOVERS, remove_paths
+from mimoagent.datasets.command import grade_by_command
+from mimoagent.datasets.config import LeakPrevention
+from mimoagent.datasets.files import clearing, inner_path, need_own_directory, overwrite, parents_of
+from mimoagent.datasets.repository import commit_baseline, run_in_repository
+from mimoagent.datasets.script import decode, run_script
+from mimoagent.datasets.task import Row
+from mimoagent.environments.base import Environment
+from mimoagent.environments.spec import SandboxSpec
+from mimoagent.errors import InconclusiveError
+
+_CLONE_ATTEMPTS = 3
+
+# These two reach a remote, so they run with the task's own credentials and proxies.
+_CLONE = """
+cd "$CWD"
+[ -e .git ] || GIT_TERMINAL_PROMPT=0 git clone -q -- "$URL" .
+"""
+_FETCH = """
+cd "$CWD"
+git() { GIT_TERMINAL_PROMPT=0 command git -c safe.directory='*' "$@"; }
+git cat-file -e "$COMMIT^{commit}" || git fetch -q origin "$COMMIT" || git fetch -q --tags origin || :
+"""
+_RESET = """
+[ "$ROOT" ] || { echo "base_commit is set, but $CWD is not in a git repository"; exit 1; }
+git rev-parse -q --verify "$COMMIT^{commit}" || COMMIT=origin/$COMMIT
+git -c core.hooksPath=/dev/null reset -q --hard "$COMMIT" --
+"""
+
+
+def _check_files(files: dict[str, str]) -> dict[str, str]:
+    checked = {inner_path(path): text for path, text in files.items()}
+    if len(checked) < len(files):
+        raise ValueError("two paths name the same file")
+    if both := sorted(checked.keys() & parents_of(checked)):
+        raise ValueError(f"{both[0]!r} is both a file and a directory")
+    for text in files.values():
+        text.encode()  # JSON can hold half of a surrogate pair, and a file cannot
+    return checked
+
+
+_Files = Annotated[dict[str, str], AfterValidator(_check_files)]
+
+
+class GenericRow(Row):
+    git_url: str | None = None
+    base_commit: str | None = Field(default=None, pattern=r"^[^-]")
+    files: _Files = Field(default_factory=dict)
+    """Written into the working directory and committed as the baseline."""
+    test_files: _Files = Field(default_factory=dict)
+    """Written only at grading."""
+    test_command: str | None = None
+    verifier_timeout_sec: PositiveFloat = 1800
+    unprotected_files: list[Annotated[str, AfterValidator(inner_path)]] = Field(default_factory=list)
+    """Files that `protect_tests` leaves alone, because the task is to change them."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_blanks(cls, data: Any) -> Any:
+        """Tables give every row every column, and every map of files the paths of all rows."""
+        if not isinstance(data, dict):
+            return data
+        own = cls.model_fields.keys() - Row.model_fields.keys()
+        return {
+            key: {path: text for path, text in value.items() if text is not None}
+            if key in own and isinstance(value, dict)
+            else value
+            for key, value in data.items()
+            if key not in own or not (value is None or (isinstance(value, str) and not value.strip()))
+        }
+
+    @model_validator(mode="after")
+    def _check_tests(self) -> Self:
+        if self.test_files and not self.test_command:
+            raise ValueError("test_files needs a test_command that runs them")
+        return self
+
+
+class Generic(Dataset):
+    Row = GenericRow
+    row: GenericRow
+
+    @property
+    def has_verifier(self) -> bool:
+        return bool(self.row.test_command)
+
+    @property
+    def default_leak_prevention(self) -> LeakPrevention:
+        return "strip" if self.row.base_commit or self.row.git_url else "none"
+
+    def sandbox(self) -> SandboxSpec:
+        scratch = bool(self.row.files or self.row.git_url)
+        return SandboxSpec(
+            image=self.row.docker_image, cwd=self.row.cwd, default_cwd="/testbed", scratch=scratch
+        )
+
+    async def prepare(self, environment: Environment) -> None:
+        row = self.row
+        for name in ("files", "git_url", "base_commit"):
+            if getattr(row, name):
+                need_own_directory(environment, f"The task's `{name}`")
+        if not environment.owns_cwd and row.test_files:
+            await self._check_room_for_tests(environment)
+        if row.git_url:
+            await _clone(environment, row.git_url)
+        if row.base_commit:
+            variables = {"COMMIT": row.base_commit}
+            await run_script(environment, _FETCH, variables=variables, timeout=1800, cause="git_reset_failed")
+            await run_in_repository(environment, _RESET, variables=variables, cause="git_reset_failed")
+        if environment.isolated:
+            await remove_paths(environment, f'"$CWD/.build_env" {GRADING_LEFTOVERS}')
+        if row.files:
+            await overwrite(environment, row.files, cause="write_files_failed")
+            await commit_baseline(environment, row.files)
+
+    async def grade(self, environment: Environment, new_sandbox: NewSandbox) -> Grade:
+        row = self.row
+        assert row.test_command
+        inner = self.repository.prefix if self.repository and environment.isolated else ""
+        spared = (posixpath.join(inner, path) for path in (*row.test_files, *row.unprotected_files))
+        await self.protect_tests(environment, spared)
+        if row.test_files:
+            await overwrite(environment, row.test_files, cause="write_test_files_failed")
+        try:
+            return await grade_by_command(environment, row.test_command, row.verifier_timeout_sec)
+        finally:
+            if row.test_files and not environment.owns_cwd:
+                await run_script(
+                    environment, f'cd "$CWD"\n{clearing(row.test_files)}', cause="cleanup_failed"
+                )
+
+    async def _check_room_for_tests(self, environment: Environment) -> None:
+        """In a user's own directory, the tests may only be written where nothing of theirs is."""
+        script = 'cd "$CWD"\n'
+        for path in (quote(f"./{parent}") for parent in parents_of(self.row.test_files)):
+            script += f"if [ -L {path} ] || [ -f {path} ]; then echo {path}; fi\n"
+        for path in (quote(f"./{path}") for path in self.row.test_files):
+            script += f"if [ -L {path} ] || [ -e {path} ]; then echo {path}; fi\n"
+        if taken := decode((await run_script(environment, script, cause="setup_failed"))["log"]).splitlines():
+            need_own_directory(environment, f"The task's `test_files` ({', '.join(taken)})")
+
+
+async def _clone(environment: Environment, url: str) -> None:
+    for attempt in range(1, _CLONE_ATTEMPTS + 1):
+        try:
+            await run_script(
+                environment, _CLONE, variables={"URL": url}, timeout=1800, cause="git_clone_failed"
+            )
+        except InconclusiveError:
+            if attempt == _CLONE_ATTEMPTS:
+                raise
+            await asyncio.sleep(attempt)
+        else:
+            return

@@ -1,0 +1,61 @@
+"""`opensource-code`: an image with a project, a patch that adds the tests, and a command that runs them."""
+
+from contextlib import suppress
+from typing import Annotated
+
+from pydantic import PositiveFloat, StringConstraints, field_validator
+
+from mimoagent.datasets.base import Dataset, Grade, NewSandbox
+from mimoagent.datasets.command import grade_by_command
+from mimoagent.datasets.config import LeakPrevention
+from mimoagent.datasets.files import inner_path
+from mimoagent.datasets.patches import touched_paths
+from mimoagent.datasets.repository import commit_baseline
+from mimoagent.datasets.task import Row
+from mimoagent.environments.base import Environment
+from mimoagent.errors import InconclusiveError, InfraError
+
+_Text = Annotated[str, StringConstraints(pattern=r"\S")]
+
+
+class OpenSourceCodeRow(Row):
+    cwd: _Text
+    test_patch: str
+    test_command: _Text
+    verifier_timeout_sec: PositiveFloat
+
+    @field_validator("test_patch")
+    @classmethod
+    def _check_paths(cls, patch: str) -> str:
+        if not [inner_path(path) for path in touched_paths(patch)] and patch.strip():
+            raise ValueError("not a patch: it names no file")
+        return patch
+
+
+class OpenSourceCode(Dataset):
+    Row = OpenSourceCodeRow
+    needs_isolation = True
+    row: OpenSourceCodeRow
+
+    @property
+    def default_leak_prevention(self) -> LeakPrevention:
+        return "strip"
+
+    async def prepare(self, environment: Environment) -> None:
+        await commit_baseline(environment)
+
+    async def setup(self, environment: Environment) -> None:
+        await super().setup(environment)
+        if not self.repository:
+            raise InfraError("an opensource-code task needs git in its image", cause="git_missing")
+
+    async def grade(self, environment: Environment, new_sandbox: NewSandbox) -> Grade:
+        assert self.repository
+        paths = touched_paths(self.row.test_patch)
+        await self.protect_tests(environment, paths)
+        await self.repository.restore(paths)
+        await self.repository.apply(self.row.test_patch, cause="apply_test_patch_failed")
+        grade = await grade_by_command(environment, self.row.test_command, self.row.verifier_timeout_sec)
+        with suppress(InconclusiveError):  # the grade stands whatever the tests did to the repository
+            await self.repository.restore(paths)
+        return grade
