@@ -26,3 +26,11 @@ def debian():
 @pytest.fixture(scope="session")
 def busybox():
     return engines.need_image("testbed/busybox")
+
+
+@pytest.fixture(scope="session")
+def llama_url():
+    """The base URL of a real llama.cpp server with SmolLM2."""
+    return os.environ.get("MIMOAGENT_TEST_LLAMA_URL") or engines.missing(
+        "needs a llama.cpp server: see tests/testbed/README.md"
+    )
