@@ -12,7 +12,7 @@ from mimoagent.environments.base import RUN_LABEL, Environment
 from mimoagent.environments.spec import SandboxSpec
 from mimoagent.errors import InputError, ModelQueryError
 from mimoagent.models.base import Model, ModelConfig
-from mimoagent.runner.config import Config, grading_config, model_keys
+from mimoagent.runner.config import Config, grading_config, model_keys, models_in
 from mimoagent.runner.unit import Unit
 
 CALL_LIMIT_VARIABLE = "MIMOAGENT_GLOBAL_CALL_LIMIT"
@@ -58,11 +58,20 @@ class Resources:
         self._models: dict[int, Model] = {}
         self._controls: dict[tuple[str, str], asyncio.Future[str | None]] = {}
 
+    async def start(self, config: Config) -> None:
+        """Checks the engine, and spares the first rollout's clock the loading of an SDK."""
+        await backend_for(config).check_engine(config.environment)
+        for model in models_in(config):
+            await self._shared_model(model).start()
+
     def model(self, config: ModelConfig) -> Model:
-        """One rollout's view of the model. The instance keeps `config` alive, so its id stays its own."""
-        if id(config) not in self._models:
+        """One rollout's view of the model."""
+        return self._shared_model(config).for_rollout()
+
+    def _shared_model(self, config: ModelConfig) -> Model:
+        if id(config) not in self._models:  # the instance keeps `config` alive, so its id stays its own
             self._models[id(config)] = registry.resolve("model", config.protocol)(config)
-        return self._models[id(config)].for_rollout()
+        return self._models[id(config)]
 
     def sandbox_factory(self, config: Config) -> NewSandbox:
         def new_sandbox(spec: SandboxSpec) -> Environment:

@@ -17,7 +17,7 @@ from mimoagent.runner.logs import log_line, rollout_logging, run_logging
 from mimoagent.runner.outputs import finish
 from mimoagent.runner.preflight import check_units
 from mimoagent.runner.progress import Progress
-from mimoagent.runner.resources import Resources, backend_for
+from mimoagent.runner.resources import Resources
 from mimoagent.runner.result import Result
 from mimoagent.runner.resume import kept_results
 from mimoagent.runner.rollout import Rollout
@@ -103,7 +103,7 @@ class _Scheduler:
 
     async def _run_pending(self, pending: list[Unit]) -> None:
         for profile in dict.fromkeys(unit.profile for unit in pending):
-            await backend_for(profile.config).check_engine(profile.config.environment)
+            await self._resources.start(profile.config)
         self._report()
         queue = iter(pending)
         try:
