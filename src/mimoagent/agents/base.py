@@ -4,6 +4,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
 from pydantic import NonNegativeFloat, NonNegativeInt, SerializeAsAny
@@ -79,6 +80,14 @@ class Agent(ABC):
     def __init__(self, config: Any, context: AgentContext) -> None:
         self.config = config
         self.context = context
+
+    @classmethod
+    async def mounts(cls, config: Any) -> Mapping[str, Path]:
+        """The host directories that `start` will ask the sandbox to `provide`, by target.
+
+        It is called before each sandbox starts, so that a backend can mount them.
+        """
+        return {}
 
     async def start(self) -> None:  # noqa: B027  (optional to override)
         """Installs what the agent needs. This is set-up: it uses none of the agent's time."""

@@ -17,7 +17,7 @@ from typing import ClassVar, Self
 from pydantic import Field, PositiveFloat, field_validator
 
 from mimoagent.config.block import Block
-from mimoagent.environments import files
+from mimoagent.environments import files, mounts
 from mimoagent.environments.commands import Command, CommandRunner, encode
 from mimoagent.environments.pool import ChannelPool
 from mimoagent.environments.spec import CommandResult, Leftover, SandboxSpec
@@ -97,6 +97,7 @@ class Environment(ABC):
         self.spec = spec or SandboxSpec()
         self.env = {**self._forwarded(), **config.env, **self.spec.env}
         self.owns_cwd = self.isolated
+        self._provided: dict[str, Path] = {}
         self._runner: CommandRunner | None = None
 
     @classmethod
@@ -222,6 +223,18 @@ class Environment(ABC):
         """Copies the contents of a host directory into `target`, with modes. Raises `OSError`."""
         archive = await asyncio.to_thread(files.pack, source)
         files.check(await self._transfer(files.unpack_script(self._absolute(target)), user, archive), target)
+
+    async def provide(self, source: Path, target: str) -> str:
+        """Makes a host directory that never changes readable in the sandbox, and says where.
+
+        It is used in place, or was mounted (`spec.mounts`), or else is uploaded. Raises `OSError`.
+        """
+        if not self.isolated:
+            return str(source)
+        if self._provided.get(target) != source:
+            await mounts.send(source, target, lambda script, data: self._transfer(script, "root", data))
+            self._provided[target] = source
+        return target
 
     async def stop_processes(self) -> int:
         """Kills all that commands left running, except what `keep_processes` spared. Returns how many."""

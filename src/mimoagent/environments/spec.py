@@ -35,6 +35,8 @@ class SandboxSpec:
     memory_mb: int | None = None
     block_network: bool = False
     labels: Mapping[str, str] = field(default_factory=dict)
+    mounts: Mapping[str, Path] = field(default_factory=dict)
+    """What `Environment.provide` will be asked for, by target. A backend that can mount it does."""
     model_keys: frozenset[str] = field(default=frozenset(), repr=False)
     """No variable of the host with one of these values may reach a command."""
 

@@ -4,6 +4,7 @@ A reward is a number only when the policy earned it. Whatever the agent cannot h
 with no reward; whatever it may have caused is settled by a control, and never becomes an error by default.
 """
 
+import dataclasses
 import logging
 import math
 from contextlib import AsyncExitStack, suppress
@@ -74,7 +75,7 @@ class Rollout:
 
     async def _work_and_grade(self, dataset: Dataset, sandbox: AsyncExitStack) -> None:
         outcome, replay = self.outcome, self.unit.profile.replay
-        environment = await self._prepare(dataset, sandbox, outcome)
+        environment = await self._prepare(dataset, sandbox, outcome, for_agent=not replay)
         graded = dataset.has_verifier and not self.unit.profile.skip_reward
         try:
             await (self._replay(replay, dataset, environment) if replay else self._act(dataset, environment))
@@ -93,10 +94,16 @@ class Rollout:
             with outcome.timing("grade"):
                 await self._settle(_as_inconclusive(error), graded)
 
-    async def _prepare(self, dataset: Dataset, sandbox: AsyncExitStack, clock: Outcome) -> Environment:
+    async def _prepare(
+        self, dataset: Dataset, sandbox: AsyncExitStack, clock: Outcome, *, for_agent: bool = False
+    ) -> Environment:
         try:
             with clock.timing("start"):
-                environment = await sandbox.enter_async_context(self._new_sandbox(dataset.sandbox()))
+                spec = dataset.sandbox()
+                if for_agent:
+                    mounts = await registry.resolve("agent", self.config.agent.type).mounts(self.config.agent)
+                    spec = dataclasses.replace(spec, mounts={**spec.mounts, **mounts})
+                environment = await sandbox.enter_async_context(self._new_sandbox(spec))
             with clock.timing("setup"):
                 await dataset.setup(environment)
         except (*_AGENT_MAY_HAVE_CAUSED, InputError) as error:  # no agent has acted yet
