@@ -48,16 +48,23 @@ class HttpModelConfig(ModelConfig):
 
     @model_validator(mode="after")
     def _check_usable(self) -> Self:
-        url = urlsplit(self.url())
-        if url.scheme not in ("http", "https") or not url.hostname or url.port == 0:
+        if not _is_http_url(self.url()):
             raise ValueError(
                 f"base_url (or ${self.variable_prefix}_BASE_URL) must look like http://host:port/v1"
             )
+        if "@" in urlsplit(self.url()).netloc:  # the SDKs' transport cannot send it
+            raise ValueError("base_url cannot hold a user or password; use model_kwargs.extra_headers")
         if not all(key and key.isascii() and key.isprintable() for key in self.keys_in_use()):
             raise ValueError("an API key is empty, or has characters that an HTTP header cannot hold")
         for name in ("extra_body", "extra_headers", "extra_query"):
             if not isinstance(self.model_kwargs.get(name) or {}, Mapping):
                 raise ValueError(f"model_kwargs.{name} must be a mapping")
+        for name, value in (self.model_kwargs.get("extra_headers") or {}).items():
+            line = f"{name}: {str(value).strip()}"
+            if not (line.isascii() and line.isprintable()):
+                raise ValueError(
+                    f"model_kwargs.extra_headers.{name} has characters that a header cannot hold"
+                )
         if not isinstance(self.model_kwargs.get("stream") or False, bool):
             raise ValueError("model_kwargs.stream must be true or false")
         try:
@@ -75,7 +82,7 @@ class HttpModelConfig(ModelConfig):
         return [key.strip() for key in keys]
 
     def api_keys(self) -> set[str]:
-        keys = {self.api_key, *self.api_key_pool, self._variable("API_KEY"), urlsplit(self.url()).password}
+        keys = {self.api_key, *self.api_key_pool, self._variable("API_KEY")}
         # The SDKs add the headers in this variable by themselves.
         named = [line.partition(":")[::2] for line in self._variable("CUSTOM_HEADERS").splitlines()]
         for name in ("extra_headers", "extra_query"):
@@ -87,3 +94,16 @@ class HttpModelConfig(ModelConfig):
 
     def _variable(self, name: str) -> str:
         return os.environ.get(f"{self.variable_prefix}_{name}", "")
+
+
+def _is_http_url(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        return (
+            parts.scheme in ("http", "https")
+            and bool(parts.hostname)
+            and parts.port != 0
+            and url.isprintable()
+        )
+    except ValueError:
+        return False

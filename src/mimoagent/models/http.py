@@ -49,7 +49,7 @@ class HttpModel(Model, Generic[Encoded]):
         """`fields` are the model's name and the user's settings, which win over the protocol's defaults."""
 
     @abstractmethod
-    def _parse(self, body: Json, calls: CallReader) -> Reply: ...
+    def _parse(self, body: Json, calls: CallReader, fields: Json) -> Reply: ...
 
     def _headers(self) -> dict[str, str]:
         return {}
@@ -72,7 +72,7 @@ class HttpModel(Model, Generic[Encoded]):
         tools: Sequence[ToolSchema] = (),
         options: Mapping[str, Any] | None = None,
     ) -> bytes:
-        return self._request(messages, tools, options or {}).body
+        return self._encode_body(messages, tools, self._fields(options or {}))
 
     async def query(
         self,
@@ -80,13 +80,14 @@ class HttpModel(Model, Generic[Encoded]):
         tools: Sequence[ToolSchema] = (),
         options: Mapping[str, Any] | None = None,
     ) -> Reply:
-        request = self._request(messages, tools, options or {})
+        fields = self._fields(options or {})
+        request = self._request(self._encode_body(messages, tools, fields), fields, options or {})
 
         async def attempt() -> Reply:
             body = await self._transport.send(request, type(self).assembler())
             calls = CallReader(messages, tools)
             try:
-                return self._parse(body, calls)
+                return self._parse(body, calls, fields)
             except MALFORMED as error:
                 raise malformed(error) from None
 
@@ -102,19 +103,20 @@ class HttpModel(Model, Generic[Encoded]):
             waited += spent
         return replace(reply, waited=waited)
 
-    def _request(
-        self, messages: Sequence[Message], tools: Sequence[ToolSchema], options: Mapping[str, Any]
-    ) -> Request:
+    def _fields(self, options: Mapping[str, Any]) -> Json:
         fields: Json = {"model": self.config.model_name}
-        headers: Json = self._headers()
-        query: Json = {}
         for layer in (self.config.model_kwargs, options):
             fields |= {key: value for key, value in layer.items() if key not in _NOT_IN_BODY}
             fields |= layer.get("extra_body") or {}
+        return fields
+
+    def _request(self, body: bytes, fields: Json, options: Mapping[str, Any]) -> Request:
+        headers: Json = self._headers()
+        query: Json = {}
+        for layer in (self.config.model_kwargs, options):
             headers |= layer.get("extra_headers") or {}
             query |= layer.get("extra_query") or {}
-        headers = {name: str(value) for name, value in headers.items() if value is not None}
-        body = self._encode_body(messages, tools, fields)
+        headers = {name: str(value).strip() for name, value in headers.items() if value is not None}
         return Request(body, self._key, bool(fields.get("stream")), headers, query)
 
     def _encoded(self, messages: Sequence[Message]) -> list[Encoded]:

@@ -8,7 +8,6 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import TypeVar
-from urllib.parse import urlsplit
 
 from mimoagent.errors import ContextOverflowError, ModelQueryError
 from mimoagent.models.config import HttpModelConfig
@@ -49,8 +48,7 @@ class Retrier:
 
     def __init__(self, config: HttpModelConfig, url: str) -> None:
         self._config = config
-        parts = urlsplit(url)
-        self._name = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+        self._name = url.partition("?")[0]  # a query may hold a key
         self._last_success: float | None = None
         self._refusals = 0
         # In the order of sending. Errors come back sooner than replies, so in the order of arrival

@@ -2,16 +2,20 @@
 
 import asyncio
 import importlib
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
+from urllib.parse import urlsplit
 
 from mimoagent.models import failures, wire
 from mimoagent.models.config import HttpModelConfig
 from mimoagent.models.failures import Failure, Kind
 from mimoagent.models.wire import Json
 
+_LOOPBACK = ("127.0.0.1", "localhost", "::1")
 _CONNECT_TIMEOUT = 5.0
+_STALE_CONNECTION_FAILS_WITHIN = 2.0
 _LEAST_TIME_FOR_A_STREAM = 3600.0
 MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 """What reading JSON of the wrong shape raises."""
@@ -60,7 +64,9 @@ class Transport:
         self._sdk = importlib.import_module(self._sdk_name)
         # 0 is aiohttp's "no limit". Idle connections go before uvicorn's 5 s, or a request races its close.
         limits = httpx2.Limits(max_connections=0, keepalive_expiry=4)
-        self._http = self._sdk.DefaultAioHttpClient(limits=limits)
+        is_local = self._url.startswith("http:") and urlsplit(self._url).hostname in _LOOPBACK
+        # $HTTP_PROXY cannot reach this machine's loopback.
+        self._http = self._sdk.DefaultAioHttpClient(limits=limits, trust_env=not is_local)
         make = getattr(self._sdk, self._client_name)
         self._clients = {
             key: make(api_key=key, base_url=self._url, max_retries=0, http_client=self._http)
@@ -89,9 +95,7 @@ class Transport:
         }
         try:
             async with asyncio.timeout(total):
-                response = await self._clients[request.key].post(
-                    self._path, cast_to=httpx2.Response, content=request.body, options=options, stream=True
-                )
+                response = await self._post(request, options)
                 try:
                     return await _read(response, assembler)
                 finally:
@@ -101,6 +105,24 @@ class Transport:
             raise failures.from_status(response.status_code, response.content, response.headers) from None
         except (self._sdk.APIError, httpx2.HTTPError, aiohttp.ClientError, OSError) as error:
             raise _connection_failure(error, silence) from None
+
+    async def _post(self, request: Request, options: Json) -> Any:
+        import aiohttp
+        import httpx2
+
+        post = self._clients[request.key].post
+        arguments = {"cast_to": httpx2.Response, "content": request.body, "options": options, "stream": True}
+        started = time.monotonic()
+        try:
+            return await post(self._path, **arguments)
+        except self._sdk.APIConnectionError as error:
+            cause = _aiohttp_cause(error)
+            was_dropped = isinstance(cause, aiohttp.ServerDisconnectedError | aiohttp.ClientOSError)
+            was_open = not isinstance(cause, aiohttp.ClientConnectorError)
+            if not (was_dropped and was_open and time.monotonic() - started < _STALE_CONNECTION_FAILS_WITHIN):
+                raise
+        # The server had closed a kept connection, as llama.cpp does after each stream. That is no fault.
+        return await post(self._path, **arguments)
 
 
 async def _read(response: Any, assembler: Assembler) -> Json:
@@ -136,12 +158,19 @@ def malformed(error: Exception) -> Failure:
     return Failure(Kind.BROKEN_REPLY, f"the reply is malformed ({type(error).__name__}: {error})")
 
 
-def _connection_failure(error: BaseException, silence: float) -> Failure:
+def _aiohttp_cause(error: BaseException) -> BaseException:
     """The SDKs call every lost connection a timeout; aiohttp's error, down the chain, knows better."""
     import aiohttp
 
     while error.__cause__ and not isinstance(error, aiohttp.ClientError | TimeoutError):
         error = error.__cause__
+    return error
+
+
+def _connection_failure(error: BaseException, silence: float) -> Failure:
+    import aiohttp
+
+    error = _aiohttp_cause(error)
     if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError | aiohttp.InvalidURL):
         return Failure(Kind.UNREACHABLE, str(error))
     if isinstance(error, TimeoutError):

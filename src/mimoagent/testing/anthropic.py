@@ -162,14 +162,19 @@ def _input(arguments: str) -> Any:
     """Text that is no object goes out as a string, as proxies in front of other models send it."""
     try:
         value = json.loads(arguments)
-    except ValueError:
+    except (ValueError, RecursionError):
         return arguments
     return value if isinstance(value, dict) else arguments
 
 
 def events(answer: Answer, request: Request) -> Iterator[Json | str]:
     whole = reply(answer, request)
-    begun = {**whole, "content": [], "stop_reason": None, "usage": {**whole["usage"], "output_tokens": 1}}
+    begun: Json = {
+        **whole,
+        "content": [],
+        "stop_reason": None,
+        "usage": {**whole["usage"], "output_tokens": 1},
+    }
     yield {"type": "message_start", "message": begun}
     yield {"type": "ping"}
     for index, (_, start, deltas) in enumerate(_content(answer)):

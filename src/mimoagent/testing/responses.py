@@ -151,7 +151,7 @@ def _items(answer: Answer, request: Request) -> Iterator[Json]:
 
 def events(answer: Answer, request: Request) -> Iterator[Json | str]:
     whole = reply(answer, request)
-    begun = {**whole, "status": "in_progress", "output": [], "usage": None, "incomplete_details": None}
+    begun: Json = {**whole, "status": "in_progress", "output": [], "usage": None, "incomplete_details": None}
     stream: list[Json] = [
         {"type": f"response.{step}", "response": begun} for step in ("created", "in_progress")
     ]

@@ -23,5 +23,5 @@ class ChatModel(HttpModel[request.Encoded]):
         fields = body_fields(defaults, fields, [request.wire_tool(tool) for tool in tools])
         return wire.encode_with_array(fields, "messages", request.arrange(self._encoded(messages)))
 
-    def _parse(self, body: Json, calls: CallReader) -> Reply:
+    def _parse(self, body: Json, calls: CallReader, fields: Json) -> Reply:
         return reply.parse(body, calls)

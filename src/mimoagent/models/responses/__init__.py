@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from mimoagent.models import wire
 from mimoagent.models.base import Reply
 from mimoagent.models.calls import CallReader
+from mimoagent.models.config import HttpModelConfig
 from mimoagent.models.http import HttpModel, body_fields
 from mimoagent.models.responses import reply, request
 from mimoagent.models.wire import Json
@@ -14,7 +15,13 @@ from mimoagent.trajectory.messages import Message, ToolSchema, text_of
 _INCLUDE = ["reasoning.encrypted_content"]
 
 
+class ResponsesConfig(HttpModelConfig):
+    protocol: str = "responses"
+
+
 class ResponsesModel(HttpModel[request.Encoded]):
+    Config = ResponsesConfig
+
     path = "/responses"
     assembler = reply.StreamAssembler
 
@@ -32,5 +39,5 @@ class ResponsesModel(HttpModel[request.Encoded]):
         fields = body_fields(defaults, fields, [request.wire_tool(tool) for tool in tools])
         return wire.encode_with_array(fields, "input", request.arrange(self._encoded(messages)))
 
-    def _parse(self, body: Json, calls: CallReader) -> Reply:
-        return reply.parse(body, calls)
+    def _parse(self, body: Json, calls: CallReader, fields: Json) -> Reply:
+        return reply.parse(body, calls, fields.get("max_output_tokens"))

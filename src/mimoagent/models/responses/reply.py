@@ -13,8 +13,10 @@ _CALL_FIELDS = {"function_call": "arguments", "custom_tool_call": "input"}
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
 
 
-def parse(body: Json, reader: CallReader) -> Reply:
-    cut_by = _cut_by(body)
+def parse(body: Json, reader: CallReader, max_output_tokens: int | None = None) -> Reply:
+    cut_by, usage = _cut_by(body), _usage(body.get("usage") or {})
+    if "incomplete_details" not in body and usage.output_tokens == max_output_tokens:
+        cut_by = "length"  # llama.cpp calls every reply completed
     items, calls = [], []
     for item in body["output"]:
         if field := _CALL_FIELDS.get(item["type"]):
@@ -28,7 +30,7 @@ def parse(body: Json, reader: CallReader) -> Reply:
         reasoning_content="\n\n".join(filter(None, _thoughts(items))),
         responses_items=items,
     )
-    return Reply(message, _usage(body.get("usage") or {}), finish_reason(cut_by, calls), raw=body)
+    return Reply(message, usage, finish_reason(cut_by, calls), raw=body)
 
 
 def _cut_by(body: Json) -> FinishReason | None:
