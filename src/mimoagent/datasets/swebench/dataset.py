@@ -1,0 +1,151 @@
+"""Set-up and grading of a SWE-bench task."""
+
+import asyncio
+import re
+
+from mimoagent.datasets.base import Dataset, Grade, NewSandbox
+from mimoagent.datasets.config import GradingConfig, LeakPrevention
+from mimoagent.datasets.patches import touched_paths
+from mimoagent.datasets.repository import Repository
+from mimoagent.datasets.swebench.projects import RUNNER_FILES, official_image
+from mimoagent.datasets.swebench.row import SWEBenchRow
+from mimoagent.datasets.swebench.script import EvalScript, activate
+from mimoagent.datasets.swebench.verdict import LogJudge
+from mimoagent.datasets.verifier import separate_verifier
+from mimoagent.environments.base import Environment
+from mimoagent.environments.spec import CommandResult, SandboxSpec
+from mimoagent.errors import InconclusiveError, InfraError
+
+_MAX_LOG = 256 << 20
+_MAX_KEPT_OUTPUT = 1 << 20
+_SCRIPT_PATH = "/tmp/mimoagent-eval.sh"
+_IMPORT_FAILURE = re.compile(r"ImportError|ModuleNotFoundError|Traceback \(most recent call last\)")
+
+
+class SWEBench(Dataset):
+    Row = SWEBenchRow
+    needs_isolation = True
+    protects_tests = False  # nothing but the patch leaves the agent's sandbox
+    row: SWEBenchRow
+
+    def __init__(self, row: SWEBenchRow, config: GradingConfig) -> None:
+        super().__init__(row, config)
+        self._judge = LogJudge(row, strict=config.protect_tests)
+        self._patch: str | None = None
+
+    @property
+    def default_leak_prevention(self) -> LeakPrevention:
+        return "strip"
+
+    def sandbox(self) -> SandboxSpec:
+        image = self.row.docker_image or self.row.image or official_image(self.row.instance_id)
+        return SandboxSpec(image=image, cwd=self.row.cwd or "/testbed")
+
+    async def prepare(self, environment: Environment) -> None:
+        await activate(environment, self.row)
+
+    async def setup(self, environment: Environment) -> None:
+        await super().setup(environment)
+        if not self.repository:
+            raise InfraError(f"the image has no git repository at {environment.cwd}", cause="setup_failed")
+
+    async def take_patch(self, environment: Environment) -> str:
+        self._patch = await super().take_patch(environment)
+        return self._patch
+
+    async def grade(self, environment: Environment, new_sandbox: NewSandbox) -> Grade:
+        patch = await self.take_patch(environment) if self._patch is None else self._patch
+        try:
+            return await _Verifier(self, self.flags).grade_patch(patch, new_sandbox)
+        except InconclusiveError as error:
+            if patch:
+                raise
+            await self._check_soundness(error, new_sandbox)
+            return Grade(0.0, error.output, error.extra)
+
+    async def _check_soundness(self, untouched: InconclusiveError, new_sandbox: NewSandbox) -> None:
+        """Untouched, a sound task's tests may hang or fail at import, just as a broken image's do."""
+        if not self.row.patch:
+            if not _IMPORT_FAILURE.search(untouched.output):
+                raise untouched
+            return
+        try:
+            await _Verifier(self, set()).grade_patch(self.row.patch, new_sandbox)
+        except InconclusiveError as error:
+            message = f"even with the reference patch, {error}"
+            raise InconclusiveError(message, cause=error.cause, output=error.output) from error
+
+
+class _Verifier(SWEBench):
+    """The same task in a fresh sandbox, where one patch is tested."""
+
+    protects_tests = True
+    repository: Repository
+
+    def __init__(self, task: SWEBench, flags: set[str]) -> None:
+        super().__init__(task.row, task.config)
+        self.flags = flags
+
+    async def prepare(self, environment: Environment) -> None:
+        """The script activates the environment itself."""
+
+    async def grade_patch(self, patch: str, new_sandbox: NewSandbox) -> Grade:
+        script = EvalScript(self.row)
+        async with separate_verifier(new_sandbox(self.sandbox())) as sandbox:
+            await self.setup(sandbox)
+            try:
+                await sandbox.write_file(_SCRIPT_PATH, script.text.encode(errors="replace"))
+            except OSError as error:
+                raise InfraError(f"cannot write the eval script: {error}", cause="setup_failed") from error
+            await self.repository.apply(patch)
+            await self._reset_tests(sandbox, touched_paths(patch))
+            timeout = self.row.verifier_timeout_sec
+            result = await sandbox.execute(f"bash {_SCRIPT_PATH}", timeout=timeout, max_output=_MAX_LOG)
+        return await asyncio.to_thread(self._read, script, result)
+
+    async def _reset_tests(self, sandbox: Environment, changed: list[str]) -> None:
+        # A script holds its test patch, even if the row does not.
+        tests = touched_paths(self.row.test_patch or self.row.eval_script)
+        await self.protect_tests(sandbox, tests)
+        runners = set(RUNNER_FILES.get(self.row.repo, ())).intersection(changed)
+        runners.difference_update(tests, touched_paths(self.row.patch))
+        if runners and self.config.protect_tests:
+            self.flags.add("test_runner_changed")
+            tests += runners
+        await self.repository.restore(tests)
+
+    def _read(self, script: EvalScript, result: CommandResult) -> Grade:
+        output = result.output
+        log, exit_code = script.split(output)
+        verdict = self._judge.judge(log, exit_code)
+        output = _shorten(output)
+        extra = {
+            "resolved": verdict.resolved,
+            "tests_status": verdict.tests_status,
+            "test_exit_code": exit_code,
+        }
+        if problem := self._why_no_verdict(result, exit_code, ran=verdict.ran):
+            cause, message = problem
+            raise InconclusiveError(message, cause=cause, output=output, extra={**extra, "resolved": False})
+        if verdict.contradiction:
+            self.flags.add("test_output_contradicted")
+            return Grade(0.0, output, {**extra, "contradiction": verdict.contradiction})
+        return Grade(float(verdict.resolved), output, extra)
+
+    def _why_no_verdict(
+        self, result: CommandResult, exit_code: int | None, *, ran: bool
+    ) -> tuple[str, str] | None:
+        if result.reason == "timeout":
+            return "verifier_timeout", f"the tests did not end in {self.row.verifier_timeout_sec:g} s"
+        if result.omitted:
+            return "verifier_output_too_large", f"the tests printed over {_MAX_LOG >> 20} MiB"
+        if exit_code is None:
+            return "eval_script_failed", "the eval script failed before the tests ended"
+        return None if ran else ("tests_did_not_run", "none of the listed tests ran")
+
+
+def _shorten(output: str) -> str:
+    if len(output) <= _MAX_KEPT_OUTPUT:
+        return output
+    half = _MAX_KEPT_OUTPUT // 2
+    return f"{output[:half]}\n[... {len(output) - 2 * half} characters omitted ...]\n{output[-half:]}"

@@ -1,0 +1,51 @@
+"""A SWE-bench row: classic (repo and version), or with its own eval_script as in swebench 5."""
+
+import json
+from typing import Any, Literal, Self
+
+from pydantic import PositiveFloat, field_validator, model_validator
+
+from mimoagent.datasets.swebench.projects import find_recipe
+from mimoagent.datasets.task import Row
+
+START_MARKER = ">>>>> Start Test Output"
+END_MARKER = ">>>>> End Test Output"
+
+
+class SWEBenchRow(Row):
+    FAIL_TO_PASS: list[str]
+    PASS_TO_PASS: list[str] = []  # noqa: RUF012 (pydantic copies it)
+    repo: str = ""
+    version: str = ""
+    test_patch: str = ""
+    image: str | None = None
+    eval_script: str | None = None
+    log_parser: str | None = None
+    eval_type: Literal["pass_and_fail", "fail_only"] = "pass_and_fail"
+    image_assets: dict[str, Any] | None = None
+    verifier_timeout_sec: PositiveFloat = 1800
+
+    @field_validator("image_assets", mode="before")
+    @classmethod
+    def _decode_assets(cls, assets: Any) -> Any:
+        return json.loads(assets or "null") if isinstance(assets, str) else assets
+
+    @model_validator(mode="after")
+    def _check_gradable(self) -> Self:
+        if not self.FAIL_TO_PASS and not self.PASS_TO_PASS:
+            raise ValueError("FAIL_TO_PASS and PASS_TO_PASS are both empty, so anything would pass")
+        if any((self.image_assets or {}).get(key) for key in ("patch", "test_patch")):
+            raise ValueError("image_assets (binary files that a patch needs) are not supported")
+        if not (self.eval_script and self.log_parser):
+            self._check_recipe()
+        if (
+            self.eval_script
+            and END_MARKER not in self.eval_script.partition(START_MARKER)[2].partition("\n")[2]
+        ):
+            raise ValueError(f"eval_script needs a line with {START_MARKER!r}, then one with {END_MARKER!r}")
+        return self
+
+    def _check_recipe(self) -> None:
+        find_recipe(self.repo, self.version)
+        if not self.eval_script and "diff --git " not in self.test_patch:
+            raise ValueError("test_patch must be a git diff: it names the test files to run")

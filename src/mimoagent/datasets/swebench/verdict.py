@@ -1,0 +1,108 @@
+"""Turns what the tests printed into a verdict per listed test, by the rules of swebench 5."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from mimoagent.datasets.swebench import parsers
+from mimoagent.datasets.swebench.projects import find_recipe
+from mimoagent.datasets.swebench.row import SWEBenchRow
+from mimoagent.errors import InputError
+from mimoagent.registry import nearest
+
+_PASSING = (parsers.PASSED, parsers.XFAIL)
+_FAILING = (parsers.FAILED, parsers.ERROR)
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    tests_status: dict[str, dict[str, list[str]]]
+    """`success` and `failure` under FAIL_TO_PASS and PASS_TO_PASS, as in the official report."""
+    ran: bool
+    """Whether the log shows that the listed tests ran at all."""
+    contradiction: str | None = None
+    """Why a log in which every listed test passes cannot be believed."""
+
+    @property
+    def resolved(self) -> bool:
+        failures = any(tests["failure"] for tests in self.tests_status.values())
+        return self.ran and not failures and not self.contradiction
+
+
+class LogJudge:
+    """Judges the logs of one row. Raises `InputError` if its parser is not to be had."""
+
+    def __init__(self, row: SWEBenchRow, *, strict: bool = True) -> None:
+        self._row = row
+        self._strict = strict
+        self._suite_ran: re.Pattern[str] | None = None
+        if not row.log_parser:
+            self._parse = find_recipe(row.repo, row.version).parser
+        elif row.log_parser in parsers.BY_NAME:
+            self._parse = parsers.BY_NAME[row.log_parser]
+        else:
+            self._parse, self._suite_ran = _from_extra(row, row.log_parser)
+
+    def judge(self, log: str, exit_code: int | None = None) -> Verdict:
+        results = list(self._parse(log.replace("\r\n", "\n").replace("\r", "\n")))
+        statuses = dict(results)
+        lists = {"FAIL_TO_PASS": self._row.FAIL_TO_PASS, "PASS_TO_PASS": self._row.PASS_TO_PASS}
+        report: dict[str, dict[str, list[str]]] = {name: {"success": [], "failure": []} for name in lists}
+        ran = self._row.eval_type == "fail_only" and self._shows_a_run(log, statuses)
+        for name, tests in lists.items():
+            for test in tests:
+                status = _status_of(test, statuses)
+                ran = ran or status is not None
+                report[name]["success" if self._counts_as_success(name, status) else "failure"].append(test)
+        verdict = Verdict(report, ran)
+        return Verdict(report, ran, self._contradiction(results, exit_code)) if verdict.resolved else verdict
+
+    def _shows_a_run(self, log: str, statuses: dict[str, str]) -> bool:
+        return bool(statuses or (self._suite_ran and self._suite_ran.search(log)))
+
+    def _counts_as_success(self, list_name: str, status: str | None) -> bool:
+        if self._row.eval_type == "fail_only":
+            return status != parsers.FAILED
+        return status in _PASSING or (status == parsers.SKIPPED and list_name == "PASS_TO_PASS")
+
+    def _contradiction(self, results: list[parsers.Result], exit_code: int | None) -> str | None:
+        if exit_code and results and not any(status in _FAILING for status in dict(results).values()):
+            return f"the tests exited with {exit_code}, but the log shows no failure"
+        if self._strict and self._row.eval_type != "fail_only":
+            # Not PASS_TO_PASS: there, pytest's tests of itself list names that inner runs both fail and pass.
+            failed = {test for test, status in results if status in _FAILING}
+            if overwritten := failed.intersection(self._row.FAIL_TO_PASS):
+                return f"the log shows {min(overwritten)} failing before it shows it passing"
+        return None
+
+
+def _status_of(test: str, statuses: dict[str, str]) -> str | None:
+    """A name cut inside its `[` stands for all the tests that start with it, if they agree."""
+    if test in statuses or test.count("[") <= test.count("]"):
+        return statuses.get(test)
+    matches = [status for name, status in statuses.items() if name.startswith(test)]
+    if not matches:
+        return None
+    return matches[0] if len({status in _PASSING for status in matches}) == 1 else parsers.ERROR
+
+
+def _from_extra(row: SWEBenchRow, name: str) -> tuple[parsers.Parser, re.Pattern[str]]:
+    """An official parser, and the official sign that a suite ran, for parsers that report only failures."""
+    try:
+        from swebench.harness.grading import SUITE_RAN
+        from swebench.harness.log_parsers import PARSER_REGISTRY
+        from swebench.types import TestSpec
+    except ImportError as error:
+        raise InputError(
+            f"{row.instance_id}: log_parser {name!r} needs the `swebench` extra ({error}). "
+            "In mimoagent's checkout, run `uv sync --extra swebench` or `pip install -e '.[swebench]'`"
+        ) from None
+    if name not in PARSER_REGISTRY:
+        guess = nearest(name, PARSER_REGISTRY)
+        hint = f" (did you mean {guess!r}?)" if guess else ""
+        raise InputError(f"{row.instance_id}: unknown log_parser {name!r}{hint}")
+    fields: dict[str, Any] = row.model_dump(
+        include={"instance_id", "repo", "version", "FAIL_TO_PASS", "PASS_TO_PASS"}
+    )
+    spec = TestSpec(**fields, image=row.image, eval_script_list=[])
+    return (lambda log: PARSER_REGISTRY[name](log, spec).items()), SUITE_RAN
