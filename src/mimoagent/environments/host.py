@@ -12,7 +12,7 @@ import subprocess
 import threading
 from collections.abc import Mapping, Sequence
 
-CHUNK = 1 << 18
+CHUNK = 1 << 16
 
 
 class Pipe:

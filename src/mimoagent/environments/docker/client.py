@@ -48,9 +48,9 @@ class Client:
             process.close_pipes()
             await process.wait(5)
 
-    async def require_engine(self, grace: float = _RESTART_GRACE) -> None:
-        """Raises a fatal error unless the engine answers within `grace`, as one that is restarting may."""
-        deadline = time.monotonic() + grace
+    async def require_engine(self, *, patient: bool = True) -> None:
+        """Raises a fatal error unless the engine answers. If `patient`, it may take a moment to restart."""
+        deadline = time.monotonic() + (_RESTART_GRACE if patient else 0)
         while not (reply := await self.call("version", timeout=30)).ok:
             if time.monotonic() >= deadline:
                 raise InfraError(

@@ -3,12 +3,14 @@
 import asyncio
 import json
 import logging
+import os
 import secrets
 from collections.abc import Sequence
 
 from mimoagent.environments.docker.client import Client
 from mimoagent.environments.pool import SHELL
 from mimoagent.environments.stream import ProcessStream, Stream
+from mimoagent.environments.watchdog import CleanUp
 from mimoagent.errors import InfraError, MimoagentError, SandboxWreckedError
 
 log = logging.getLogger(__name__)
@@ -24,6 +26,7 @@ until (while read -r _m_line; do :; done); do :; done"""
 _DEFAULTS = ["--log-driver=none", "--no-healthcheck"]
 # With --init we would not be PID 1, and `kill -9 -1` would end the container.
 _REQUIRED = ["--interactive", "--tty=false", "--detach=false", "--rm", "--init=false", "--entrypoint", SHELL]
+_REMOVE = ["rm", "--force", "--volumes"]
 _EXIT_GRACE = 5
 
 
@@ -76,6 +79,9 @@ class Container:
             self._run = _FirstShell([client.executable, *run])
         except OSError as error:
             raise client.cannot_run(error) from None
+        # For a container that cannot see its stdin end, because a command has frozen it.
+        engine = {name: value for name, value in os.environ.items() if name.startswith("DOCKER_")}
+        self._clean_up = CleanUp([client.executable, *_REMOVE], self.name, engine)
         self._post_mortem: asyncio.Task[MimoagentError] | None = None
 
     @property
@@ -110,9 +116,17 @@ class Container:
         if self._post_mortem:
             self._post_mortem.cancel()
         if not await self._run.hang_up():
-            reply = await self._client.call("rm", "--force", "--volumes", self.name)
+            await self._remove_by_force()
+        self._clean_up.cancel()
+
+    async def _remove_by_force(self) -> None:
+        """Never raises: a rollout's result must not be lost over what `gc` can mend."""
+        try:
+            reply = await self._client.call(*_REMOVE, self.name)
             if not reply.ok:
                 log.debug("Removing %s: %s", self.name, reply.complaint)
+        except InfraError as error:
+            log.warning("Removing %s: %s", self.name, error)
 
     async def _examine_end(self) -> MimoagentError:
         returncode = await self._run.process.wait()

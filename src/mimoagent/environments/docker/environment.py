@@ -11,10 +11,11 @@ from mimoagent.environments.docker import images
 from mimoagent.environments.docker.client import Client
 from mimoagent.environments.docker.config import DockerConfig
 from mimoagent.environments.docker.container import Container
+from mimoagent.environments.docker.mounts import mount_option, mountable
 from mimoagent.environments.docker.owner import OWNER_LABEL, is_dead, owner_of
 from mimoagent.environments.spec import Leftover, SandboxSpec
 from mimoagent.environments.stream import Stream
-from mimoagent.errors import InfraError, InputError, MimoagentError
+from mimoagent.errors import InfraError, InputError, MimoagentError, SandboxWreckedError
 
 
 class DockerEnvironment(Environment):
@@ -37,7 +38,7 @@ class DockerEnvironment(Environment):
 
     @classmethod
     async def check_engine(cls, config: EnvironmentConfig) -> None:
-        await _client(config).require_engine(grace=0)
+        await _client(config).require_engine(patient=False)
 
     @classmethod
     async def free_disk(cls, config: EnvironmentConfig) -> int | None:
@@ -79,12 +80,15 @@ class DockerEnvironment(Environment):
         labels = {**self.spec.labels, OWNER_LABEL: owner_of(os.getpid())}
         options = [*self.config.run_options(self.spec), "--pull=never"]
         options += [f"--label={key}={value}" for key, value in labels.items()]
+        self._provided = await mountable(client, self.spec.mounts)
+        options += [mount_option(target, source) for target, source in self._provided.items()]
         self._container = Container(client, image, options)
         try:
             pool = await self._connect(self._container.first_shell)
-        except InfraError:
+        except (InfraError, SandboxWreckedError) as error:
+            images.forget(self.config, image)
             await client.require_engine()
-            raise
+            raise InfraError(str(error), cause="sandbox_start_failed") from None
         self._container.watch()
         # With `--pid host`, "every other process" would be the host's.
         pool.exclusive = self.config.run_option("--pid") is None and pool.first.session == 1

@@ -27,6 +27,12 @@ class _Job:
 
 
 _jobs: dict[tuple[asyncio.AbstractEventLoop, str, str], _Job] = {}
+_present: set[tuple[str, str]] = set()
+
+
+def forget(config: DockerConfig, image: str) -> None:
+    """Has the next rollout ask the engine again, in case the image was removed."""
+    _present.discard((config.executable, image))
 
 
 async def pull(config: DockerConfig, image: str) -> None:
@@ -46,11 +52,14 @@ async def build(config: DockerConfig, recipe: ImageBuild) -> str:
 
 async def _share(config: DockerConfig, image: str, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
     """All who ask meanwhile get the same outcome. The work is cancelled only with the last of them."""
+    if (config.executable, image) in _present:
+        return
     key = (asyncio.get_running_loop(), config.executable, image)
     job = _jobs.get(key) or _jobs.setdefault(key, _Job(asyncio.create_task(work())))
     job.waiters += 1
     try:
         await asyncio.shield(job.task)
+        _present.add((config.executable, image))
     finally:
         job.waiters -= 1
         if not job.waiters:

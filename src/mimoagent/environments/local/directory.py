@@ -10,6 +10,7 @@ from concurrent.futures import Future
 from pathlib import Path
 
 from mimoagent.environments.waiting import uninterrupted
+from mimoagent.environments.watchdog import CleanUp
 
 _last_in_line: dict[Path, Future[None]] = {}
 _line_lock = threading.Lock()
@@ -22,6 +23,7 @@ class WorkingDirectory:
         self.created = False
         self._name = name
         self._remove = scratch or not name
+        self._clean_up: CleanUp | None = None
         self._turn: Future[None] | None = None
         self._turn_before: Future[None] | None = None
 
@@ -31,12 +33,19 @@ class WorkingDirectory:
             await self._wait_for_turn()
         await uninterrupted(asyncio.to_thread(self._create))
 
+    def remove_if_killed(self) -> None:
+        """Never a named directory: by then the next run may be using it."""
+        if not self._name:
+            self._clean_up = CleanUp(["rm", "-rf", "--"], str(self.path))
+
     async def release(self) -> None:
         try:
             if self.created and self._remove:
                 self.created = False
                 await asyncio.to_thread(_remove_tree, self.path)
         finally:
+            if self._clean_up:
+                self._clean_up.cancel()
             self._pass_turn_on()
 
     def _create(self) -> None:

@@ -50,6 +50,7 @@ class LocalEnvironment(Environment):
         keys = {os.fsencode(key) for key in self.spec.model_keys}
         self._host_env = {name: value for name, value in os.environb.items() if value not in keys}
         self._runner = LocalRunner(self._host_env)
+        self._directory.remove_if_killed()
 
     async def stop(self) -> None:
         try:

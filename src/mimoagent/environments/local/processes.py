@@ -1,7 +1,7 @@
 """Finds and kills the host processes that carry given tags, and no others.
 
-Run as a script it is the watchdog, so it imports only the standard library. It reads `+START STOP` and
-`-START STOP` lines, and when its stdin ends (the owner has died) it kills the tags that are still listed.
+The watchdog runs it as a script, with ranges of tags (`START:STOP`) to kill, so it imports only the standard
+library.
 """
 
 import contextlib
@@ -116,13 +116,6 @@ def _ask_ps() -> Iterator[tuple[Process, int]]:
                 yield Process(int(pid), int(parent), int(group)), int(tag[1]) if tag else -1
 
 
-def _watch() -> None:
-    watched: set[range] = set()
-    for line in sys.stdin:
-        (watched.add if line[0] == "+" else watched.discard)(range(*map(int, line[1:].split())))
-    if watched:
-        kill(lambda tag: any(tag in tags for tags in watched))
-
-
 if __name__ == "__main__":
-    _watch()
+    ranges = [range(*map(int, argument.split(":"))) for argument in sys.argv[1:]]
+    kill(lambda tag: any(tag in tags for tags in ranges))

@@ -4,9 +4,7 @@ import asyncio
 import contextlib
 import errno
 import functools
-import os
 import shutil
-import subprocess
 import sys
 from collections.abc import Mapping
 
@@ -16,27 +14,15 @@ from mimoagent.environments.host import HostProcess, Pipe
 from mimoagent.environments.local import processes
 from mimoagent.environments.spec import CommandResult
 from mimoagent.environments.waiting import uninterrupted
+from mimoagent.environments.watchdog import CleanUp
 from mimoagent.errors import InfraError
 
-_READS_AFTER_EXIT = 4  # enough for the largest pipe
+_READS_AFTER_EXIT = 17  # enough for the largest pipe
 
 
 @functools.cache
 def _shell() -> str:
     return shutil.which("bash") or "/bin/sh"
-
-
-@functools.cache
-def _watchdog(owner: int) -> int:
-    """The pipe to one process that kills the commands of all this process's sandboxes when it dies."""
-    reading, writing = os.pipe()
-    argv = [sys.executable, "-I", "-S", processes.__file__]
-    quiet = subprocess.DEVNULL
-    child = subprocess.Popen(argv, stdin=reading, stdout=quiet, stderr=quiet, env={}, start_new_session=True)
-    child.returncode = 0  # it is meant to outlive us, so Python must not warn of that
-    os.close(reading)
-    os.set_blocking(writing, False)
-    return writing
 
 
 class LocalRunner(CommandRunner):
@@ -46,7 +32,8 @@ class LocalRunner(CommandRunner):
         self._readers: set[asyncio.Task[None]] = set()
         self._closed = False
         processes.note_strangers()
-        self._tell_watchdog("+")
+        killer = [sys.executable, "-I", "-S", processes.__file__]
+        self._clean_up = CleanUp(killer, f"{self.tags.all.start}:{self.tags.all.stop}")
 
     async def run(self, command: Command) -> CommandResult:
         if self._closed:
@@ -89,7 +76,7 @@ class LocalRunner(CommandRunner):
             return
         self._closed = True
         await asyncio.to_thread(processes.kill, self.tags.all.__contains__)
-        self._tell_watchdog("-")
+        self._clean_up.cancel()
         for reader in self._readers:
             reader.cancel()
         await asyncio.gather(*self._readers, return_exceptions=True)
@@ -120,10 +107,6 @@ class LocalRunner(CommandRunner):
         reader.add_done_callback(self._readers.discard)
         reader.add_done_callback(lambda _: output.close())
         return None
-
-    def _tell_watchdog(self, sign: str) -> None:
-        with contextlib.suppress(OSError):  # commands still run without it
-            os.write(_watchdog(os.getpid()), f"{sign}{self.tags.all.start} {self.tags.all.stop}\n".encode())
 
 
 async def _copy(pipe: Pipe, capture: Capture) -> None:
