@@ -32,13 +32,6 @@ _OTHER_DEPENDENCIES = (
 )
 
 GRADING_LEFTOVERS = "/tests /logs /tmp/patch.diff /tmp/test_patch.diff /tmp/test_files.json"
-_BUILD_LEFTOVERS = """
-  /tmp/*.log /tmp/*.patch /tmp/*.diff /tmp/*.xml /tmp/*.out /tmp/build* /tmp/pytest-of-* /tmp/go-build*
-  /tmp/pip-* /tmp/jest* /var/log/*.log /var/log/*/*.log
-""".split()
-_HOME_CACHES = """
-  .cache/go-build .cache/bazel .gradle/caches/build-cache-* .gradle/daemon .julia/compiled
-""".split()
 
 # A task's own directory may be anywhere, /tests included.
 _REMOVE = r"""
@@ -46,9 +39,12 @@ remove() { for path; do case $CWD/ in "$path"/*) ;; *) rm -rf "$path" || : ;; es
 """
 
 _CLEAN_MACHINE = rf"""
-remove {GRADING_LEFTOVERS} {" ".join(_BUILD_LEFTOVERS)}
+remove {GRADING_LEFTOVERS} /var/log/*.log /var/log/*/*.log
+remove /tmp/*.log /tmp/*.patch /tmp/*.diff /tmp/*.xml /tmp/*.out
+remove /tmp/build* /tmp/pytest-of-* /tmp/go-build* /tmp/pip-* /tmp/jest*
 for home in /root /home/*; do
-  remove {" ".join(f'"$home"/{cache}' for cache in _HOME_CACHES)}
+  remove "$home"/.cache/go-build "$home"/.cache/bazel "$home"/.julia/compiled
+  remove "$home"/.gradle/caches/build-cache-* "$home"/.gradle/daemon
   find "$home/.m2/repository" -type d -name '*-SNAPSHOT' -prune -exec rm -rf {{}} + || :
 done
 """
@@ -57,7 +53,8 @@ _REBUILD = r"""
 cd "$ROOT"
 PATH=$TASK_PATH
 if [ -f setup.py ] || [ -f pyproject.toml ]; then
-  "$(command -v python || command -v python3)" -m pip install -q --no-deps --no-build-isolation --no-index -e . || :
+  PYTHON=$(command -v python || command -v python3) &&
+    "$PYTHON" -m pip install -q --no-deps --no-build-isolation --no-index -e . || :
 fi
 if [ -f Cargo.toml ] && [ -d target ]; then
   cargo metadata --offline --no-deps --format-version 1 | grep -o '"name":"[^"]*","version"' | cut -d'"' -f4 |

@@ -29,7 +29,8 @@ cd "$CWD"
 _FETCH = """
 cd "$CWD"
 git() { GIT_TERMINAL_PROMPT=0 command git -c safe.directory='*' "$@"; }
-git cat-file -e "$COMMIT^{commit}" || git fetch -q origin "$COMMIT" || git fetch -q --tags origin || :
+git cat-file -e "$COMMIT^{commit}" || git fetch -q origin "$COMMIT" || :
+git cat-file -e "$COMMIT^{commit}" || git fetch -q --tags origin || :
 """
 _RESET = """
 [ "$ROOT" ] || { echo "base_commit is set, but $CWD is not in a git repository"; exit 1; }

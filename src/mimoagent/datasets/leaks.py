@@ -75,7 +75,7 @@ cmp "$T/new" /etc/hosts
 
 
 async def strip_history(environment: Environment) -> None:
-    """Leaves only HEAD's ancestors and their tags, and checks that. The tree and the index stay as they are."""
+    """Leaves only HEAD's ancestors and their tags, and checks that. The tree and index are untouched."""
     await run_in_repository(environment, _STRIP, as_root=True, cause="git_strip_failed")
 
 

@@ -25,6 +25,7 @@ def touched_paths(patch: str | None) -> list[str]:
         old = new = 0
         if hunk := _HUNK.match(line):
             old, new = (int(count or 1) for count in hunk.groups())
+            copied = False
         elif line.startswith("diff --git "):
             copied = False
             paths.append(_header_path(line))

@@ -60,9 +60,11 @@ class Protection:
         current = await fetch(environment, shared)
         repairs = {}
         for path in changed:
-            if not _is_shared(path) or (path in now.entries and path not in current):
+            if not (_is_shared(path) and _is_plain(path, before) and _is_plain(path, now)):
                 repairs[path] = self._original(path)
-            elif (merged := self._merge(path, data := current.get(path, Content(b"")).data)) != data:
+                continue
+            data = current[path].data if path in current else b""
+            if (merged := self._merge(path, data)) != data:
                 repairs[path] = merged or self._original(path)
         flags = {self._flag(path, now) for path in repairs}
         if environment.owns_cwd and (repairs or caches):
@@ -70,13 +72,15 @@ class Protection:
         return flags
 
     def _steers(self, path: str, now: Scan) -> bool:
-        """False for the task's own code, and for a runner that the agent had to install."""
+        """False for the task's own code, and for a runner or a Python that the agent had to install."""
         before = self._baseline
         top = (now if path in now.entries else before).top_of(path)
+        if top in now.installed and not self._had_python_of(top):
+            return False
         if _is_shared(path) or _is_hook(top) or posixpath.basename(path) in ("conftest.py", *SETTINGS):
             return True
         if top in now.installed or top in before.installed:
-            return _stem(top) in {_stem(other) for other in before.installed | before.project}
+            return _import_name(top) in map(_import_name, before.installed | before.project)
         if top == path and path.endswith(".pyc"):
             return path in now.entries
         # A project that has such a module of its own, as pytest itself does, is there to be edited.
@@ -84,13 +88,15 @@ class Protection:
             top not in before.project and bool(re.search(r"\.(pyc?|so)$|/\w+$", path)) and _imports(top, now)
         )
 
+    def _had_python_of(self, path: str) -> bool:
+        version = re.search(r"/python[23]\.\d+/", path)
+        return not version or any(version[0] in other for other in self._baseline.installed)
+
     def _original(self, path: str) -> bytes | Entry | None:
         """The baseline's content or symlink. None if it has no such file."""
         return self._contents[path].data if path in self._contents else self._baseline.entries.get(path)
 
     def _merge(self, path: str, current: bytes) -> bytes:
-        if path in self._baseline.entries and path not in self._contents:
-            return b""
         baseline = self._contents[path].data if path in self._contents else b""
         if path.endswith(".pth"):
             return settings.merge_pth(baseline, current, self._baseline.root)
@@ -147,12 +153,18 @@ def _is_shared(path: str) -> bool:
     return posixpath.basename(path) in _SHARED_FILES or path.endswith(".pth")
 
 
+def _is_plain(path: str, scan: Scan) -> bool:
+    """Whether it is missing, or a file that we can read."""
+    return path not in scan.entries or bool(scan.entries[path].digest)
+
+
 def _is_hook(top: str) -> bool:
-    return _stem(top) in STARTUP or _stem(top).startswith("__editable__")
+    return _import_name(top) in STARTUP or _import_name(top).startswith("__editable__")
 
 
-def _stem(path: str) -> str:
-    return posixpath.basename(path).split(".")[0]
+def _import_name(path: str) -> str:
+    """The name by which Python finds a module, or a shell a program."""
+    return re.sub(r"\.(py|pyc|(.*\.)?so)$", "", posixpath.basename(path))
 
 
 def _imports(top: str, now: Scan) -> bool:

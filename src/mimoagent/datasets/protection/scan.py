@@ -34,6 +34,8 @@ _PROGRAMS = (
     "pytest",
     "pytest-3",
     "py.test",
+    "bash",
+    "sh",
 )
 
 
@@ -70,12 +72,10 @@ cp "$T/bins" "$T/out/bins"
 _SCAN = rf"""
 cd -P "$CWD"; HERE=$PWD
 [ "$(cd -P "$ROOT" && pwd)" = "$ROOT" ] || {{ echo "$ROOT was moved"; exit 1; }}
-record() {{
-  n=$#; for f; do if [ -e "$f" ] || [ -L "$f" ]; then set -- "$@" "$f"; fi; done; shift $n
-  [ $# = 0 ] || printf '%s\0' "$@"
-}}
+record() {{ for f; do if [ -e "$f" ] || [ -L "$f" ]; then printf '%s\0' "$f"; fi; done; }}
 {{
-  find "$ROOT" -xdev {_named((".git", "node_modules", "site-packages"))} -prune -o {_ANYWHERE} ! -type d -print0 || :
+  find "$ROOT" -xdev {_named((".git", "node_modules", "site-packages"))} -prune \
+    -o {_ANYWHERE} ! -type d -print0 || :
   IFS=:; set -f; set -- ${{PYTHONPATH:-}}; set +f; unset IFS
   for d in "$ROOT" "$HERE" "$HERE"/src "$HERE"/lib "$HERE"/test "$HERE"/tests "$@"; do
     case $d in /*) ;; *) d=$HERE/$d ;; esac
@@ -95,20 +95,22 @@ record() {{
     for lib in "${{bin%/*}}"/lib/python[23]*; do
       [ -d "$lib" ] && [ ! -L "$lib" ] || continue
       for d in "$lib" "$lib/site-packages" "$lib/dist-packages"; do
-        [ ! -d "$d" ] || record {_modules((*RUNNERS, *STARTUP))} "$d"/*.pth "$d"/.*.pth "$d"/__editable__*.py \
-          "$d"/*-[iI][nN][fF][oO]/entry_points.txt "$d"/__pycache__/*customize.*
+        [ ! -d "$d" ] || record {_modules((*RUNNERS, *STARTUP))} "$d"/*.pth "$d"/.*.pth \
+          "$d"/__editable__*.py "$d"/*-[iI][nN][fF][oO]/entry_points.txt "$d"/__pycache__/*customize.*
       done
     done
   done <"$T/bins"
 }} >"$T/out/installed"
 
-cat "$T/out/project" "$T/out/installed" >"$T/tops"
 : >"$T/out/sums"; : >"$T/out/others"
-[ -s "$T/tops" ] || exit 0
+[ -s "$T/out/project" ] || [ -s "$T/out/installed" ] || exit 0
+sort -zu "$T/out/project" "$T/out/installed" >"$T/tops"
 SUM=$(command -v sha1sum || command -v shasum)
-xargs -0 sh -c 'find "$@" -type f -size -2049 -exec "$0" {{}} + >&3; find "$@" ! -type d \( ! -type f -o -size +2048 \) \
-  -exec sh -c '\''for f; do printf "%s\0" "$f"; [ ! -L "$f" ] || readlink "$f"; printf "\0"; done'\'' sh {{}} +
-  :' "$SUM" <"$T/tops" 3>"$T/out/sums" >"$T/out/others"
+export SUM DESCRIBE='for f; do printf "%s\0" "$f"; [ ! -L "$f" ] || readlink "$f"; printf "\0"; done'
+xargs -0 sh -c '
+  find "$@" -type f -size -2049 -exec "$SUM" {{}} + >&3
+  find "$@" ! -type d \( ! -type f -o -size +2048 \) -exec sh -c "$DESCRIBE" sh {{}} +
+  :' sh <"$T/tops" 3>"$T/out/sums" >"$T/out/others"
 """
 
 

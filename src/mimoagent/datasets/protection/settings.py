@@ -42,8 +42,8 @@ def merge_toml(baseline: bytes, current: bytes) -> bytes:
             _replace(after, keys, _lookup(before, keys))
         return tomli_w.dumps(after).encode() if changed else current
     except (ValueError, TypeError, AttributeError, RecursionError):
-        # The runner's parser may accept what ours does not.
-        return baseline
+        # The runner's parser may accept what ours does not. But this may be a template, and no TOML at all.
+        return baseline if re.search(rb"pytest|tox|\\[uUx]", baseline + current) else current
 
 
 def plugins_in(entry_points: bytes) -> set[str]:

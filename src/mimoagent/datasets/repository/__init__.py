@@ -33,7 +33,7 @@ class Repository:
     git_dir: str
     objects: str
     scope: str
-    """The part of the tree that we look at: all of it, except on `local`, where it is the working directory."""
+    """The part of the tree that we look at: all of it, but on `local` only the working directory."""
     head: str
     """The commit at set-up, empty if there was none."""
     baseline: str
@@ -184,7 +184,7 @@ async def run_in_repository(
     variables: Mapping[str, str] | None = None,
     as_root: bool = False,
 ) -> dict[str, bytes]:
-    """`run_script` with git on the real repository, in `$ROOT`, which is empty without one. Only for set-up."""
+    """For set-up: `run_script` with git on the real repository in `$ROOT`, which is empty without one."""
     switches = {
         "ISOLATED": _switch(environment.isolated),
         "OWNED": _switch(environment.owns_cwd),

@@ -24,6 +24,7 @@ if [ "$ROOT" ]; then cd "$ROOT"; export GIT_DIR="$ROOT/.git" GIT_WORK_TREE="$ROO
 COMMIT = r"""
 command -v git >/dev/null || exit 0
 if [ -z "$ROOT" ]; then
+  [ "$HERE" != / ] || exit 0
   git init -q --template= .
   printf '[user]\nname = agent\nemail = agent@localhost\n' >>.git/config
   git -c core.excludesFile="$T/litter" add -A .
@@ -83,7 +84,8 @@ TREE=$(git write-tree)
 # What in the real git directory could run code or hide files, to tell whether the agent changed it.
 FINGERPRINT = r"""
 {
-  find "$REAL/hooks" "$REAL/info/attributes" "$REAL/refs/replace" -type f -exec cksum {} + | cut -d' ' -f1,2
+  find "$REAL/hooks" "$REAL/info/attributes" "$REAL/refs/replace" -type f ! -name '*.sample' \
+    -exec cksum {} + | cut -d' ' -f1,2
   [ ! -f "$REAL/config" ] || grep -iE 'fsmonitor|hookspath|worktree|^\[(filter|diff|include)' "$REAL/config"
 } 2>/dev/null | sort >"$T/out/fingerprint" || :
 """
@@ -104,6 +106,7 @@ GLOBAL=$(HOME=$TASK_HOME XDG_CONFIG_HOME=$TASK_CONFIG git config --path core.exc
 for file in "$GLOBAL" "$COMMON/info/exclude"; do
   if [ -f "$file" ] && [ -r "$file" ]; then cat "$file"; echo; fi
 done >"$T/out/exclude"
+[ "$ROOT" != / ] || printf '/%s/\n' proc sys dev >>"$T/out/exclude"
 others() { git ls-files -z -o -X "$T/out/exclude" -X "$T/litter" --exclude-per-directory=.gitignore "$@"; }
 list_new() { others -- ":(literal)$SCOPE"; }
 """
