@@ -15,6 +15,8 @@ from mimoagent.models.wire import Json
 
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 _CONNECT_TIMEOUT = 5.0
+# A burst of calls keeps this process and the server busy, which must not pass for a dead address.
+_CONNECT_TIMEOUT_PER_OPEN_CALL = 0.05
 _STALE_CONNECTION_FAILS_WITHIN = 2.0
 _LEAST_TIME_FOR_A_STREAM = 3600.0
 MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
@@ -49,6 +51,7 @@ class Transport:
         self._sdk_name, self._client_name = client_class.split(".")
         self._opening: asyncio.Future[None] | None = None
         self._clients: dict[str, Any] = {}
+        self._open_calls = 0
 
     async def open(self) -> None:
         if self._clients:
@@ -88,11 +91,13 @@ class Transport:
         silence = total = self._config.timeout
         if request.stream:
             silence, total = min(silence, self._config.stall_timeout), max(total, _LEAST_TIME_FOR_A_STREAM)
+        connect = _CONNECT_TIMEOUT + _CONNECT_TIMEOUT_PER_OPEN_CALL * self._open_calls
         options = {
             "headers": {"Content-Type": "application/json", **request.headers},
             "params": request.query,
-            "timeout": httpx2.Timeout(None, connect=_CONNECT_TIMEOUT, read=silence),
+            "timeout": httpx2.Timeout(None, connect=connect, read=silence),
         }
+        self._open_calls += 1
         try:
             async with asyncio.timeout(total):
                 response = await self._post(request, options)
@@ -105,6 +110,8 @@ class Transport:
             raise failures.from_status(response.status_code, response.content, response.headers) from None
         except (self._sdk.APIError, httpx2.HTTPError, aiohttp.ClientError, OSError) as error:
             raise _connection_failure(error, silence) from None
+        finally:
+            self._open_calls -= 1
 
     async def _post(self, request: Request, options: Json) -> Any:
         import aiohttp
