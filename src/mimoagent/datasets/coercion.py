@@ -23,7 +23,7 @@ def coerce(model: type[BaseModel], row: Mapping[str, Any]) -> dict[str, Any]:
     for key, value in row.items():
         shape = shapes.get(key, "text")
         try:
-            if type(value) is not str:
+            if type(value) is not str or not value.isascii():
                 value = _plain(value, 1)
             if shape != "text":
                 value = _reshape(value, shape)
@@ -36,20 +36,31 @@ def coerce(model: type[BaseModel], row: Mapping[str, Any]) -> dict[str, Any]:
 
 def _plain(value: Any, depth: int) -> Any:
     """Built-in types only, and no null in a map: parquet pads each struct with the other rows' keys."""
-    if value is None or isinstance(value, str | int):
+    if value is None or isinstance(value, int):
         return value
+    if isinstance(value, str):
+        return _check_text(value)
     if isinstance(value, float):
         return None if math.isnan(value) else value
     if isinstance(value, Mapping | list | tuple) and depth >= MAX_NESTING:
         raise ValueError(TOO_DEEP)
     if isinstance(value, list | tuple):
-        return [item if type(item) is str else _plain(item, depth + 1) for item in value]
+        return [item if type(item) is str and item.isascii() else _plain(item, depth + 1) for item in value]
     if isinstance(value, Mapping):
-        items = ((key, _plain(item, depth + 1)) for key, item in value.items())
+        items = ((_plain(key, depth + 1), _plain(item, depth + 1)) for key, item in value.items())
         return {key: item for key, item in items if item is not None}
     if hasattr(value, "tolist"):  # numpy's arrays and numbers
         return _plain(value.tolist(), depth)
     return value
+
+
+def _check_text(text: str) -> str:
+    """JSON can spell half of a character, which no file or request could then hold."""
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise ValueError(f"holds {text[error.start]!a}, which is half of a surrogate pair") from None
+    return text
 
 
 def _reshape(value: Any, shape: Shape) -> Any:

@@ -1,0 +1,91 @@
+"""`deepswe`: the agent's patch is graded in a second, fresh sandbox, and nothing else of its work crosses."""
+
+from dataclasses import replace
+
+from mimoagent.datasets.base import Dataset, Grade, NewSandbox
+from mimoagent.datasets.config import GradingConfig, LeakPrevention
+from mimoagent.datasets.deepswe import grading
+from mimoagent.datasets.deepswe.checkout import REPOSITORY, prepare_checkout
+from mimoagent.datasets.deepswe.row import DeepSWERow
+from mimoagent.datasets.patches import touched_paths
+from mimoagent.datasets.verifier import ROLE_LABEL, resolve_variables, separate_verifier
+from mimoagent.environments.base import Environment
+from mimoagent.environments.spec import SandboxSpec
+from mimoagent.errors import InputError
+
+
+class DeepSWE(Dataset):
+    Row = DeepSWERow
+    needs_isolation = True
+    protects_tests = False  # the verifier's sandbox is the one to protect
+    row: DeepSWERow
+
+    def __init__(self, row: DeepSWERow, config: GradingConfig) -> None:
+        super().__init__(row, config)
+        if config.committed_only and config.git_leak_prevention == "hide":
+            raise InputError(
+                "with environment.git_leak_prevention: hide the agent cannot commit, "
+                "so environment.committed_only would give every rollout 0"
+            )
+        self._env = resolve_variables(row.env or {}, config.task_env_allowlist)
+        self._verifier_env = resolve_variables(row.verifier_env or {}, config.task_env_allowlist)
+        self._committed_only = config.committed_only
+        self._patch: str | None = None
+
+    @property
+    def time_limit(self) -> float | None:
+        return self.row.agent_timeout_sec
+
+    @property
+    def default_leak_prevention(self) -> LeakPrevention:
+        # v1.1 tells the agent to branch, and stripping would take the branches away.
+        return "none" if self.row.has_grader else "strip"
+
+    def sandbox(self) -> SandboxSpec:
+        row = self.row
+        return SandboxSpec(
+            image=row.docker_image,
+            cwd=REPOSITORY,
+            env=self._env,
+            user=row.user,
+            cpus=row.cpus,
+            memory_mb=row.memory_mb,
+            block_network=not row.allow_internet,
+        )
+
+    async def prepare(self, environment: Environment) -> None:
+        await prepare_checkout(environment, self.row)
+
+    async def apply_patch(self, environment: Environment, patch: str) -> None:
+        self._committed_only = False  # a patch is finished work
+        await super().apply_patch(environment, patch)
+
+    async def take_patch(self, environment: Environment) -> str:
+        """Exactly what is graded, so that grading the saved patch again gives the same reward."""
+        patch = await super().take_patch(environment)
+        if self._committed_only and (repository := self.repository):
+            # From the baseline, since a commit may include what the image's build had changed.
+            paths = touched_paths(await repository.diff(committed_only=True))
+            patch = await repository.diff(against=repository.baseline, paths=paths, committed_only=True)
+        self._patch = patch
+        return patch
+
+    async def grade(self, environment: Environment, new_sandbox: NewSandbox) -> Grade:
+        patch = await self.take_patch(environment) if self._patch is None else self._patch
+        async with separate_verifier(new_sandbox(self._verifier_sandbox())) as verifier:
+            submission = await grading.Submission.start(verifier, self.row, self.config.protect_tests)
+            self.flags |= await submission.bring_in(patch)
+            return await submission.grade()
+
+    def _verifier_sandbox(self) -> SandboxSpec:
+        row = self.row
+        online = row.allow_internet if row.verifier_allow_internet is None else row.verifier_allow_internet
+        return replace(
+            self.sandbox(),
+            env=self._verifier_env,
+            user=row.verifier_user,
+            cpus=row.verifier_cpus or row.cpus,
+            memory_mb=row.verifier_memory_mb or row.memory_mb,
+            block_network=not online,
+            labels={ROLE_LABEL: "deepswe-eval"},
+        )

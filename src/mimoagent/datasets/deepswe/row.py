@@ -1,0 +1,58 @@
+"""The fields of a DeepSWE row."""
+
+import json
+from typing import Annotated, Any, Self
+
+from pydantic import Field, PositiveFloat, PositiveInt, StringConstraints, field_validator, model_validator
+
+from mimoagent.datasets.files import inner_path
+from mimoagent.datasets.patches import touched_paths
+from mimoagent.datasets.task import Row
+
+
+class DeepSWERow(Row):
+    docker_image: str = Field(min_length=1)
+    base_commit: Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"^[0-9a-fA-F]{4,64}$")]
+    test_sh: str = Field(min_length=1)
+    test_patch: str = ""
+    grader_py: str = ""
+    config_json: str = ""
+    schema_version: str | None = None
+
+    agent_timeout_sec: PositiveFloat | None = None
+    allow_internet: bool = True
+    cpus: PositiveFloat | None = None
+    memory_mb: PositiveInt | None = None
+    user: str | None = None
+    env: dict[str, str] | None = None
+
+    verifier_timeout_sec: PositiveFloat | None = None
+    verifier_allow_internet: bool | None = None
+    """Unset is as for the agent."""
+    verifier_cpus: PositiveFloat | None = None
+    verifier_memory_mb: PositiveInt | None = None
+    verifier_user: str | None = None
+    verifier_env: dict[str, str] | None = None
+
+    @property
+    def has_grader(self) -> bool:
+        """True for v1.1, whose verifier applies the agent's patch itself."""
+        return bool(self.grader_py and self.config_json)
+
+    @field_validator("config_json", mode="before")
+    @classmethod
+    def _as_text(cls, value: Any) -> Any:
+        return json.dumps(value) if isinstance(value, dict) else value
+
+    @field_validator("test_patch")
+    @classmethod
+    def _check_paths(cls, patch: str) -> str:
+        for path in touched_paths(patch):
+            inner_path(path)
+        return patch
+
+    @model_validator(mode="after")
+    def _check_layout(self) -> Self:
+        if self.schema_version == "1.1" and not self.has_grader:
+            raise ValueError("schema_version 1.1 needs both grader_py and config_json")
+        return self

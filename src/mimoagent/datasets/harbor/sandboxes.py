@@ -1,0 +1,106 @@
+"""What a Harbor task asks of its two sandboxes, and how one is made ready."""
+
+import asyncio
+import time
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from mimoagent.datasets.harbor import tree
+from mimoagent.datasets.harbor.row import HarborRow
+from mimoagent.datasets.manifest import Healthcheck, Sandbox
+from mimoagent.datasets.script import run_script
+from mimoagent.datasets.verifier import ROLE_LABEL, resolve_variables
+from mimoagent.environments.base import Environment
+from mimoagent.environments.spec import ImageBuild, SandboxSpec
+from mimoagent.errors import InfraError
+
+_MAKE_LOGS = """
+mkdir -p /logs/agent /logs/verifier /logs/artifacts
+chmod 777 /logs/agent /logs/verifier /logs/artifacts
+"""
+
+
+def agent_spec(row: HarborRow, allowed: Collection[str]) -> SandboxSpec:
+    manifest = row.manifest
+    return replace(
+        _spec(manifest.environment, row.docker_image, row.task_dir / "environment", allowed),
+        cwd=row.cwd,
+        user=manifest.agent.user,
+        block_network=manifest.agent_network == "no-network",
+    )
+
+
+def verifier_spec(row: HarborRow, allowed: Collection[str]) -> SandboxSpec:
+    """The image is the verifier's own, else built from `tests/`, else the agent's."""
+    manifest = row.manifest
+    own = manifest.verifier.environment
+    image = None if row.builds_tests else (own and own.docker_image) or row.docker_image
+    context = row.task_dir / ("tests" if row.builds_tests else "environment")
+    return replace(
+        _spec(manifest.verifier_sandbox, image, context, allowed),
+        cwd=own.workdir if own else row.cwd,
+        user=manifest.verifier.user,
+        block_network=manifest.verifier_network == "no-network",
+        labels={ROLE_LABEL: "harbor-eval"},
+    )
+
+
+async def make_logs(environment: Environment) -> None:
+    await run_script(environment, _MAKE_LOGS, as_root=True, cause="setup_failed")
+
+
+async def copy_files_in(environment: Environment, row: HarborRow) -> None:
+    """Without a Dockerfile, `environment/` holds files for the working directory. Raises `OSError`."""
+    if "environment" in row.present and "environment/Dockerfile" not in row.present:
+        try:
+            await tree.upload(environment, row.task_dir, "environment", environment.cwd, user=None)
+        except PermissionError:
+            await tree.upload(environment, row.task_dir, "environment", environment.cwd, user="root")
+
+
+async def image_user(environment: Environment) -> str | None:
+    """The image's own user, if commands run as another: the verifier's default is not the agent's user."""
+    if not environment.spec.user:
+        return None
+    answer = b""
+    stream = await environment.open_stream(["id", "-u"])
+    try:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(120):
+                while not answer.endswith(b"\n") and (chunk := await stream.read()):
+                    answer += chunk
+    finally:
+        await stream.close()
+    if not answer.strip().isdigit():
+        raise InfraError("cannot tell who the image's user is", cause="setup_failed")
+    return answer.strip().decode()
+
+
+async def wait_until_healthy(environment: Environment, check: Healthcheck, user: str | None) -> None:
+    """As Docker's: failures count only after the start period."""
+    counted_from = time.monotonic() + check.start_period_sec
+    failures = 0
+    while True:
+        counts = time.monotonic() >= counted_from
+        result = await environment.execute(check.command, timeout=check.timeout_sec, user=user)
+        if result.ok:
+            return
+        failures += counts
+        if counts and failures >= check.retries:
+            said = result.output[-500:].strip() or f"exit status {result.returncode}"
+            why = result.reason if result.returncode is None else said
+            raise InfraError(f"the healthcheck failed {failures} times: {why}", cause="healthcheck_failed")
+        await asyncio.sleep(check.interval_sec if counts else check.start_interval_sec)
+
+
+def _spec(wanted: Sandbox, image: str | None, context: Path, allowed: Collection[str]) -> SandboxSpec:
+    return SandboxSpec(
+        image=image,
+        build=None if image else ImageBuild(context, wanted.build_timeout_sec),
+        image_cwd=True,
+        env=resolve_variables(wanted.env, allowed),
+        cpus=wanted.cpus,
+        memory_mb=wanted.memory_mb,
+    )
