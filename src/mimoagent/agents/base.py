@@ -15,6 +15,7 @@ from mimoagent.environments.base import Environment
 from mimoagent.models.base import Model, Reply
 from mimoagent.trajectory.messages import Message
 from mimoagent.trajectory.recorder import Recorder, Role, Segment
+from mimoagent.trajectory.storage import Folder
 
 
 class AgentConfig(Block):
@@ -48,6 +49,8 @@ class AgentContext:
     role: Role = "policy"
     row: Mapping[str, Any] = field(default_factory=dict)
     """The task's row. It holds the answer too, so it must never be shown to the model as a whole."""
+    folder: Folder = field(default_factory=Folder)
+    """The rollout's output directory, for logs of the agent's own."""
     before_query: Callable[[], None] = lambda: None
     after_query: Callable[[Reply], None] = lambda reply: None
 

@@ -53,6 +53,7 @@ class Rollout:
             unit_id=unit.id,
             config=masked(self.config),
         )
+        self._folder = folder
         self._resources = resources
         self._new_sandbox = resources.sandbox_factory(self.config)
 
@@ -144,6 +145,7 @@ class Rollout:
             Budget(limits.step_limit, limits.token_limit, seconds),
             self.outcome.flags,
             row=dict(self.unit.task.row),
+            folder=self._folder,
             before_query=self._resources.count_call,
             after_query=self._count_tokens,
         )
