@@ -27,7 +27,7 @@ def validate(
 ) -> None:
     """Find the broken, trivial and flaky tasks of a dataset.
 
-    Grades each task with its reference and untouched, and lists the ids worth training on. No model is used.
+    Grades each task with its reference and untouched, and lists the ids worth training on. No agent runs.
     """
     from mimoagent import load_config
     from mimoagent.cli import console, display

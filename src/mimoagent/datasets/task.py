@@ -41,6 +41,12 @@ class Row(BaseModel):
     def _coerce(cls, data: Any) -> Any:
         return coerce(cls, data) if isinstance(data, Mapping) else data
 
+    def user_turns(self) -> list[str | dict[str, Any]]:
+        """What the user says to the agent, turn by turn."""
+        if self.user_message:
+            return [self.user_message, *(self.queries or [])[1:]]
+        return [*(self.queries or [self.problem_statement])]
+
     def fingerprint(self) -> Any:
         """JSON that stands for the task's content. A row that points to files adds their digest."""
         return self.model_dump(mode="json", exclude_defaults=True, fallback=str)

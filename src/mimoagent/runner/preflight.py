@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from mimoagent.errors import InputError
-from mimoagent.runner.resources import backend_for, dataset_for
+from mimoagent.runner.resources import backend_for, dataset_for, judge_for
 from mimoagent.runner.unit import Unit
 
 _SHOWN = 10
@@ -33,4 +33,5 @@ def check_unit(unit: Unit) -> None:
             f"{config.environment.environment_class} backend cannot give it. "
             "Use Docker: --environment-class docker"
         )
+    judge_for(unit, dataset)
     backend.check_spec(config.environment, dataset.sandbox())

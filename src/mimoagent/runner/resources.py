@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable
 
 from mimoagent import registry
 from mimoagent.datasets.base import Dataset, Grade, NewSandbox
+from mimoagent.datasets.rubric.judge import Judge
 from mimoagent.environments.base import RUN_LABEL, Environment
 from mimoagent.environments.spec import SandboxSpec
 from mimoagent.errors import InputError, ModelQueryError
@@ -43,6 +44,11 @@ def dataset_for(unit: Unit) -> Dataset:
     kind = registry.resolve("dataset", unit.task.dataset_type) if config.use_dataset_env else _NoDataset
     dataset: Dataset = kind(unit.task.row, grading_config(config))
     return dataset
+
+
+def judge_for(unit: Unit, dataset: Dataset) -> Judge | None:
+    graded = unit.profile.config.use_dataset_env and not unit.profile.skip_reward
+    return Judge.for_task(dataset) if graded else None
 
 
 def backend_for(config: Config) -> type[Environment]:

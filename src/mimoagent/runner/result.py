@@ -26,6 +26,8 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     flags: list[str] = []
     steps: int = 0
     tokens: dict[str, int] = {}
+    other_tokens: dict[str, dict[str, int]] = {}
+    """Those of the `judge` and the simulated `user`, where there is one."""
     seconds: dict[str, float] = {}
     attempts: int = 1
     directory: str = ""

@@ -13,7 +13,8 @@ from mimoagent import registry
 from mimoagent.agents.base import Agent, AgentContext, AgentResult
 from mimoagent.agents.budget import Budget
 from mimoagent.datasets.base import Dataset, Grade
-from mimoagent.datasets.task import Row
+from mimoagent.datasets.rubric.judge import Judge
+from mimoagent.datasets.rubric.scoring import combine
 from mimoagent.environments.base import Environment
 from mimoagent.errors import (
     InconclusiveError,
@@ -30,9 +31,8 @@ from mimoagent.models.base import Reply
 from mimoagent.runner.config import grading_config, masked
 from mimoagent.runner.outcome import Outcome
 from mimoagent.runner.replay import saved_patch
-from mimoagent.runner.resources import Resources, dataset_for
+from mimoagent.runner.resources import Resources, dataset_for, judge_for
 from mimoagent.runner.unit import Replay, Unit
-from mimoagent.trajectory.messages import Message
 from mimoagent.trajectory.recorder import Recorder
 from mimoagent.trajectory.storage import Folder
 
@@ -48,7 +48,7 @@ class Rollout:
         self.config = unit.profile.config
         self.outcome = Outcome(grading_config(self.config).pass_threshold)
         self.recorder = Recorder(
-            None if unit.profile.replay else folder,
+            folder if grading_config(self.config).judge_agent or not unit.profile.replay else None,
             instance_id=unit.task.id,
             unit_id=unit.id,
             config=masked(self.config),
@@ -77,13 +77,14 @@ class Rollout:
     async def _work_and_grade(self, dataset: Dataset, sandbox: AsyncExitStack) -> None:
         outcome, replay = self.outcome, self.unit.profile.replay
         environment = await self._prepare(dataset, sandbox, outcome, for_agent=not replay)
-        graded = dataset.has_verifier and not self.unit.profile.skip_reward
+        judge = judge_for(self.unit, dataset)
+        graded = bool(dataset.has_verifier or judge) and not self.unit.profile.skip_reward
         try:
             await (self._replay(replay, dataset, environment) if replay else self._act(dataset, environment))
             with outcome.timing("grade"):
                 await self._collect(dataset, environment)
                 if graded:
-                    outcome.grade = await self._grade(dataset, environment)
+                    outcome.grade = await self._grade(dataset, judge, environment)
         except ModelQueryError:
             with suppress(MimoagentError, OSError):  # the work so far is worth keeping, though not grading
                 await self._collect(dataset, environment)
@@ -156,7 +157,7 @@ class Rollout:
         self._resources.tokens += reply.usage.total_tokens
 
     async def _converse(self, agent: Agent) -> AgentResult:
-        for turn in _user_turns(self.unit.task.row):
+        for turn in self.unit.task.row.user_turns():
             result = await agent.run(turn)
             if result.status not in ("Idle", "Completed"):
                 break
@@ -178,7 +179,18 @@ class Rollout:
             self.outcome.extra["processes_left"] = left
         self.outcome.patch = await dataset.take_patch(environment)
 
-    async def _grade(self, dataset: Dataset, environment: Environment) -> Grade:
+    async def _grade(self, dataset: Dataset, judge: Judge | None, environment: Environment) -> Grade:
+        if judge is None:
+            return await self._verify(dataset, environment)
+        # The judge goes first, because the verifier brings in the tests and undoes some of the agent's work.
+        context = AgentContext(self._resources.model(judge.config.model), environment, self.recorder)
+        context.before_query = self._resources.count_call
+        judged = await judge.grade(context, self.outcome.patch or "", self.outcome.submission)
+        if not judge.with_verifier:
+            return judged
+        return combine(await self._verify(dataset, environment), judged, judge.config)
+
+    async def _verify(self, dataset: Dataset, environment: Environment) -> Grade:
         try:
             grade = await dataset.grade(environment, self._new_sandbox)
             finite = math.isfinite(grade.reward)
@@ -211,16 +223,13 @@ class Rollout:
             environment = await self._prepare(dataset, sandbox, Outcome(0))
             try:
                 await dataset.take_patch(environment)
-                await self._grade(dataset, environment)
+                if judge := judge_for(self.unit, dataset):
+                    await judge.check(environment)
+                if judge is None or judge.with_verifier:
+                    await self._verify(dataset, environment)
             except (RewardError, *_AGENT_MAY_HAVE_CAUSED) as error:
                 return str(error) or repr(error)
         return None
-
-
-def _user_turns(row: Row) -> list[str | Message]:
-    if row.user_message:
-        return [row.user_message, *(row.queries or [])[1:]]
-    return [*(row.queries or [row.problem_statement])]
 
 
 def _as_inconclusive(error: Exception) -> InconclusiveError:

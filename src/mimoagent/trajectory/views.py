@@ -42,6 +42,12 @@ def model_stats(segments: Segments, roles: Iterable[Role] = POLICY_ROLES) -> dic
     return {"api_calls": len(usages), **total.as_dict(), "total_tokens": total.total_tokens}
 
 
+def other_stats(segments: Segments) -> dict[str, dict[str, int]]:
+    """`model_stats` for each role that is not the policy's."""
+    roles = {segment.role for segment in segments.values()} - set(POLICY_ROLES)
+    return {role: model_stats(segments, [role]) for role in sorted(roles)}
+
+
 def tool_calls(segments: Segments) -> dict[str, dict[str, int]]:
     """How often each agent called each tool."""
     counts: dict[str, Counter[str]] = {}

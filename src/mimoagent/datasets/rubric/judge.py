@@ -1,0 +1,178 @@
+"""Runs the judge in the agent's sandbox, before the dataset's verifier."""
+
+import dataclasses
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from typing import Any, Self
+
+from mimoagent.agents.base import AgentContext
+from mimoagent.agents.budget import Budget
+from mimoagent.agents.default import DefaultAgent, DefaultConfig
+from mimoagent.agents.templates import render
+from mimoagent.datasets.base import Dataset, Grade
+from mimoagent.datasets.rubric.config import JudgeConfig, Rubric, parse_rubric
+from mimoagent.datasets.rubric.scoring import Verdicts, read_verdicts, score
+from mimoagent.datasets.rubric.workspace import Workspace
+from mimoagent.environments.base import Environment
+from mimoagent.errors import (
+    InconclusiveError,
+    InputError,
+    LimitExceededError,
+    MimoagentError,
+    ModelQueryError,
+    RewardError,
+    SandboxWreckedError,
+)
+from mimoagent.trajectory.messages import text_of
+from mimoagent.trajectory.recorder import Segment
+from mimoagent.trajectory.storage import to_json
+
+_MEND_STEPS = 10
+_MAX_VERDICT_BYTES = 4 << 20
+_DESCRIPTIONS = {
+    "task.md": "the task",
+    "rubrics.json": "the items to decide",
+    "solution.json": "the levels of a solution, best first",
+    "response.md": "the agent's last message",
+    "model_patch.diff": "what the agent changed",
+    "trajectory.json": "the agent's messages, tool calls and their results",
+}
+# Not the reasoning: a reward that reads it teaches the policy to write it for the judge.
+_SHOWN_FIELDS = ("role", "content", "tool_calls", "name", "tool_call_id")
+
+
+@dataclass(frozen=True, slots=True)
+class Judge:
+    dataset: Dataset
+    config: JudgeConfig
+    rubric: Rubric
+
+    @classmethod
+    def for_task(cls, dataset: Dataset) -> Self | None:
+        """None if `reward_mode` leaves this task to its verifier. Raises `InputError` if it cannot be met."""
+        mode, config = dataset.config.reward_mode, dataset.config.judge_agent
+        if mode == "programmatic" or config is None:
+            return None
+        rubric = parse_rubric(dataset.row.rubric)
+        if mode != "auto" and rubric is None:
+            raise InputError(f"environment.reward_mode is {mode}, but the row has no rubric.rubrics")
+        if mode == "both" and not dataset.has_verifier:
+            raise InputError("environment.reward_mode is both, but the task has no verifier")
+        return cls(dataset, config, rubric) if rubric else None
+
+    @property
+    def with_verifier(self) -> bool:
+        return self.dataset.has_verifier and self.dataset.config.reward_mode != "rubric"
+
+    async def check(self, environment: Environment) -> None:
+        """For a control: all that `grade` does before the judge's model has a say."""
+        async with self._workspace(environment, {"task.md": self._task()}):
+            pass
+
+    async def grade(self, context: AgentContext, patch: str, response: str) -> Grade:
+        """`context` has the judge's own model. A failure once the judge is at work is a `RewardError`."""
+        environment = context.environment
+        files = self._files(context.recorder.segments, patch, response)
+        async with self._workspace(environment, files) as workspace:
+            environment.keep_processes()  # any that the task lets the agent leave
+            try:
+                status, verdicts = await self._ask(context, workspace.directory, list(files))
+                await environment.stop_processes()
+                await workspace.restore()
+            except (ModelQueryError, SandboxWreckedError, InconclusiveError) as error:
+                fatal = isinstance(error, ModelQueryError) and error.fatal
+                raise RewardError(f"the judge failed: {error}", cause="judge_failed", fatal=fatal) from error
+        if not verdicts.entries:
+            message = f"the judge left no usable verdict file: {'; '.join(verdicts.defects)}"
+            raise RewardError(message, cause="judge_verdicts_missing")
+        if verdicts.defects:
+            self.dataset.flags.add("judge_verdicts_incomplete")
+        grade = score(verdicts, self.rubric, self.config)
+        return dataclasses.replace(grade, extra={**grade.extra, "judge_exit_status": status})
+
+    @asynccontextmanager
+    async def _workspace(
+        self, environment: Environment, files: Mapping[str, str]
+    ) -> AsyncIterator[Workspace]:
+        repository = self.dataset.repository
+        root = repository.root if repository and environment.isolated else environment.cwd
+        encoded = {name: text.encode(errors="replace") for name, text in files.items()}
+        workspace = await Workspace.create(environment, self.config.workspace_dir, root, encoded)
+        try:
+            yield workspace
+        finally:
+            with suppress(MimoagentError):  # it goes with the sandbox, at the latest
+                await workspace.remove()
+
+    async def _ask(self, context: AgentContext, directory: str, names: list[str]) -> tuple[str, Verdicts]:
+        path = f"{directory}/verdicts.json"
+        variables = {
+            "task": self._task(),
+            "num_rubrics": len(self.rubric.rubrics),
+            "workspace_dir": directory,
+            "verdicts_path": path,
+            "has_solution": self.rubric.solution is not None,
+            "repo_path": context.environment.cwd,
+            "workspace_files": [
+                {"path": f"{directory}/{name}", "desc": _DESCRIPTIONS[name]} for name in names
+            ],
+        }
+        context = dataclasses.replace(
+            context, name=self.config.name, role="judge", budget=Budget(self.config.step_limit), flags=set()
+        )
+        agent = DefaultAgent(DefaultConfig(tools=self.config.tools), context)
+        await agent.start()
+        context.recorder.append(
+            agent.segment, {"role": "system", "content": render(self.config.system_template, variables)}
+        )
+        status = await _turn(agent, render(self.config.prompt_template, variables))
+        verdicts = await self._read(context.environment, path)
+        if verdicts.defects:
+            context.budget = Budget(_MEND_STEPS)
+            request = f"{path} cannot be used: {'; '.join(verdicts.defects)}. Write it again, whole."
+            status = await _turn(agent, request)
+            verdicts = await self._read(context.environment, path)
+        await agent.stop()
+        return status, verdicts
+
+    async def _read(self, environment: Environment, path: str) -> Verdicts:
+        try:
+            return read_verdicts(await environment.read_file(path, max_bytes=_MAX_VERDICT_BYTES), self.rubric)
+        except OSError as error:
+            return Verdicts(defects=[f"it cannot be read ({error.strerror})"])
+
+    def _task(self) -> str:
+        row = self.dataset.row
+        return "\n\n".join(turn if isinstance(turn, str) else text_of(turn) for turn in row.user_turns())
+
+    def _files(self, segments: Mapping[str, Segment], patch: str, response: str) -> dict[str, str]:
+        items = [
+            {"id": number, "rubric": item.text, **item.model_dump(exclude={"text"}, exclude_none=True)}
+            for number, item in enumerate(self.rubric.rubrics)
+        ]
+        files = {"task.md": self._task(), "rubrics.json": to_json(items, indent=2), "model_patch.diff": patch}
+        if solution := self.rubric.solution:
+            levels = [
+                {"level": n, **level.model_dump(exclude_none=True)} for n, level in enumerate(solution.levels)
+            ]
+            files["solution.json"] = to_json({"text": solution.text, "levels": levels}, indent=2)
+        if response:
+            files["response.md"] = response
+        conversations: dict[str, Any] = {
+            name: [
+                {key: message[key] for key in _SHOWN_FIELDS if key in message} for message in segment.messages
+            ]
+            for name, segment in segments.items()
+            if segment.role == "policy"
+        }
+        if conversations:
+            files["trajectory.json"] = to_json(conversations, indent=2)
+        return files
+
+
+async def _turn(agent: DefaultAgent, request: str) -> str:
+    try:
+        return (await agent.run(request)).status
+    except LimitExceededError:  # it may have written its verdicts already
+        return "LimitsExceeded"
