@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from mimoagent.datasets.loading import load_tasks as load_tasks
     from mimoagent.datasets.task import Task as Task
     from mimoagent.environments.base import Environment as Environment
+    from mimoagent.environments.stream import ProcessStream as ProcessStream
     from mimoagent.errors import InputError as InputError
     from mimoagent.errors import MimoagentError as MimoagentError
     from mimoagent.errors import ToolError as ToolError
@@ -38,6 +39,7 @@ _MODULES = {
     "InputError": "errors",
     "MimoagentError": "errors",
     "Model": "models.base",
+    "ProcessStream": "environments.stream",
     "Reply": "models.base",
     "Result": "runner.result",
     "Task": "datasets.task",
