@@ -139,4 +139,6 @@ def body_fields(defaults: Json, fields: Json, tools: list[Json]) -> Json:
 
 
 def _is_empty(message: Message) -> bool:
-    return not message.get("tool_calls") and not text_of(message).strip()
+    # Responses has calls, such as a search for tools, that are no entry of `tool_calls`.
+    acts = any(item["type"] not in ("message", "reasoning") for item in message.get("responses_items") or ())
+    return not (acts or message.get("tool_calls") or text_of(message).strip())

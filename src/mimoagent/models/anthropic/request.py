@@ -23,9 +23,12 @@ class Encoded(NamedTuple):
 
 
 def wire_tool(tool: ToolSchema) -> Json:
+    if (kind := tool["type"]) not in ("function", "custom"):  # one that the provider defines
+        return {"type": kind, **tool[kind]}
     function = as_function(tool)
     named = {key: function[key] for key in ("name", "description") if function.get(key)}
-    return {**named, "input_schema": {"type": "object", **(function.get("parameters") or {})}}
+    schema = {"type": "object", **(function.get("parameters") or {})}
+    return {**named, "input_schema": schema, **tool.get("anthropic_fields", {})}
 
 
 def split_system(messages: Sequence[Message]) -> tuple[list[Json], Sequence[Message]]:
@@ -46,6 +49,8 @@ def _block(part: Json) -> Json:
     match part.get("type"):
         case "text":
             return {"type": "text", "text": part["text"]}
+        case "anthropic_block":  # one that Chat has no part for
+            return dict(part["block"])
         case "image_url" if source := _source(image_of(part)["url"], _IMAGE_TYPES):
             return {"type": "image", "source": source}
         case "file" if source := _source(part["file"].get("file_data", ""), ("application/pdf",)):
@@ -83,8 +88,10 @@ def user_blocks(message: Message) -> list[Json]:
     blocks = content_blocks(message)
     if message["role"] != "tool":
         return blocks or [{"type": "text", "text": "(empty)"}]
-    content = {"content": blocks} if blocks else {}
-    return [{"type": "tool_result", "tool_use_id": message["tool_call_id"], **content}]
+    fields = {
+        key: value for key, value in (("content", blocks), ("is_error", message.get("is_error"))) if value
+    }
+    return [{"type": "tool_result", "tool_use_id": message["tool_call_id"], **fields}]
 
 
 def encode_message(message: Message) -> Encoded:

@@ -17,7 +17,9 @@ class Encoded(NamedTuple):
 
 
 def wire_tool(tool: ToolSchema) -> Json:
-    if tool["type"] != "custom":
+    if (kind := tool["type"]) not in ("function", "custom"):  # a namespace, or one that the provider defines
+        return {"type": kind, **tool[kind]}
+    if kind == "function":
         # Here strict is the default, and it would make every optional parameter required.
         return {"type": "function", "strict": False, **tool["function"]}
     grammar = grammar_of(tool)
@@ -54,7 +56,7 @@ def _call_item(call: Json) -> Json:
 
 def wire_content(message: Message) -> str | list[Json]:
     parts = parts_of(message)
-    if all(part.get("type") == "text" for part in parts):
+    if len(parts) <= 1 and all(part.get("type") == "text" for part in parts):
         return text_of(message)
     return [_wire_part(part) for part in parts]
 
@@ -76,6 +78,8 @@ def encode_message(message: Message) -> Encoded:
         items = assistant_items(message)
         custom_calls = tuple(item["call_id"] for item in items if item["type"] == "custom_tool_call")
         return Encoded(wire.encode_items(items), custom_calls)
+    if message.get("responses_items"):  # items that Chat has no message for
+        return Encoded(wire.encode_items(message["responses_items"]))
     content = wire_content(message)
     if message["role"] == "tool":
         call_id = message["tool_call_id"]

@@ -1,0 +1,120 @@
+"""A rollout's model calls: each is made once, whoever still waits for it, and its failure is judged here."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
+from mimoagent.errors import ContextOverflowError, LimitExceededError, ModelQueryError
+from mimoagent.gateway.dialects.base import Request, without
+from mimoagent.gateway.history import History, Node
+from mimoagent.gateway.lineage import Thread
+from mimoagent.gateway.options import LABELS, OUTPUT_LIMITS
+from mimoagent.gateway.rules import Refusal, Rules
+from mimoagent.gateway.threads import Threads
+from mimoagent.models.base import Reply
+from mimoagent.models.failures import Kind
+from mimoagent.models.wire import Json
+from mimoagent.trajectory.recorder import Recorder, Segment
+
+Query = Callable[[Recorder, Segment, Json], Awaitable[Reply]]
+"""Asks the model to continue a segment, within the budget, and records the reply."""
+Answer = asyncio.Future[Reply | Refusal]
+
+_MAX_RESENDS = 3
+"""A CLI that asks more often than this for a reply that is ready has it, and wants another."""
+_CAUSED_BY_THE_REQUEST = (Kind.BAD_REQUEST.value, Kind.BAD_CONVERSATION.value)
+
+
+@dataclass(slots=True)
+class _Call:
+    question: Node
+    options: Json
+    answer: Answer
+    resends: int = 0
+
+    def answers(self, question: Node, options: Json) -> bool:
+        result = self.answer.result() if self.answer.done() else None
+        if question is not self.question or isinstance(result, Refusal) or self.resends >= _MAX_RESENDS:
+            return False
+        # Claude Code resends without streaming and with a lower limit.
+        ignored = LABELS if result and result.finish_reason == "length" else (*LABELS, *OUTPUT_LIMITS)
+        return without(options, *ignored) == without(self.options, *ignored)
+
+
+class Calls:
+    def __init__(self, query: Query, threads: Threads) -> None:
+        self.count = 0
+        self.overflowed = False
+        self.last_activity = time.monotonic()
+        self.error: Exception | None = None
+        self.failed = asyncio.Event()
+        self._query = query
+        self._threads = threads
+        self._history = History()
+        self._latest: dict[Thread, _Call] = {}
+
+    @property
+    def busy(self) -> bool:
+        return any(not call.answer.done() for call in self._latest.values())
+
+    def ask(self, request: Request, options: Json, rules: Rules, *, is_side: bool) -> Answer:
+        if self.error:
+            raise Refusal(_ended(self.error))
+        path = self._history.path(request.messages)
+        for thread, call in self._latest.items():
+            if call.answers(path[-1], options) and thread.segment.tools == request.tools:
+                call.resends += call.answer.done()
+                return call.answer
+        thread = self._threads.begin_call(path, request.tools, is_side)
+        answer = asyncio.create_task(self._call(thread, options, rules))
+        self._latest.pop(thread, None)
+        self._latest[thread] = _Call(path[-1], options, answer)
+        return answer
+
+    def fail(self, error: Exception) -> None:
+        self.error = self.error or error
+        self.failed.set()
+
+    async def close(self) -> None:
+        answers = [call.answer for call in self._latest.values()]
+        for answer in answers:
+            answer.cancel()
+        await asyncio.gather(*answers, return_exceptions=True)
+        for thread in self._latest:
+            thread.busy = False  # a task that is cancelled before it starts runs none of its code
+        self._threads.close()
+
+    async def _call(self, thread: Thread, options: Json, rules: Rules) -> Reply | Refusal:
+        node = None
+        try:
+            try:
+                reply = await self._query(thread.recorder, thread.segment, options)
+                node = self._history.add_reply(thread.nodes[-1], reply.message)
+            finally:
+                self.last_activity = time.monotonic()
+                self._threads.end_call(thread, node)
+        except Exception as error:  # noqa: BLE001  (`failure` raises it where the rollout can end)
+            return self._refusal(error, thread, rules)
+        self.count += 1
+        self.overflowed = self.overflowed and thread.kind != "main"
+        return reply
+
+    def _refusal(self, error: Exception, thread: Thread, rules: Rules) -> Refusal:
+        if isinstance(error, ContextOverflowError):
+            self.overflowed = self.overflowed or not thread.marked
+            return Refusal(str(error), overflow=True)
+        if isinstance(error, LimitExceededError) and thread.marked:
+            return Refusal(str(error))  # the work may be done; if not, its next call ends the rollout
+        # The agent can send requests of its own, and must not escape its grade by one that the model refuses.
+        is_aside = thread.kind in ("side", "subagent")
+        if is_aside and isinstance(error, ModelQueryError) and error.cause in _CAUSED_BY_THE_REQUEST:
+            rules.flag("refused_request", str(error))
+            return Refusal("The model refused this request.")
+        self.fail(error)
+        return Refusal(_ended(error))
+
+
+def _ended(error: Exception) -> str:
+    """The endpoint's own words stay out of the sandbox: they name its address."""
+    return f"The rollout has ended. {error if isinstance(error, LimitExceededError) else ''}".strip()

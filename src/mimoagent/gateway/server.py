@@ -1,0 +1,200 @@
+"""The gateway's HTTP side: who may ask, which paths there are, and how an answer is sent."""
+
+import asyncio
+import hmac
+import logging
+import secrets
+import time
+from collections.abc import Callable, Mapping
+
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+
+from mimoagent.gateway.calls import Answer, Calls
+from mimoagent.gateway.dialects.anthropic import request as anthropic_request
+from mimoagent.gateway.dialects.anthropic.reply import AnthropicWriter
+from mimoagent.gateway.dialects.base import Request, Writer
+from mimoagent.gateway.dialects.chat import request as chat_request
+from mimoagent.gateway.dialects.chat.reply import ChatWriter
+from mimoagent.gateway.dialects.responses import request as responses_request
+from mimoagent.gateway.dialects.responses.reply import ResponsesWriter
+from mimoagent.gateway.fitting import fit
+from mimoagent.gateway.options import forced_tool, options_for
+from mimoagent.gateway.rules import ProtocolName, Refusal, Rules
+from mimoagent.models import wire
+from mimoagent.models.anthropic import AnthropicModel
+from mimoagent.models.base import Model
+from mimoagent.models.responses import ResponsesModel
+from mimoagent.models.transport import MALFORMED
+from mimoagent.models.wire import Json
+
+log = logging.getLogger(__name__)
+
+SideCallTest = Callable[[Mapping[str, str], Json], bool]
+"""Given a request's headers (in any case) and body, says whether it is a call beside the task."""
+
+HEARTBEAT = 10.0
+"""Seconds between signs of life. A stream begins no sooner, so that a quick error has its own status."""
+MAX_BODY = 128 << 20
+_BYTES_PER_TOKEN = 4
+_COUNT_TOKENS = "/messages/count_tokens"
+_PATHS: dict[str, ProtocolName] = {
+    "/chat/completions": "chat",
+    "/responses": "responses",
+    "/messages": "anthropic",
+    _COUNT_TOKENS: "anthropic",
+}
+_DIALECTS: dict[ProtocolName, tuple[Callable[[Json, Rules], Request], type[Writer]]] = {
+    "chat": (chat_request.read, ChatWriter),
+    "responses": (responses_request.read, ResponsesWriter),
+    "anthropic": (anthropic_request.read, AnthropicWriter),
+}
+_STREAM_HEADERS = {"Content-Type": "text/event-stream", "Cache-Control": "no-cache"}
+
+
+class Server:
+    def __init__(
+        self, model: Model, calls: Calls, flags: set[str], *, offline: bool, is_side_call: SideCallTest | None
+    ) -> None:
+        self.token = f"sk-gateway-{secrets.token_hex(16)}"
+        self._config = model.config
+        self._calls = calls
+        self._is_side_call = is_side_call
+        self._rules = {source: Rules(source, _protocol_of(model), offline, flags) for source in _DIALECTS}
+        self._closed = False
+        # A CLI may keep a connection through a long command, and would see our closing it as an error.
+        self._http = web.Server(
+            self._handle, access_log=None, handler_cancellation=True, keepalive_timeout=86400, logger=log
+        )
+
+    def serve(self) -> asyncio.Protocol:
+        """Serves one connection."""
+        return self._http()
+
+    def revoke(self) -> None:
+        self._closed = True
+
+    async def _handle(self, http: web.BaseRequest) -> web.StreamResponse:
+        self._calls.last_activity = time.monotonic()
+        path = http.path.rstrip("/").removeprefix("/v1").removeprefix("/v1")
+        rules = self._rules[_PATHS.get(path, "chat")]
+        try:
+            if "upgrade" in http.headers.get("Connection", "").lower() and http.method == "GET":
+                raise Refusal("WebSockets are not served.", 426)  # on this status Codex falls back at once
+            if http.method == "GET" and path == "/models":
+                self._authorize(http.headers)
+                return _json(self._models())
+            if http.method != "POST" or path not in _PATHS:
+                raise Refusal(f"There is no {http.method} {http.path}.", 404)
+            self._authorize(http.headers)
+            data = await _read_body(http)
+            if path == _COUNT_TOKENS:
+                return _json({"input_tokens": len(data) // _BYTES_PER_TOKEN})
+            self._authorize(http.headers)  # the body may have taken until after the rollout's end
+            writer, answer = self._ask(data, http.headers, rules)
+        except Refusal as refusal:
+            if refusal.status in (400, 413) and not self._calls.error:
+                rules.flag("refused_request", str(refusal))
+            return _error(_DIALECTS[rules.source][1], refusal)
+        except ConnectionError:
+            raise
+        except Exception as error:  # noqa: BLE001  (our own fault, which must not be graded as the CLI's)
+            self._calls.fail(error)
+            return _error(_DIALECTS[rules.source][1], Refusal("The gateway failed.", 500))
+        return await _respond(http, writer, answer)
+
+    def _authorize(self, headers: Mapping[str, str]) -> None:
+        offered = (headers.get("X-Api-Key", ""), headers.get("Authorization", "").rpartition(" ")[2])
+        if self._closed or not any(key.isascii() and hmac.compare_digest(key, self.token) for key in offered):
+            raise Refusal("This is not the rollout's key.", 401)
+
+    def _models(self) -> Json:
+        model = {"id": self._config.model_name, "object": "model", "created": 0, "owned_by": "mimoagent"}
+        return {"object": "list", "data": [model]}
+
+    def _ask(self, data: bytes, headers: Mapping[str, str], rules: Rules) -> tuple[Writer, Answer]:
+        read, writer_class = _DIALECTS[rules.source]
+        try:
+            body = _decode(data)
+            request = read(body, rules)
+            request.messages = fit(request.messages, rules)
+            _check(request, body)
+            options = options_for(request, headers, rules, getattr(self._config, "model_kwargs", {}))
+            is_side = bool(self._is_side_call and self._is_side_call(headers, body))
+            # A reply that can only be a call to the one tool there is fills in a form, such as a title.
+            is_side = is_side or (len(request.tools) == 1 and forced_tool(request.settings) is not None)
+            name = wire.string(body.get("model")) or self._config.model_name
+        except MALFORMED as error:
+            raise Refusal(f"The request is malformed ({type(error).__name__}: {error}).") from None
+        writer = writer_class(request, name, passes_through=rules.passes_through)
+        return writer, self._calls.ask(request, options, rules, is_side=is_side)
+
+
+def _protocol_of(model: Model) -> ProtocolName:
+    if isinstance(model, AnthropicModel):
+        return "anthropic"
+    return "responses" if isinstance(model, ResponsesModel) else "chat"
+
+
+async def _read_body(http: web.BaseRequest) -> bytes:
+    chunks, size = [], 0
+    try:
+        async for chunk in http.content.iter_any():
+            chunks.append(chunk)
+            if (size := size + len(chunk)) > MAX_BODY:
+                raise Refusal(f"The request is larger than {MAX_BODY >> 20} MiB.", 413)
+    except (web.RequestPayloadError, HttpProcessingError) as error:
+        raise Refusal(f"The request's body cannot be read: {error}") from None
+    return b"".join(chunks)
+
+
+def _decode(data: bytes) -> Json:
+    try:
+        body = wire.decode_strictly(data)
+    except ValueError:  # JavaScript cuts text between the halves of a character
+        body = wire.decode_strictly(wire.encode(wire.decode(data)))
+    if not isinstance(body, dict):
+        raise Refusal("The request must be a JSON object.")
+    return body
+
+
+def _check(request: Request, body: Json) -> None:
+    if not request.messages:
+        raise Refusal("The request has no messages.")
+    if body.get("tools") and not request.tools:  # without them the model would make its findings up
+        raise Refusal("None of the request's tools is available to this sandbox.")
+    for tool in request.tools:
+        if tool["type"] in ("function", "custom") and not wire.string(tool[tool["type"]].get("name")):
+            raise Refusal("Every tool needs a name.")
+
+
+async def _respond(http: web.BaseRequest, writer: Writer, answer: Answer) -> web.StreamResponse:
+    """Waits without owning the call: it goes on if the CLI hangs up, and answers the resent request."""
+    is_stream = bool(writer.request.settings.get("stream"))
+    stream = web.StreamResponse(headers=_STREAM_HEADERS)
+    while not (await asyncio.wait([answer], timeout=HEARTBEAT if is_stream else None))[0]:
+        await stream.prepare(http)
+        await stream.write(writer.encode(writer.heartbeat()))
+    result = Refusal("The rollout has ended.") if answer.cancelled() else answer.result()
+    if not isinstance(result, Refusal):
+        if not is_stream:
+            return _json(writer.body(result))
+        events = writer.events(result)
+    elif stream.prepared or (is_stream and result.overflow and writer.streams_overflow):
+        events = writer.failure(result)
+    else:
+        return _error(type(writer), result)
+    if not stream.prepared:
+        return web.Response(body=writer.encode(events), headers=_STREAM_HEADERS)
+    await stream.write_eof(writer.encode(events))
+    return stream
+
+
+def _json(body: Json, status: int = 200) -> web.Response:
+    return web.Response(body=wire.encode(body), status=status, content_type="application/json")
+
+
+def _error(writer: type[Writer], refusal: Refusal) -> web.Response:
+    response = _json(writer.error(refusal), refusal.status)
+    response.headers["X-Should-Retry"] = "false"  # whatever retrying can mend has been retried
+    return response
