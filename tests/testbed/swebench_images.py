@@ -68,7 +68,14 @@ git rev-parse HEAD
 git commit -qam SWE-bench --allow-empty
 git tag future "$(git commit-tree -p HEAD -m 'The future' 'HEAD^{tree}')"
 git repack -qad --window 0
-python -m pip install -q --no-deps -e .
+if [ -d src ]; then
+    python -m pip install -q --no-deps -e .
+else
+    # Installing Django or SymPy takes longer than testing them. So their eval-time install fails, at once,
+    # as it does in an official image that has no network.
+    echo /testbed > "$(python -c 'import site; print(site.getsitepackages()[0])')/project.pth"
+    echo 'require-virtualenv = true' >> /etc/pip.conf
+fi
 """
 
 

@@ -77,12 +77,20 @@ async def test_changes_to_tests_and_to_the_environment_give_no_pass(flask):
     dataset = load(flask)
     _, grade = await attempt(dataset, " && ".join(commands))
     assert (grade.reward, failures(grade)) == (0, [NEW_TEST])
-    assert dataset.flags
+    assert dataset.flags == {"conftest_changed"}
 
 
 async def test_without_protection_a_conftest_scores_as_it_does_officially(flask):
     _, grade = await attempt(load(flask, protect_tests=False), append("tests/conftest.py", PASS_EVERYTHING))
     assert grade.reward == 1
+
+
+async def test_a_projects_own_test_runner_is_put_back():
+    dataset = load(row := samples.runnable("sympy__sympy-20590"))
+    lines = "".join(f"echo {test} ok\n" for test in row["FAIL_TO_PASS"] + row["PASS_TO_PASS"])
+    _, grade = await attempt(dataset, ": > bin/test; " + append("bin/test", lines))
+    assert (grade.reward, failures(grade)) == (0, row["FAIL_TO_PASS"])
+    assert dataset.flags == {"test_runner_changed"}
 
 
 async def test_printed_results_give_no_pass(flask):
@@ -135,7 +143,7 @@ async def test_tests_that_cannot_be_imported_are_a_0_only_if_the_reference_runs_
 
 
 async def test_a_test_patch_that_does_not_apply_gives_no_grade(flask):
-    with pytest.raises(InconclusiveError):
+    with pytest.raises(InconclusiveError, match="eval script failed"):
         await attempt(
             load(flask | {"test_patch": flask["test_patch"].replace("\n ", "\n other"), "patch": None})
         )

@@ -77,8 +77,8 @@ def test_an_own_script_gives_its_activation():
     assert activation(make_row(eval_script=OWN_SCRIPT)) == []
 
 
-def run_script(tests):
-    text = "set -uxo pipefail\necho before\n" + samples.OWN_SCRIPT.replace("run-tests", tests) + "echo after"
+def run_script(tests, opening="echo before"):
+    text = f"set -uxo pipefail\n{opening}\n" + samples.OWN_SCRIPT.replace("run-tests", tests) + "echo after"
     script = EvalScript(make_row(eval_script=text))
     done = subprocess.run(
         ["bash", "-c", script.text], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
@@ -92,6 +92,14 @@ def test_printed_markers_neither_end_the_log_nor_set_the_exit_code():
     assert log.count("\nFAILED") == 1
     assert "before" not in log and "after" not in log
     assert exit_code == 3
+
+
+def test_tests_after_a_failed_test_patch_do_not_count(tmp_path):
+    (tmp_path / "a").write_text("other\n")
+    opening = f"cd {tmp_path}; git apply -v - <<'END'\n--- a/a\n+++ b/a\n@@ -1 +1 @@\n-old\n+new\nEND"
+    assert run_script("echo PASSED t::new", opening) == ("", None)
+    (tmp_path / "a").write_text("old\n")
+    assert run_script("echo PASSED t::new", opening)[1] == 0
 
 
 def test_tests_that_never_end_have_no_exit_code():

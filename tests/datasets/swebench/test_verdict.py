@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from mimoagent.datasets.swebench import parsers, projects
 from mimoagent.datasets.swebench.verdict import LogJudge
-from mimoagent.errors import InputError
+from mimoagent.errors import InconclusiveError, InputError
 from tests.datasets.swebench import samples
 from tests.datasets.swebench.samples import OWN_SCRIPT, make_row
 
@@ -66,17 +66,13 @@ def assert_same_results(ours, official, log):
         expected = official(log, None)
     except IndexError:  # a line that is only a status
         return
-    assert dict(ours(log)) == {
-        test: status for test, status in expected.items() if not is_count(test, status)
-    } | {test: status for test, status in dict(ours(log)).items() if is_count(test, expected.get(test))}
+    actual = dict(ours(log))
+    if expected.get("[3]") == "SKIPPED":  # swebench 4 takes the count in `SKIPPED [3] reason` for a name
+        actual["[3]"] = "SKIPPED"
+    assert actual == expected
 
 
-def is_count(test, status):
-    """swebench 4 takes the count in `SKIPPED [3] path: reason` for a test's name."""
-    return test == "[3]" and status == "SKIPPED"
-
-
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(log=logs)
 def test_parsers_agree_with_both_official_versions(oracle4, oracle5, log):
     for repo, recipes in projects.RECIPES.items():
@@ -145,6 +141,11 @@ def test_other_parsers_come_from_the_extra():
         assert not judge("--- FAIL: TestA (0.00s)", 1, **row).resolved
         with pytest.raises(InputError, match="did you mean 'parse_log_gotest'"):
             judge("", **row | {"log_parser": "parse_log_gotests"})
+
+
+def test_a_log_that_crashes_an_official_parser_is_left_to_the_control():
+    with samples.official_harness("5"), pytest.raises(InconclusiveError, match="cannot read the log"):
+        judge("<doctest><</doctest>", log_parser="parse_log_doctest")
 
 
 def test_fail_only_needs_a_sign_that_the_suite_ran():

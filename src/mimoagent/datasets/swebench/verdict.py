@@ -1,13 +1,14 @@
 """Turns what the tests printed into a verdict per listed test, by the rules of swebench 5."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 from mimoagent.datasets.swebench import parsers
 from mimoagent.datasets.swebench.projects import find_recipe
 from mimoagent.datasets.swebench.row import SWEBenchRow
-from mimoagent.errors import InputError
+from mimoagent.errors import InconclusiveError, InputError
 from mimoagent.registry import nearest
 
 _PASSING = (parsers.PASSED, parsers.XFAIL)
@@ -105,4 +106,13 @@ def _from_extra(row: SWEBenchRow, name: str) -> tuple[parsers.Parser, re.Pattern
         include={"instance_id", "repo", "version", "FAIL_TO_PASS", "PASS_TO_PASS"}
     )
     spec = TestSpec(**fields, image=row.image, eval_script_list=[])
-    return (lambda log: PARSER_REGISTRY[name](log, spec).items()), SUITE_RAN
+
+    def parse(log: str) -> Iterable[parsers.Result]:
+        try:
+            return dict(PARSER_REGISTRY[name](log, spec)).items()
+        except Exception as error:  # the agent's code writes into the log
+            raise InconclusiveError(
+                f"{name} cannot read the log: {error!r}", cause="log_unreadable"
+            ) from error
+
+    return parse, SUITE_RAN
