@@ -46,9 +46,11 @@ async def test_a_call_and_its_result_are_replayed(model, protocol):
 
 
 async def test_text_and_usage(model, protocol):
-    reply = await model.query(HELLO, options=at_most(3, protocol))
+    reply = await model.query(
+        [{"role": "system", "content": "Be brief."}, *HELLO], options=at_most(1, protocol)
+    )
     assert reply.message["content"].strip()
-    assert (reply.finish_reason, reply.usage.output_tokens, reply.usage.total_tokens) == ("length", 3, 14)
+    assert (reply.finish_reason, reply.usage.output_tokens, reply.usage.total_tokens) == ("length", 1, 20)
 
 
 async def test_malformed_arguments_can_be_replayed(model, protocol):

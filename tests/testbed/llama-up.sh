@@ -11,7 +11,11 @@ if [[ ! -x $server ]]; then
 fi
 if [[ ! -f $IMAGES/smol.gguf ]]; then
   command -v uv >/dev/null || die "uv is needed to write the model"
-  uv run -q "$(dirname "$0")/smollm2_gguf.py" "$IMAGES/smol.gguf.part" >&2
+  uv run -q "$(dirname "$0")/smollm2_gguf.py" "$IMAGES/half.gguf" >&2
+  # This build has no instructions for half floats: the same weights in full ones run about twice as fast.
+  "$IMAGES/llama/bin/llama-quantize" "$IMAGES/half.gguf" "$IMAGES/smol.gguf.part" F32 &>"$STATE/convert.log" ||
+    die "see $STATE/convert.log"
+  rm "$IMAGES/half.gguf"
   mv "$IMAGES/smol.gguf.part" "$IMAGES/smol.gguf"
 fi
 

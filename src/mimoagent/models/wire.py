@@ -52,9 +52,11 @@ def encode_items(items: Iterable[Any]) -> bytes:
 
 def encode_with_array(fields: Mapping[str, Any], key: str, pieces: Iterable[bytes]) -> bytes:
     """`fields`, which is not empty, plus an array under `key` whose pieces are already encoded."""
-    return b"".join(
-        (encode(fields)[:-1], b',"', key.encode(), b'":[', b",".join(filter(None, pieces)), b"]}")
-    )
+    items = list(filter(None, pieces)) or [b""]
+    # The ends go on first, so that the whole history is copied only once.
+    items[0] = b'%s,"%s":[%s' % (encode(fields)[:-1], key.encode(), items[0])
+    items[-1] += b"]}"
+    return b",".join(items)
 
 
 def string(value: Any) -> str:

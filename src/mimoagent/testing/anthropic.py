@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+import msgspec
+
 from mimoagent.testing.dialect import Answer, Json, Rejection, chat_call, chat_content, pieces, require, sign
 from mimoagent.testing.script import Request
 from mimoagent.trajectory.messages import Message, ToolSchema
@@ -83,7 +85,7 @@ def _read_assistant(blocks: list[Json], where: str) -> Message:
         elif block["type"] == "tool_use":
             require(isinstance(block["input"], dict), f"{where}: tool_use.input must be an object")
             require(_CALL_ID.fullmatch(block["id"]), f"{where}: tool_use.id has characters that it may not")
-            call = chat_call(block["id"], block["name"], json.dumps(block["input"]))
+            call = chat_call(block["id"], block["name"], msgspec.json.encode(block["input"]).decode())
             message.setdefault("tool_calls", []).append(call)
         else:
             texts.append(block)
