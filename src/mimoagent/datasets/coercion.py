@@ -14,6 +14,7 @@ MAX_NESTING = 64
 TOO_DEEP = f"lists and objects are nested deeper than the limit of {MAX_NESTING} levels"
 
 Shape = Literal["text", "list", "map", "other"]
+_CONTAINERS = (dict, list, tuple, Mapping)  # the abstract class last: checking it is slow
 
 
 def coerce(model: type[BaseModel], row: Mapping[str, Any]) -> dict[str, Any]:
@@ -36,19 +37,22 @@ def coerce(model: type[BaseModel], row: Mapping[str, Any]) -> dict[str, Any]:
 
 def _plain(value: Any, depth: int) -> Any:
     """Built-in types only, and no null in a map: parquet pads each struct with the other rows' keys."""
+    if isinstance(value, str):
+        return value if value.isascii() else _check_text(value)
     if value is None or isinstance(value, int):
         return value
-    if isinstance(value, str):
-        return _check_text(value)
     if isinstance(value, float):
         return None if math.isnan(value) else value
-    if isinstance(value, Mapping | list | tuple) and depth >= MAX_NESTING:
-        raise ValueError(TOO_DEEP)
-    if isinstance(value, list | tuple):
-        return [item if type(item) is str and item.isascii() else _plain(item, depth + 1) for item in value]
-    if isinstance(value, Mapping):
-        items = ((_plain(key, depth + 1), _plain(item, depth + 1)) for key, item in value.items())
-        return {key: item for key, item in items if item is not None}
+    if isinstance(value, _CONTAINERS):
+        if depth >= MAX_NESTING:
+            raise ValueError(TOO_DEEP)
+        if isinstance(value, (list, tuple)):
+            return [_plain(item, depth + 1) for item in value]
+        return {
+            _plain(key, depth + 1): plain
+            for key, item in value.items()
+            if (plain := _plain(item, depth + 1)) is not None
+        }
     if hasattr(value, "tolist"):  # numpy's arrays and numbers
         return _plain(value.tolist(), depth)
     return value

@@ -39,7 +39,7 @@ class Row(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _coerce(cls, data: Any) -> Any:
-        return coerce(cls, data) if isinstance(data, Mapping) else data
+        return coerce(cls, data) if isinstance(data, (dict, Mapping)) else data
 
     def user_turns(self) -> list[str | dict[str, Any]]:
         """What the user says to the agent, turn by turn."""

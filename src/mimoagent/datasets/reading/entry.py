@@ -24,7 +24,7 @@ class Entry:
 
 
 def entry_of(row: Any, place: str) -> Entry:
-    if not isinstance(row, dict | Mapping):
+    if not isinstance(row, (dict, Mapping)):
         found = "null" if row is None else f"a value of type {type(row).__name__}"
         raise InputError(f"{place}: a row must be an object with an instance_id, not {found}")
     if row.get("extra_info") is not None:

@@ -58,7 +58,11 @@ def _dataset_type(declared: Any, row: Mapping[str, Any]) -> str:
 
 
 def _type_from_shape(row: Mapping[str, Any]) -> str:
-    present = {key for key, value in row.items() if _is_set(value)}
+    return _type_from_fields(frozenset([key for key, value in row.items() if _is_set(value)]))
+
+
+@functools.lru_cache(maxsize=1024)
+def _type_from_fields(present: frozenset[str]) -> str:
     if "FAIL_TO_PASS" in present and ("eval_script" in present or {"repo", "version"} <= present):
         return "swebench"
     if {"test_sh", "base_commit"} <= present:
@@ -75,12 +79,11 @@ def _type_from_shape(row: Mapping[str, Any]) -> str:
     return "generic"
 
 
-@functools.lru_cache(maxsize=1024)
 def _suggests_verifier(key: Any) -> bool:
     return isinstance(key, str) and key not in _GENERIC_FIELDS and bool(_VERIFIER_FIELD.search(key))
 
 
 def _is_set(value: Any) -> bool:
-    if isinstance(value, float):
-        return value == value
-    return bool(value) if isinstance(value, str) else value is not None
+    if isinstance(value, str):
+        return bool(value)
+    return value == value if isinstance(value, float) else value is not None
