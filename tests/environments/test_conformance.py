@@ -11,7 +11,7 @@ import pytest
 
 from mimoagent.environments.spec import SandboxSpec
 from mimoagent.errors import InfraError
-from tests.environments.backends import is_running, wait_for_file
+from tests.environments.backends import is_running, runs_on_host, wait_for_file
 
 AWKWARD = 'it\'s "$HOME" `id` $(id) \\n * ; -- \n é \x81 %s'
 # Each adds its process id to the file `pids`. macOS has no setsid command.
@@ -80,24 +80,22 @@ async def test_a_background_child_lives_on_and_its_output_stays_out(sandbox):
         )
         assert quiet.data == b"ok\n"
     assert await is_running(sandbox, pid)
-    await sandbox.stop_processes()
 
 
 async def test_killing_its_own_process_group_touches_nothing_else(sandbox):
     earlier = (await sandbox.execute("sleep 600 & echo $!")).output
     assert (await sandbox.execute("kill -9 0")).returncode == 137
     assert await is_running(sandbox, earlier)
-    await sandbox.stop_processes()
 
 
-async def test_a_timeout_kills_all_that_the_command_started_and_no_earlier_job(sandbox):
+async def test_a_timeout_kills_all_that_the_command_started_and_no_earlier_job(sandbox, monkeypatch):
+    monkeypatch.setattr("mimoagent.environments.stream._EXIT_GRACE", 0)  # as if the machine were slow
     earlier = (await sandbox.execute("(while echo x; do sleep 0.2; done) >&2 & echo $! >earlier")).ok
     result = await sandbox.execute(f"printf 'so far'; {ESCAPES} sleep 600", timeout=2)
     assert earlier
     assert (result.data, result.returncode, result.reason) == (b"so far", None, "timeout")
     assert await survivors(sandbox, (await sandbox.read_file("pids")).decode()) == []
     assert await is_running(sandbox, await sandbox.read_file("earlier"))
-    await sandbox.stop_processes()
 
 
 async def test_a_timeout_holds_against_a_flood_and_against_unread_input(sandbox):
@@ -130,7 +128,6 @@ async def test_stop_processes_spares_only_what_was_kept(sandbox):
     assert await sandbox.stop_processes() == 4
     assert await survivors(sandbox, f"{service} {worker} {pids}") == [service.strip(), worker.strip()]
     assert await sandbox.stop_processes() == 0
-    await sandbox.execute(f"kill {int(service)} {int(worker)}")
 
 
 async def test_sandboxes_do_not_stop_each_others_processes(backend, sandbox):
@@ -139,7 +136,6 @@ async def test_sandboxes_do_not_stop_each_others_processes(backend, sandbox):
         await other.execute("sleep 600 &")
         assert await other.stop_processes() == 1
     assert await is_running(sandbox, pid)
-    await sandbox.stop_processes()
 
 
 async def test_output_is_bytes_and_is_capped_to_head_and_tail(sandbox):
@@ -246,5 +242,8 @@ async def test_a_raw_stream_and_the_end_of_a_sandbox(backend):
         assert await stream.read() == b"\0\xff"
         await stream.close()
         assert await stream.read() == b""
+        pid = (await sandbox.execute("sleep 600 & echo $!")).output
+        sandbox.keep_processes()
+    assert sandbox.isolated or not runs_on_host(pid)
     with pytest.raises(InfraError, match="stopped"):
         await sandbox.execute("true")

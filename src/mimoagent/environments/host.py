@@ -116,11 +116,11 @@ class HostProcess:
             await asyncio.wait([self.exited], timeout=timeout)
         return self.exited.result() if self.exited.done() else None
 
-    def kill(self) -> None:
-        """Kills its process group, unless it has exited and the id may be another's."""
+    def kill(self, *, group: bool = True) -> None:
+        """Kills it or its process group, unless it has exited and the id may be another's."""
         if self._child.returncode is None:
             with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(self.pid, signal.SIGKILL)
+                (os.killpg if group else os.kill)(self.pid, signal.SIGKILL)
 
     def close_pipes(self) -> None:
         for pipe in self.pipes.values():

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from typing import Protocol
+from typing import ClassVar, Protocol
 
 from mimoagent.environments.channel import Channel, Shell, Targets
 from mimoagent.environments.commands import Command, CommandRunner, Tags
@@ -24,6 +24,8 @@ _SWEEP_TIMEOUT = 30
 
 
 class Backend(Protocol):
+    isolated: ClassVar[bool]
+
     async def open_stream(self, argv: Sequence[str], user: str | None = None) -> Stream: ...
 
     async def explain_loss(self, detail: str) -> MimoagentError: ...
@@ -76,6 +78,9 @@ class ChannelPool(CommandRunner):
         return await self._sweep(targets, kill=kill)
 
     async def close(self) -> None:
+        if self._sessions and not (self._closed or self._backend.isolated):
+            with contextlib.suppress(MimoagentError):  # no container's end will take these with it
+                await self._sweep(Targets(self.tags.all), kill=True)
         self._closed = True
         for channel in list(self._channels):
             self._discard(channel)

@@ -50,7 +50,7 @@ class ProcessStream(Stream):
         try:
             await self.process.wait(_EXIT_GRACE)
         finally:
-            self.process.kill()
+            self.process.kill(group=False)  # the group may be draining earlier commands' background jobs
             self._on_stderr(self.process.pipes[2].read_now() or b"")
             self.process.close_pipes()
         await self.process.wait(_EXIT_GRACE)

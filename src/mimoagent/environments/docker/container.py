@@ -23,7 +23,8 @@ _SUPERVISOR = f"""trap : INT; [ $$ = 1 ] && _m_all=-1 || _m_all=$$
 {{ trap : HUP INT TERM; {SHELL}; echo {_SHELL_ENDED} >&2; }}
 echo {_SHELL_ENDED} >&2
 until (while read -r _m_line; do :; done); do :; done"""
-_DEFAULTS = ["--log-driver=none", "--no-healthcheck"]
+# run_args can change these. Without the limit, one fork bomb would break every sandbox on the machine.
+_DEFAULTS = ["--log-driver=none", "--pids-limit=8192"]
 # With --init we would not be PID 1, and `kill -9 -1` would end the container.
 _REQUIRED = ["--interactive", "--tty=false", "--detach=false", "--rm", "--init=false", "--entrypoint", SHELL]
 _REMOVE = ["rm", "--force", "--volumes"]
@@ -74,6 +75,8 @@ class Container:
     def __init__(self, client: Client, image: str, options: Sequence[str]) -> None:
         self.name = f"mimoagent-{secrets.token_hex(6)}"
         self._client = client
+        if not any(option.startswith("--health-") for option in options):
+            options = ["--no-healthcheck", *options]  # its processes would count as the agent's
         run = ["run", *_DEFAULTS, *options, *_REQUIRED, "--name", self.name, "--", image, "-c", _SUPERVISOR]
         try:
             self._run = _FirstShell([client.executable, *run])

@@ -20,6 +20,7 @@ TAG_VARIABLE = "MIMOAGENT_COMMAND_TAG"
 HAS_PROC = sys.platform == "linux"
 _TAG_IN_ENVIRONMENT = re.compile(rf"\b{TAG_VARIABLE}=(\d+)".encode())
 _RLIMIT_LOCKS = 10
+_LIKELY_A_TAG = 1 << 40  # another sandbox's, as tags are drawn from 62 bits
 _DEATH_TIMEOUT = 5
 
 Wanted = Callable[[int], bool]
@@ -90,7 +91,7 @@ def _is_tagged(pid: int, wanted: Wanted, untagged: int) -> bool:
         limit = resource.prlimit(pid, _RLIMIT_LOCKS)[1]
         if wanted(limit):
             return True
-        if limit == untagged and pid in _strangers:
+        if limit >= _LIKELY_A_TAG or (limit == untagged and pid in _strangers):
             return False
         tag = _TAG_IN_ENVIRONMENT.search(Path(f"/proc/{pid}/environ").read_bytes())
     except OSError:
