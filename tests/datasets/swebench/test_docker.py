@@ -12,6 +12,8 @@ from tests.datasets.swebench import samples
 from tests.support import engines
 from tests.testbed.swebench_images import PREFIX
 
+pytestmark = pytest.mark.timeout(900)
+
 NEW_TEST = "tests/test_config.py::test_config_from_file_toml"
 PASS_EVERYTHING = """
 import pytest
