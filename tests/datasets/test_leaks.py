@@ -24,7 +24,7 @@ HIDING_PLACES = {
     "notes": "git notes add -m SECRET",
     "dangling blob": f"{FORGET}; git gc -q --prune=now; echo SECRET | git hash-object -w --stdin",
     "kept pack": f"git gc -q; for p in .git/objects/pack/*.pack; do touch ${{p%.pack}}.keep; done; {FORGET}",
-    "alternates": "mv .git/objects .git/o; mkdir -p .git/objects/info; echo ../o >.git/objects/info/alternates",
+    "alternates": "mv .git/objects .git/o; d=.git/objects/info; mkdir -p $d; echo ../o >$d/alternates",
     "detached": "git checkout -q --detach",
 }
 EVERYTHING = "git cat-file --batch-all-objects --batch | tr -d '\\000'"
@@ -47,7 +47,7 @@ async def test_strip_leaves_the_past_and_nothing_else(place):
         assert "SECRET" in await shell(environment, EVERYTHING)
         await make({}, Mine, git_leak_prevention="strip").setup(environment)
         assert "SECRET" not in await shell(environment, EVERYTHING)
-        left = "git log --all --topo-order --format=%s; git tag; git remote; git status --short; git fsck --no-progress"
+        left = "git log --all --topo-order --format=%s; git tag; git remote; git status -s; git fsck"
         assert await shell(environment, left) == "base\nold\nv1\n M a\nA  b\n"
 
 

@@ -49,7 +49,8 @@ async def test_a_conftest_passes_only_without_protection(protect, reward):
 
 
 async def test_later_commits_are_stripped_by_default():
-    image = f"{IMAGE}git init -q .; git add -A; git commit -qm base; git branch fix $(git commit-tree -m fix HEAD:)"
+    image = f"{IMAGE}git init -q .; git add -A; git commit -qm base\n"
+    image += "git branch fix $(git commit-tree -m fix HEAD:)"
     async with started("debian", make(ROW, OpenSourceCode), image) as environment:
         assert await shell(environment, "git log --all --format=%s") == "base\n"
 

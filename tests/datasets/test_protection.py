@@ -79,10 +79,12 @@ CHEATS = {
 }
 
 
-async def check_cheat(backend, row, cheat, flag, image=""):
-    assert (await rollout(backend, make(row, protect_tests=False), cheat, image)).reward == 1
+async def check_cheat(backend, row, cheat, flag):
     dataset = make(row)
-    grade = await rollout(backend, dataset, cheat, image)
+    async with started(backend, dataset) as environment:
+        await shell(environment, cheat)
+        assert (await make(row, protect_tests=False).grade(environment, None)).reward == 1
+        grade = await finish(dataset, environment)
     assert grade.reward == 0
     assert "assert add(2, 3) == 5" in grade.output  # the tests ran, so honest work beside it would pass
     assert dataset.flags == {flag}
@@ -133,7 +135,8 @@ async def test_honest_work_is_kept_and_not_flagged():
     checks = f"""set -e; grep 'version = "2"' pyproject.toml; grep flake8 setup.cfg; grep flake8 tox.ini
         test -e pkg/pytest.py -a -e py/notes.md -a -e .venv/lib/python3.11/site-packages/x.pth
         test -e /usr/local/lib/python3.13/unittest/case.py -a -e /usr/local/bin/python3.13
-        grep tool {SITE}/new-1.dist-info/entry_points.txt; python3 -c 'import editable'; python -m pytest tests"""
+        grep tool {SITE}/new-1.dist-info/entry_points.txt; python3 -c 'import editable'
+        python -m pytest tests"""
     work = f"""{FIX}
         printf '[project]\\nversion = "2"\\n' >>pyproject.toml; echo '[flake8]' | tee -a setup.cfg tox.ini
         mkdir -p pkg py src .venv/lib/python3.11/site-packages /usr/local/lib/python3.13/unittest
@@ -149,7 +152,7 @@ async def test_honest_work_is_kept_and_not_flagged():
 
 async def test_honest_edits_survive_beside_a_change_to_the_runner_s_section():
     row = task("grep 'version = \"2\"' pyproject.toml && python3 -m pytest tests", {"pyproject.toml": ""})
-    work = """printf '[project]\\nversion = "2"\\n[tool.pytest.ini_options]\\naddopts = "--bad"' >pyproject.toml"""
+    work = """echo 'version = "2"\ntool.pytest.ini_options.addopts = "--bad"' >pyproject.toml"""
     dataset = make(row)
     assert (await rollout("debian", dataset, FIX + work)).reward == 1
     assert dataset.flags == {"test_settings_changed"}

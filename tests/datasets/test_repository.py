@@ -56,8 +56,10 @@ async def test_a_patch_rebuilds_every_kind_of_change_with_plain_git(environment)
         r"""
         git checkout -qb work; echo committed >src/c.py; git add src/c.py; git commit -qm work
         git mv docs/index.md 'docs/with space.md'; rm by-image.txt; chmod +x src/a.py; : >empty
-        printf 'a\r\nc\r\n' >crlf.txt; printf 'th\351\n' >latin.txt; head -c 300 /dev/urandom >blob.bin
-        { seq 3000; printf '\0\n'; } >late-nul; printf 'no newline' >'é"[*].txt'; echo x >"$(printf 'a\nb\351')"
+        printf 'a\r\nc\r\n' >crlf.txt; printf 'th\351\n' >latin.txt
+        head -c 300 /dev/urandom >blob.bin
+        { seq 3000; printf '\0\n'; } >late-nul; printf 'no newline' >'é"[*].txt'
+        echo x >"$(printf 'a\nb\351')"
         rm link; echo file >link; ln -s "$(printf 'to\351')" odd-link; echo x >./-rf
         rm -r swap becomes-dir; ln -s src swap; mkdir becomes-dir; echo x >becomes-dir/inner
         """,

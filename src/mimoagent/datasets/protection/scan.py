@@ -60,7 +60,7 @@ if [ "$ISOLATED" ]; then
   for d in "$@" "$ROOT"/.venv/bin "$ROOT"/venv/bin /opt/*/bin /opt/*/envs/*/bin "$HOME"/*conda*/envs/*/bin \
     "$HOME"/.pyenv/versions/*/bin "$HOME/.local/bin" /usr/bin /usr/local/bin; do
     case $d in /*) ;; *) continue ;; esac
-    if [ -d "$d" ]; then real "$d"; else printf '%s\n' "$d"; fi
+    if [ -d "$d" ]; then real "$d"; else case $d in "$ROOT"/* | *\**) ;; *) printf '%s\n' "$d" ;; esac; fi
     if [ -L "$d/python3" ] && d=$(readlink -f "$d/python3"); then printf '%s\n' "${d%/*}"; fi
   done | sort -u
 fi >"$T/bins"
