@@ -19,6 +19,7 @@ class Budget:
         self._deadline = time.monotonic() + seconds
         self._timer: asyncio.Timeout | None = None
         self._calls_in_flight = 0
+        self._pauses = 0
 
     @asynccontextmanager
     async def enforced(self) -> AsyncIterator[None]:
@@ -59,6 +60,19 @@ class Budget:
             self._calls_in_flight -= 1
             self._set_timer()
 
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Stops the clock while it is another's turn, such as the simulated user's."""
+        started = time.monotonic()
+        self._pauses += 1
+        self._set_timer()
+        try:
+            yield
+        finally:
+            self._pauses -= 1
+            self._deadline += time.monotonic() - started
+            self._set_timer()
+
     def charge(self, reply: Reply) -> None:
         self.steps += 1
         self.tokens += reply.usage.total_tokens
@@ -67,7 +81,7 @@ class Budget:
     def _set_timer(self) -> None:
         if self._max_seconds and self._timer and not self._timer.expired():
             due = asyncio.get_running_loop().time() + self._deadline - time.monotonic()
-            self._timer.reschedule(None if self._calls_in_flight else due)
+            self._timer.reschedule(None if self._calls_in_flight or self._pauses else due)
 
     def _out_of_time(self) -> LimitExceededError:
         return LimitExceededError(f"Reached the limit of {self._max_seconds:g} s.", stop_reason="time_limit")

@@ -1,29 +1,26 @@
 """The profiles `default` and `bashonly-agent`."""
 
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
 from pydantic import NonNegativeInt
 
-from mimoagent.agents.native import NativeAgent, NativeConfig
+from mimoagent.agents import prompts
+from mimoagent.agents.native import NativeAgent
+from mimoagent.agents.settings import NativeConfig
 from mimoagent.agents.templates import Template
 from mimoagent.tools.base import ToolEntry, catalogue
 
-SYSTEM_TEMPLATE = """\
-You are a software engineer working alone in a sandbox, through the tools you are given.
-
-Read the relevant code before you change it. Make the smallest change that fully solves the task, in the \
-style of the code around it, and run something that shows it works. Nobody can answer questions, so decide \
-for yourself.
-
-A reply without a tool call ends your work. Send one only when you are done, and say briefly what you did."""
-
-INSTANCE_TEMPLATE = """\
-The working directory is {{ cwd }}.
-
-{{ task }}"""
-
 
 class DefaultConfig(NativeConfig):
-    system_template: Template = SYSTEM_TEMPLATE
-    instance_template: Template = INSTANCE_TEMPLATE
+    built_in_subagents: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        "explore": prompts.explorer("bash", "read"),
+        "plan": prompts.planner("bash", "read"),
+        "general-purpose": prompts.worker("bash", "read", "write", "edit"),
+    }
+
+    system_template: Template = prompts.system_template()
+    instance_template: Template = prompts.INSTANCE_TEMPLATE
     tools: list[ToolEntry] = catalogue("bash", "read", "write", "edit")
 
 

@@ -11,6 +11,7 @@ from typing import Annotated, Any, cast
 from pydantic import BaseModel, Field, SerializeAsAny, create_model
 
 from mimoagent.agents.base import AnyAgentConfig
+from mimoagent.agents.user import UserConfig
 from mimoagent.config import files
 from mimoagent.config.block import Block, parse_block, plugin_block
 from mimoagent.config.secrets import mask_fields
@@ -44,6 +45,7 @@ class Config(Block):
     ] = Field(default_factory=dict, validate_default=True)
     model: AnyModelConfig | None = None
     """None serves only to grade patches that already exist."""
+    user_agent: UserConfig | None = None
 
 
 def load_config(

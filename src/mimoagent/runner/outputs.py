@@ -87,6 +87,8 @@ def _trajectory(rollout: Rollout, folder: Folder) -> dict[str, Any]:
         # Masked before it is cut, or the cut could leave half a secret.
         info["test_output"] = folder.mask(outcome.grade.output)[-_TEST_OUTPUT_CHARS:]
         info["test_duration"] = int(outcome.seconds.get("grade", 0))
+    if blocks := views.blocked_calls(segments):
+        info["antihack"] = {"blocks": blocks}
     if outcome.traceback:
         info["traceback"] = outcome.traceback
     return {

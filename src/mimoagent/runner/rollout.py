@@ -12,6 +12,7 @@ from contextlib import AsyncExitStack, suppress
 from mimoagent import registry
 from mimoagent.agents.base import Agent, AgentContext, AgentResult
 from mimoagent.agents.budget import Budget
+from mimoagent.agents.user import SimulatedUser
 from mimoagent.datasets.base import Dataset, Grade
 from mimoagent.datasets.rubric.judge import Judge
 from mimoagent.datasets.rubric.scoring import combine
@@ -84,7 +85,8 @@ class Rollout:
             with outcome.timing("grade"):
                 await self._collect(dataset, environment)
                 if graded:
-                    outcome.grade = await self._grade(dataset, judge, environment)
+                    async with self._resources.grading:
+                        outcome.grade = await self._grade(dataset, judge, environment)
         except ModelQueryError:
             with suppress(MimoagentError, OSError):  # the work so far is worth keeping, though not grading
                 await self._collect(dataset, environment)
@@ -100,14 +102,17 @@ class Rollout:
         self, dataset: Dataset, sandbox: AsyncExitStack, clock: Outcome, *, for_agent: bool = False
     ) -> Environment:
         try:
-            with clock.timing("start"):
-                spec = dataset.sandbox()
-                if for_agent:
-                    mounts = await registry.resolve("agent", self.config.agent.type).mounts(self.config.agent)
-                    spec = dataclasses.replace(spec, mounts={**spec.mounts, **mounts})
-                environment = await sandbox.enter_async_context(self._new_sandbox(spec))
-            with clock.timing("setup"):
-                await dataset.setup(environment)
+            async with self._resources.starting(self.config):
+                with clock.timing("start"):
+                    spec = dataset.sandbox()
+                    if for_agent:
+                        mounts = await registry.resolve("agent", self.config.agent.type).mounts(
+                            self.config.agent
+                        )
+                        spec = dataclasses.replace(spec, mounts={**spec.mounts, **mounts})
+                    environment = await sandbox.enter_async_context(self._new_sandbox(spec))
+                with clock.timing("setup"):
+                    await dataset.setup(environment)
         except (*_AGENT_MAY_HAVE_CAUSED, InputError) as error:  # no agent has acted yet
             raise InfraError(f"set-up failed: {error}", cause="setup_failed") from error
         environment.keep_processes()
@@ -157,7 +162,15 @@ class Rollout:
         self._resources.tokens += reply.usage.total_tokens
 
     async def _converse(self, agent: Agent) -> AgentResult:
-        for turn in self.unit.task.row.user_turns():
+        turns, user = self.unit.task.row.user_turns(), self.config.user_agent
+        if user and user.enabled and user.model:
+            budget = Budget(user.step_limit, user.token_limit, user.time_limit)
+            model = self._resources.model(user.model)
+            context = dataclasses.replace(
+                agent.context, model=model, budget=budget, name=user.name, role="user"
+            )
+            return await SimulatedUser(user, context).converse(agent, turns[0])
+        for turn in turns:
             result = await agent.run(turn)
             if result.status not in ("Idle", "Completed"):
                 break

@@ -1,7 +1,8 @@
 """The interface of a tool."""
 
-import functools
+import json
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Annotated, Any, ClassVar
 
@@ -9,15 +10,16 @@ from pydantic import BaseModel, Field, ValidationInfo, field_validator, model_va
 
 from mimoagent import registry
 from mimoagent.config.block import Block, plugin_name
-from mimoagent.environments.base import Environment
-from mimoagent.errors import InputError
-from mimoagent.tools.files import Files
+from mimoagent.errors import InputError, ToolError
+from mimoagent.tools.context import ToolContext
+from mimoagent.tools.schemas import parameters_of
 from mimoagent.trajectory.messages import ToolSchema
 
 
 class ToolConfig(Block):
     description: str | None = None
     """Replaces the tool's own."""
+    parameter_descriptions: dict[str, str] = Field(default_factory=dict)
 
 
 class ToolEntry(Block):
@@ -45,7 +47,13 @@ class ToolEntry(Block):
     def _by_tool(cls, data: Any, info: ValidationInfo) -> Any:
         if "tool" not in info.data:
             return data
-        return registry.resolve("tool", info.data["tool"]).Config.model_validate(data)
+        tool = registry.resolve("tool", info.data["tool"])
+        config = tool.Config.model_validate(data)
+        if config.parameter_descriptions:
+            known = parameters_of(tool.Arguments)["properties"]
+            if unknown := config.parameter_descriptions.keys() - known.keys():
+                raise ValueError(f"{tool.name} has no parameter {min(unknown)!r}, only {', '.join(known)}")
+        return config
 
 
 def catalogue(*names: str) -> Any:
@@ -61,17 +69,12 @@ class ToolResult:
     """Chat content parts, such as images, that follow the text."""
     omitted: int = 0
     """How much was already dropped from the middle of `text`, so that a further cut states the whole gap."""
+    value: Any = None
+    """What a script gets from the call, if not the text."""
 
 
-@dataclass
-class ToolContext:
-    """What the tools of one rollout share."""
-
-    environment: Environment
-    files: Files = field(init=False)
-
-    def __post_init__(self) -> None:
-        self.files = Files(self.environment)
+class MalformedCallError(ToolError):
+    """The call names no tool, or its arguments do not fit."""
 
 
 class Tool(ABC):
@@ -83,6 +86,10 @@ class Tool(ABC):
     Config: ClassVar[type[ToolConfig]] = ToolConfig
     exclusive: ClassVar[bool] = False
     """True if it changes files: it waits for the turn's earlier calls, and the later ones wait for it."""
+    freeform: ClassVar[bool] = False
+    """True if a script passes it one string, its `input`, and not an object."""
+    returns: ClassVar[str] = "string"
+    """The TypeScript type of what a script gets from it."""
 
     def __init__(self, config: Any, context: ToolContext) -> None:
         self.config = config
@@ -93,40 +100,42 @@ class Tool(ABC):
         """Override this where the description depends on the config."""
         return self.description
 
+    def parameters(self) -> dict[str, Any]:
+        return parameters_of(self.Arguments)
+
     def schema(self) -> ToolSchema:
+        parameters = self.parameters()
+        if texts := self.config.parameter_descriptions:
+            properties = {
+                name: schema | {"description": texts[name]} if name in texts else schema
+                for name, schema in parameters["properties"].items()
+            }
+            parameters = parameters | {"properties": properties}
         description = self.config.description or self.describe()
-        function = {"name": self.name, "description": description, "parameters": _parameters(self.Arguments)}
+        function = {"name": self.name, "description": description, "parameters": parameters}
         return {"type": "function", "function": function}
+
+    def decode(self, text: str) -> Any:
+        """A call's arguments, from the text that the model wrote."""
+        try:
+            return json.loads(text.strip() or "{}")
+        except (ValueError, RecursionError) as error:
+            raise MalformedCallError(f"the arguments are not valid JSON: {error}") from None
+
+    def guarded(self, arguments: Any) -> Iterable[tuple[str, Any]]:
+        """What the guard looks at. It knows commands and paths by the names of their fields."""
+        return list(arguments)
+
+    def refuse(self, text: str, success: bool) -> ToolResult:
+        """Stands in for a call that the guard blocked."""
+        return ToolResult(text)
+
+    async def start(self) -> None:  # noqa: B027  (optional to override)
+        """Prepares what the tool needs, before its agent's first step."""
 
     @abstractmethod
     async def run(self, arguments: Any) -> str | ToolResult:
         """Takes a validated `Arguments`. Raises `ToolError` for what the model should hear and can mend."""
 
-
-@functools.cache
-def _parameters(arguments: type[BaseModel]) -> dict[str, Any]:
-    schema = arguments.model_json_schema()
-    schema.pop("description", None)
-    plain: dict[str, Any] = _simplify(schema, schema.pop("$defs", {}))
-    return plain
-
-
-def _simplify(schema: Any, definitions: dict[str, Any]) -> Any:
-    """Drops what Pydantic adds and chat templates trip over: titles, references, `anyOf` with null."""
-    if isinstance(schema, list):
-        return [_simplify(item, definitions) for item in schema]
-    if not isinstance(schema, dict):
-        return schema
-    schema = {key: value for key, value in schema.items() if key != "title" and value is not None}
-    if reference := schema.pop("$ref", None):
-        return _simplify(definitions[reference.rpartition("/")[2]] | schema, definitions)
-    choices = [choice for choice in schema.get("anyOf", ()) if choice != {"type": "null"}]
-    if len(choices) == 1:
-        del schema["anyOf"]
-        return _simplify(choices[0] | schema, definitions)
-    return {
-        key: {name: _simplify(item, definitions) for name, item in value.items()}
-        if key == "properties"
-        else _simplify(value, definitions)
-        for key, value in schema.items()
-    }
+    async def stop(self) -> None:  # noqa: B027  (optional to override)
+        """Ends whatever the tool still has running, before grading."""

@@ -4,10 +4,11 @@ from pydantic import BaseModel, Field, PositiveFloat, PositiveInt
 
 from mimoagent.errors import ToolError
 from mimoagent.tools.base import Tool, ToolConfig, ToolResult
-from mimoagent.tools.files import off_loop_if_large
+from mimoagent.tools.delegation import PROMPT_DESCRIPTION, TYPE_DESCRIPTION, Delegation
+from mimoagent.tools.files import Files, off_loop_if_large
 from mimoagent.tools.media import IMAGE_SUFFIXES, MEDIA_SUFFIXES, media_part, suffix_of
 from mimoagent.tools.shell import ShellConfig, run_command, with_ending
-from mimoagent.tools.text import encode, numbered, split_lines
+from mimoagent.tools.text import encode, numbered, split_lines, window
 
 _PREVIEW_LINES = 10
 _DIFF_LINES = 50
@@ -28,17 +29,15 @@ class Bash(Tool):
         timeout: int | None = Field(None, description="Seconds after which the command is stopped.")
 
     def describe(self) -> str:
-        default, most = self.config.timeout, self.config.seconds(float("inf"))
-        return (
-            f"{self.description} The time limit is {default:g} s unless you ask for more, up to {most:g} s."
-        )
+        return f"{self.description} {self.config.limits()}"
 
     async def run(self, arguments: Arguments) -> ToolResult:
-        seconds = self.config.seconds(arguments.timeout)
-        result = await run_command(self.environment, arguments.command, seconds, self.config.cwd)
-        return ToolResult(
-            with_ending(result, seconds), {"returncode": result.returncode}, omitted=result.omitted
-        )
+        return await report_command(self, arguments.command, self.config.seconds(arguments.timeout))
+
+
+async def report_command(tool: Tool, command: str, seconds: float) -> ToolResult:
+    result = await run_command(tool.environment, command, seconds, tool.config.cwd)
+    return ToolResult(with_ending(result, seconds), {"returncode": result.returncode}, omitted=result.omitted)
 
 
 class BashOnlyConfig(ShellConfig):
@@ -81,14 +80,17 @@ class Read(Tool):
         path = files.require_absolute(arguments.path)
         if self.config.enable_media and suffix_of(path) in MEDIA_SUFFIXES:
             is_image = suffix_of(path) in IMAGE_SUFFIXES
-            data = await files.read(
-                path, self.config.max_image_bytes if is_image else self.config.max_media_bytes
-            )
-            return ToolResult(f"{path} ({len(data)} bytes)", media=[media_part(path, data)])
+            most = self.config.max_image_bytes if is_image else self.config.max_media_bytes
+            return await report_media(files, path, most)
         data = await files.read_text(path)
         if not data:
             return f"{path} is empty."
         return await off_loop_if_large(data, lambda: _view(data, *arguments.view_range or (1, -1)))
+
+
+async def report_media(files: Files, path: str, max_bytes: int) -> ToolResult:
+    data = await files.read(path, max_bytes)
+    return ToolResult(f"{path} ({len(data)} bytes)", media=[media_part(path, data)])
 
 
 def _view(data: bytes, first: int, last: int) -> str:
@@ -108,11 +110,14 @@ class Write(Tool):
         file_text: str = Field(description="The whole content.")
 
     async def run(self, arguments: Arguments) -> str:
-        files = self.context.files
-        existed = await files.write(files.require_absolute(arguments.path), arguments.file_text)
-        lines = split_lines(encode(arguments.file_text))
-        heading = f"File {'overwritten' if existed else 'created'}: {arguments.path} ({len(lines)} lines)"
-        return f"{heading}\n{numbered(lines[:_PREVIEW_LINES])}".rstrip("\n")
+        return await report_write(self.context.files, arguments.path, arguments.file_text)
+
+
+async def report_write(files: Files, path: str, text: str) -> str:
+    existed = await files.write(files.require_absolute(path), text)
+    preview, total = window(encode(text), 1, _PREVIEW_LINES)
+    heading = f"File {'overwritten' if existed else 'created'}: {path} ({total} lines)"
+    return f"{heading}\n{numbered(preview)}".rstrip("\n")
 
 
 class Edit(Tool):
@@ -131,7 +136,22 @@ class Edit(Tool):
         )
 
     async def run(self, arguments: Arguments) -> str:
-        files = self.context.files
-        path = files.require_absolute(arguments.path)
-        change = await files.edit(path, arguments.old_str, arguments.new_str or "")
-        return f"Edited {path}:\n{await off_loop_if_large(change.before, lambda: change.diff(_DIFF_LINES))}"
+        return await report_edit(
+            self.context.files, arguments.path, arguments.old_str, arguments.new_str or ""
+        )
+
+
+async def report_edit(files: Files, path: str, old: str, new: str, *, every: bool = False) -> str:
+    change = await files.edit(files.require_absolute(path), old, new, every=every)
+    return f"Edited {path}:\n{await off_loop_if_large(change.before, lambda: change.diff(_DIFF_LINES))}"
+
+
+class Agent(Delegation):
+    name = "agent"
+
+    class Arguments(BaseModel):
+        subagent_type: str = Field(description=TYPE_DESCRIPTION)
+        prompt: str = Field(description=PROMPT_DESCRIPTION)
+
+    async def run(self, arguments: Arguments) -> ToolResult:
+        return await self.delegate(arguments.subagent_type, arguments.prompt)

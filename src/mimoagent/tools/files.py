@@ -4,14 +4,23 @@ import asyncio
 import posixpath
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
+from shlex import quote
 from typing import TypeVar
 
 from mimoagent.environments.base import DEFAULT_MAX_FILE, Environment
+from mimoagent.environments.waiting import uninterrupted
 from mimoagent.errors import ToolError
+from mimoagent.tools import transaction
+from mimoagent.tools.patch import Patch
 from mimoagent.tools.text import Replacement, encode, replace
 
 T = TypeVar("T")
 _WORTH_A_THREAD = 256 << 10
+_LONGEST_LISTING = 16 << 20
+
+
+class IsDirectoryError(ToolError):
+    """Some catalogues list a directory that the model tries to read."""
 
 
 class Files:
@@ -20,11 +29,31 @@ class Files:
         # One lock for all paths, because two paths may name one file.
         self._lock = asyncio.Lock()
 
+    def absolute(self, path: str) -> str:
+        """`..` stays, because only the sandbox knows where it leads after a symlink."""
+        _check(path)
+        parts = posixpath.join(self._environment.cwd, path).split("/")
+        return "/" + "/".join(part for part in parts if part not in ("", "."))
+
     def require_absolute(self, path: str) -> str:
         if not path.startswith("/"):
-            guess = posixpath.normpath(posixpath.join(self._environment.cwd, path))
-            raise ToolError(f"{path!r} is not an absolute path. Did you mean {guess}?")
+            raise ToolError(f"{path!r} is not an absolute path. Did you mean {self.absolute(path)}?")
         return path
+
+    async def exists(self, path: str) -> bool:
+        _check(path)
+        return (await self._environment.execute(f"[ -e {quote(path)} ]", cwd="/")).returncode != 1
+
+    async def entries(self, path: str, depth: int = 1, *, hidden: bool = True) -> list[str]:
+        """What is in a directory, sorted and relative to it. The names of directories end in a slash."""
+        find = f"find . -mindepth 1 -maxdepth {depth}" + ("" if hidden else " -name '.*' -prune -o")
+        script = f"{find} -type d -exec printf '%s/\\0' {{}} + -o -print0 2>/dev/null; :"
+        result = await self._environment.execute(script, cwd=path, max_output=_LONGEST_LISTING)
+        if not result.ok or result.omitted:
+            raise ToolError(
+                f"cannot list {path}: {'it is too large' if result.ok else result.output.strip()}"
+            )
+        return sorted(name[2:] for name in result.output.split("\0")[:-1])
 
     async def read(self, path: str, max_bytes: int = DEFAULT_MAX_FILE) -> bytes:
         with _explained("read", path):
@@ -39,17 +68,26 @@ class Files:
     async def write(self, path: str, text: str) -> bool:
         """Says whether the file existed."""
         async with self._changing(path):
-            return await self._environment.write_file(path, encode(text))
+            return await uninterrupted(self._environment.write_file(path, encode(text)))
 
     async def edit(self, path: str, old: str, new: str, *, every: bool = False) -> Replacement:
         async with self._changing(path):
             data = await self.read_text(path)
             replacement = await off_loop_if_large(data, lambda: replace(data, old, new, every=every))
-            await self._environment.write_file(path, replacement.after)
+            await uninterrupted(self._environment.write_file(path, replacement.after))
             return replacement
+
+    async def apply(self, patch: Patch) -> None:
+        """Changes every file of the patch or none, in two round trips."""
+        async with self._lock:
+            before = await transaction.inspect(self._environment, patch.paths(), patch.paths_to_read())
+            largest = max((file.data for file in before.values()), key=len, default=b"")
+            after = await off_loop_if_large(largest, lambda: patch.applied_to(before))
+            await uninterrupted(transaction.commit(self._environment, before, after))
 
     @asynccontextmanager
     async def _changing(self, path: str) -> AsyncIterator[None]:
+        """The write inside is not interrupted, so that a time limit never leaves half a file."""
         async with self._lock:
             with _explained("write", path):
                 yield
@@ -59,15 +97,19 @@ async def off_loop_if_large(data: bytes, work: Callable[[], T]) -> T:
     return await asyncio.to_thread(work) if len(data) > _WORTH_A_THREAD else work()
 
 
-@contextmanager
-def _explained(verb: str, path: str) -> Iterator[None]:
+def _check(path: str) -> None:
     if b"\0" in encode(path):
         raise ToolError("a path cannot contain a NUL character.")
+
+
+@contextmanager
+def _explained(verb: str, path: str) -> Iterator[None]:
+    _check(path)
     try:
         yield
     except FileNotFoundError:
         raise ToolError(f"{path} does not exist.") from None
     except IsADirectoryError:
-        raise ToolError(f"{path} is a directory.") from None
+        raise IsDirectoryError(f"{path} is a directory.") from None
     except OSError as error:
         raise ToolError(f"cannot {verb} {path}: {error.strerror or error}") from None

@@ -22,11 +22,12 @@ def suffix_of(path: str) -> str:
     return posixpath.splitext(path)[1][1:].lower()
 
 
-def image_part(path: str, data: bytes) -> dict[str, Any]:
+def image_part(path: str, data: bytes, detail: str | None = None) -> dict[str, Any]:
     """Goes by content, since an API refuses the whole conversation over one mislabelled image."""
     for kind, (offset, signature) in _IMAGE_SIGNATURES.items():
         if data.startswith(signature, offset):
-            return {"type": "image_url", "image_url": {"url": _data_url(f"image/{kind}", data)}}
+            image = {"url": _data_url(f"image/{kind}", data), **({"detail": detail} if detail else {})}
+            return {"type": "image_url", "image_url": image}
     raise ToolError(f"{path} is not a PNG, JPEG, GIF or WebP image.")
 
 

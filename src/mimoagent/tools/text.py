@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from mimoagent.errors import ToolError
 
 _CONTEXT_LINES = 3
+_LARGEST_DIFF = 256 << 10
 
 
 def encode(text: str) -> bytes:
@@ -26,6 +27,28 @@ def numbered(lines: Sequence[str], first: int = 1) -> str:
     return "\n".join(f"{number:6}\t{line}" for number, line in enumerate(lines, first))
 
 
+def window(data: bytes, first: int, count: int) -> tuple[list[str], int]:
+    """Up to `count` lines from line `first` on, and how many the file has."""
+    total = data.count(b"\n") + (data[-1:] not in (b"", b"\n"))
+    if first > max(total, 1):
+        raise ToolError(f"offset {first} is past the end of the file, which has {total} lines.")
+    end = min(first - 1 + count, total)
+    return [line.decode(errors="replace") for line in data.split(b"\n", end)[first - 1 : end]], total
+
+
+def ends(text: str, max_bytes: int, max_lines: int = 0) -> tuple[str, str] | None:
+    """The head and the tail of a text that is too long, each within half of the limits."""
+    data = text.encode(errors="replace")
+    if len(data) <= max_bytes and not 0 < max_lines < data.removesuffix(b"\n").count(b"\n") + 1:
+        return None
+    head, tail = data[: max_bytes // 2], data[len(data) - max_bytes // 2 :]
+    if max_lines:
+        half = max(max_lines // 2, 1)
+        head = b"\n".join(head.split(b"\n")[:half])
+        tail = b"\n".join(tail.split(b"\n")[-half - tail.endswith(b"\n") :])
+    return head.decode(errors="ignore"), tail.decode(errors="ignore")
+
+
 @dataclass(frozen=True, slots=True)
 class Replacement:
     before: bytes
@@ -40,10 +63,12 @@ class Replacement:
         """A unified diff, computed on the changed region alone because the file may be huge."""
         start, end = self.start, len(self.before) - self.tail
         for _ in range(_CONTEXT_LINES + 1):
-            start = max(self.before.rfind(b"\n", 0, start), 0)
+            start = self.before.rfind(b"\n", 0, max(start, 0))
             end = self.before.find(b"\n", end) + 1 or len(self.before)
-        start += start > 0
+        start += 1
         skipped = self.before.count(b"\n", 0, start)
+        if end - start > _LARGEST_DIFF:
+            return f"({self.count} replacements, over too much text to show)"
         old = split_lines(self.before[start:end])
         new = split_lines(self.after[start : end + len(self.after) - len(self.before)])
         lines = [

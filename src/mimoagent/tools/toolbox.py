@@ -1,9 +1,9 @@
-"""Turns a turn's tool calls into tool messages: parse, run, cut to size. No call ever goes unanswered."""
+"""Turns tool calls into tool messages: parse, guard, run, cut to size. No call ever goes unanswered."""
 
 import asyncio
-import json
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,40 +11,58 @@ from pydantic import ValidationError
 
 from mimoagent.config.block import describe
 from mimoagent.errors import ToolError
-from mimoagent.tools.base import Tool, ToolResult
+from mimoagent.tools.base import MalformedCallError, Tool, ToolResult
+from mimoagent.tools.context import CallInProgress, current_call
+from mimoagent.tools.guard import Guard
 from mimoagent.trajectory.messages import Message
 
 ToolCall = dict[str, Any]
+_MOST_PROBLEMS = 5
 
 
 @dataclass(frozen=True, slots=True)
 class Answer:
     message: Message
     note: dict[str, Any]
-    """For the record: `seconds`, and `failed`, `malformed` or `interrupted` where they hold."""
-
-
-class MalformedCallError(ToolError):
-    """The call names no tool, or its arguments do not fit."""
+    """For the record: `seconds`, and `failed`, `malformed`, `blocked` or `interrupted` where they hold."""
 
 
 class Toolbox:
     def __init__(
-        self, tools: Sequence[Tool], *, workers: int = 8, max_length: int = 0, show_metadata: bool = True
+        self,
+        tools: Sequence[Tool],
+        *,
+        workers: int = 8,
+        max_length: int = 0,
+        show_metadata: bool = True,
+        guard: Guard | None = None,
     ) -> None:
         self.tools = {tool.name: tool for tool in tools}
         self.schemas = [tool.schema() for tool in tools]
         self._slots = asyncio.Semaphore(workers)
         self._max_length = max_length
         self._show_metadata = show_metadata
+        self._guard = guard
+
+    async def start(self) -> None:
+        for tool in self.tools.values():
+            await tool.start()
+
+    async def stop(self) -> None:
+        async with AsyncExitStack() as stopping:  # one that fails does not keep the others running
+            for tool in self.tools.values():
+                stopping.push_async_callback(tool.stop)
 
     async def answer(self, calls: Sequence[ToolCall], deliver: Callable[[Answer], None]) -> None:
         """Delivers one answer per call, in order, even when the rollout ends in the middle."""
-        answers: dict[int, Answer] = {}
+        results: dict[int, ToolResult] = {}
+        notes: list[dict[str, Any]] = [{} for _ in calls]
 
         async def run(index: int) -> None:
-            async with self._slots:
-                answers[index] = await self._answer(calls[index])
+            call, function = CallInProgress(calls[index]["id"], notes[index]), calls[index]["function"]
+            results[index] = await self.call(
+                call, function.get("name") or "", function.get("arguments") or ""
+            )
 
         try:
             for batch in self._batches(calls):
@@ -58,9 +76,32 @@ class Toolbox:
                 except ExceptionGroup as errors:
                     raise errors.exceptions[0] from None
         finally:
-            cut_short = ToolResult("Error: the rollout ended before this call finished.")
-            for index, call in enumerate(calls):
-                deliver(answers.get(index) or Answer(self._message(call, cut_short), {"interrupted": True}))
+            for index, (call, note) in enumerate(zip(calls, notes, strict=True)):
+                if index not in results:
+                    results[index] = ToolResult("Error: the rollout ended before this call finished.")
+                    note["interrupted"] = True
+                deliver(Answer(self._message(call, results[index]), note))
+
+    async def call(self, call: CallInProgress, name: str, arguments: str) -> ToolResult:
+        """The way of every call, the model's own or a script's. Its note tells how it went."""
+        async with self._slots:
+            started, outer = time.monotonic(), current_call.set(call)
+            try:
+                result = await self._run(*self._parse(name, arguments), call.note)
+            except ToolError as error:
+                result = f"Error: {error}"
+                call.note["malformed" if isinstance(error, MalformedCallError) else "failed"] = True
+            finally:
+                current_call.reset(outer)
+                call.note["seconds"] = round(time.monotonic() - started, 4)
+        return ToolResult(result) if isinstance(result, str) else result
+
+    async def _run(self, tool: Tool, arguments: Any, note: dict[str, Any]) -> str | ToolResult:
+        if not (self._guard and (hit := self._guard.check(tool.name, tool.guarded(arguments)))):
+            return await tool.run(arguments)
+        config = self._guard.config
+        note |= {"blocked": hit} | ({} if config.dummy_success else {"failed": True})
+        return tool.refuse(config.dummy_output, config.dummy_success)
 
     def _batches(self, calls: Sequence[ToolCall]) -> Iterator[list[int]]:
         """Calls run together, except that one which changes files runs alone, at its place in the order."""
@@ -75,33 +116,17 @@ class Toolbox:
         if batch:
             yield batch
 
-    async def _answer(self, call: ToolCall) -> Answer:
-        started = time.monotonic()
-        note: dict[str, Any] = {}
-        try:
-            tool, arguments = self._parse(call["function"])
-            result = await tool.run(arguments)
-        except ToolError as error:
-            result = f"Error: {error}"
-            note["malformed" if isinstance(error, MalformedCallError) else "failed"] = True
-        note["seconds"] = round(time.monotonic() - started, 4)
-        return Answer(self._message(call, ToolResult(result) if isinstance(result, str) else result), note)
-
-    def _parse(self, function: dict[str, Any]) -> tuple[Tool, Any]:
-        tool = self.tools.get(function.get("name") or "")
+    def _parse(self, name: str, text: str) -> tuple[Tool, Any]:
+        tool = self.tools.get(name)
         if tool is None:
-            names = ", ".join(self.tools)
-            raise MalformedCallError(f"unknown tool {function.get('name') or ''!r}. The tools are: {names}.")
-        try:
-            arguments = json.loads((function.get("arguments") or "").strip() or "{}")
-        except (ValueError, RecursionError) as error:
-            raise MalformedCallError(f"the arguments are not valid JSON: {error}") from None
+            raise MalformedCallError(f"unknown tool {name!r}. The tools are: {', '.join(self.tools)}.")
+        arguments = tool.decode(text)
         if not isinstance(arguments, dict):
             raise MalformedCallError("the arguments must be a JSON object.")
         try:
             return tool, tool.Arguments.model_validate(arguments)
         except ValidationError as error:
-            problems = "; ".join(describe(problem) for problem in error.errors())
+            problems = "; ".join(describe(problem) for problem in error.errors()[:_MOST_PROBLEMS])
             raise MalformedCallError(f"invalid arguments for {tool.name}: {problems}") from None
 
     def _message(self, call: ToolCall, result: ToolResult) -> Message:

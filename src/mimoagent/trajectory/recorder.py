@@ -73,6 +73,11 @@ class Recorder:
             transcript = f"agent_msgs/{segment.name.replace('/', '_')}.log"
             self._folder.append(transcript, render_message(message, len(segment.messages)))
 
+    def amend(self, segment: Segment, **note: Any) -> None:
+        """Adds to the note of the segment's last message, for what happened after it was appended."""
+        segment.notes[-1].update(note)
+        self._write({"type": "note", "segment": segment.name, "note": note})
+
     def _write(self, event: dict[str, Any]) -> str:
         line = to_json(event) + "\n"
         self._folder.append(RECORD_FILE, line)
@@ -98,7 +103,9 @@ def read_record(path: Path) -> tuple[dict[str, Any], dict[str, Segment]]:
                 elif kind == "message":
                     segments[event["segment"]].messages.append(event["message"])
                     segments[event["segment"]].notes.append(event["note"])
-            except (ValueError, KeyError, TypeError, AttributeError) as error:
+                elif kind == "note":
+                    segments[event["segment"]].notes[-1].update(event["note"])
+            except (ValueError, LookupError, TypeError, AttributeError) as error:
                 raise InputError(f"{path}:{number}: not a line of a record: {error!r}") from None
     return header, segments
 

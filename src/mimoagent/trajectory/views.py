@@ -48,6 +48,22 @@ def other_stats(segments: Segments) -> dict[str, dict[str, int]]:
     return {role: model_stats(segments, [role]) for role in sorted(roles)}
 
 
+def nested_calls(note: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """The calls that scripts made, as far as they are recorded with this message."""
+    return [*note.get("nested", ()), *note.get("nested_late", ())]
+
+
+def blocked_calls(segments: Segments) -> list[dict[str, str]]:
+    """The guard's hits: `tool`, `field`, `value`, `pattern` and `segment`."""
+    return [
+        {**call["blocked"], "segment": segment.name}
+        for segment in segments.values()
+        for note in segment.notes
+        for call in (note, *nested_calls(note))
+        if "blocked" in call
+    ]
+
+
 def tool_calls(segments: Segments) -> dict[str, dict[str, int]]:
     """How often each agent called each tool."""
     counts: dict[str, Counter[str]] = {}
@@ -56,12 +72,14 @@ def tool_calls(segments: Segments) -> dict[str, dict[str, int]]:
             if "usage" in note and segment.role == "policy":
                 for call in message.get("tool_calls") or ():
                     counts.setdefault(segment.agent, Counter())[call["function"].get("name") or ""] += 1
+            for call in nested_calls(note):
+                counts.setdefault(segment.agent, Counter())[call["name"]] += 1
     return {agent: dict(counter) for agent, counter in counts.items()}
 
 
 def tool_call_errors(segments: Segments) -> dict[str, list[bool]]:
     """Per conversation, keyed by a hash of its opening: whether each assistant turn had a malformed call."""
-    errors = {}
+    errors: dict[str, list[bool]] = {}
     for segment in segments.values():
         if segment.role != "policy":
             continue
@@ -72,5 +90,6 @@ def tool_call_errors(segments: Segments) -> dict[str, list[bool]]:
             elif note.get("malformed") and turns:
                 turns[-1] = True
         opening = "".join(text_of(message) for message in segment.messages[:2])
-        errors[xxhash.xxh64_hexdigest(opening.encode(errors="replace"))] = turns
+        key = xxhash.xxh64_hexdigest(opening.encode(errors="replace"))
+        errors[f"{key}:{segment.name}" if key in errors else key] = turns  # compactions open alike
     return errors

@@ -1,0 +1,117 @@
+"""The keys of a native agent. A type is a profile: a subclass with its own defaults."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Annotated, Any, ClassVar, Self
+
+from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt, field_validator, model_validator
+
+from mimoagent import registry
+from mimoagent.agents.base import AgentConfig
+from mimoagent.agents.compaction import CompactionConfig
+from mimoagent.agents.templates import Template
+from mimoagent.config.block import Block
+from mimoagent.errors import InputError
+from mimoagent.tools.base import ToolEntry
+from mimoagent.tools.delegation import Delegation
+from mimoagent.tools.guard import AntihackConfig
+
+
+def wire_name(entry: ToolEntry) -> str:
+    name: str = registry.resolve("tool", entry.tool).name
+    return name
+
+
+def _distinct(entries: list[ToolEntry]) -> list[ToolEntry]:
+    names = [wire_name(entry) for entry in entries]
+    if repeated := {name for name in names if names.count(name) > 1}:
+        raise ValueError(f"more than one tool is called {min(repeated)!r}")
+    return entries
+
+
+class SubagentConfig(Block):
+    description: str
+    """Tells the parent what it is good for."""
+    system_template: Template
+    instance_template: Template = "The working directory is {{ cwd }}.\n\n{{ task }}"
+    tools: Annotated[list[ToolEntry], AfterValidator(_distinct)]
+    """One that has no config here takes the parent's."""
+    step_limit: NonNegativeInt = 500
+
+    @field_validator("tools")
+    @classmethod
+    def _one_level(cls, entries: list[ToolEntry]) -> list[ToolEntry]:
+        if any(issubclass(registry.resolve("tool", entry.tool), Delegation) for entry in entries):
+            raise ValueError("a subagent cannot start subagents")
+        return entries
+
+
+class NativeConfig(CompactionConfig, AgentConfig):
+    catalogue_name: ClassVar[str] = ""
+    """Its tools come first, in any case: for `cc`, `bash` and `Bash` both stand for `cc/bash`."""
+    built_in_subagents: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+    corrects_textual_calls: ClassVar[bool] = False
+
+    system_template: Template
+    instance_template: Template
+    tools: list[ToolEntry]
+    show_tool_metadata: bool = True
+    max_observation_length: NonNegativeInt = 40_000
+    tool_parallel_workers: PositiveInt = 8
+    subagents: dict[Annotated[str, Field(pattern=r"^[\w-]{1,64}$")], SubagentConfig] = Field(
+        default_factory=dict, validate_default=True
+    )
+    actor_max_concurrency: PositiveInt = 8
+    antihack: AntihackConfig = Field(default_factory=AntihackConfig)
+
+    @field_validator("tools", mode="before")
+    @classmethod
+    def _from_catalogue(cls, entries: Any) -> Any:
+        return [cls._qualified(entry) for entry in entries] if isinstance(entries, list) else entries
+
+    @classmethod
+    def _qualified(cls, entry: Any) -> Any:
+        if isinstance(entry, Mapping) and "tool" in entry:
+            return {**entry, "tool": cls._qualified(entry["tool"])}
+        if isinstance(entry, str) and entry.isidentifier() and cls.catalogue_name:
+            with suppress(InputError):
+                registry.resolve("tool", name := f"{cls.catalogue_name}/{entry.lower()}")
+                return name
+        return entry
+
+    @field_validator("subagents", mode="before")
+    @classmethod
+    def _over_built_ins(cls, given: Any) -> Any:
+        if not isinstance(given, Mapping):
+            return given
+        merged: dict[str, Any] = {**cls.built_in_subagents, **given}
+        for name, block in merged.items():
+            if isinstance(block, Mapping):
+                merged[name] = block = {**cls.built_in_subagents.get(name, {}), **block}
+                if "tools" in block:
+                    block["tools"] = cls._from_catalogue(block["tools"])
+        return merged
+
+    @model_validator(mode="after")
+    def _check_tools(self) -> Self:
+        _distinct(self.tools)
+        for entry in self.tools:
+            if issubclass(registry.resolve("tool", entry.tool), Delegation) and not self.subagents:
+                raise ValueError(f"the tool {entry.tool} needs `subagents`, and this type has none built in")
+        return self
+
+    def for_subagent(self, subagent_type: str) -> Self:
+        """All else is inherited, the guard included."""
+        subagent, own = self.subagents[subagent_type], {wire_name(entry): entry for entry in self.tools}
+        tools = [
+            entry if entry.config.model_fields_set else own.get(wire_name(entry), entry)
+            for entry in subagent.tools
+        ]
+        return self.model_copy(
+            update={
+                "system_template": subagent.system_template,
+                "instance_template": subagent.instance_template,
+                "tools": tools,
+                "subagents": {},
+            }
+        )

@@ -1,0 +1,1 @@
+"""Code mode: the model writes JavaScript, and the script calls the tools."""
