@@ -10,10 +10,11 @@ from mimoagent.gateway.dialects.base import Request, without
 from mimoagent.gateway.history import History, Node
 from mimoagent.gateway.lineage import Thread
 from mimoagent.gateway.options import LABELS, OUTPUT_LIMITS
-from mimoagent.gateway.rules import Refusal, Rules
+from mimoagent.gateway.rules import Refusal, Rules, malformed
 from mimoagent.gateway.threads import Threads
 from mimoagent.models.base import Reply
 from mimoagent.models.failures import Kind
+from mimoagent.models.transport import MALFORMED
 from mimoagent.models.wire import Json
 from mimoagent.trajectory.recorder import Recorder, Segment
 
@@ -106,7 +107,10 @@ class Calls:
             return Refusal(str(error), overflow=True)
         if isinstance(error, LimitExceededError) and thread.marked:
             return Refusal(str(error))  # the work may be done; if not, its next call ends the rollout
-        # The agent can send requests of its own, and must not escape its grade by one that the model refuses.
+        # The agent can send requests of its own, and must not escape its grade by one that is refused.
+        if isinstance(error, MALFORMED):  # in a part that only the model's protocol looks into
+            rules.flag("refused_request", str(error))
+            return malformed(error)
         is_aside = thread.kind in ("side", "subagent")
         if is_aside and isinstance(error, ModelQueryError) and error.cause in _CAUSED_BY_THE_REQUEST:
             rules.flag("refused_request", str(error))

@@ -62,7 +62,9 @@ _PATHS: dict[str, dict[ProtocolName, tuple[str, ...]]] = {
         "anthropic": ("tool_choice.disable_parallel_tool_use",),
     },
 }
-_NESTED = ("reasoning", "text", "output_config")
+_SHAPING = ("text", "output_config")
+"""These hold the format that the CLI needs, beside settings that the config may have."""
+_NESTED = ("reasoning", *_SHAPING)
 _ONLY_ABOUT_THE_ANSWER = (*LABELS, "include", "reasoning.summary")
 _BETAS = "anthropic-beta"
 _LEAST_THINKING_BUDGET = 1024
@@ -76,9 +78,12 @@ def options_for(request: Request, headers: Mapping[str, str], rules: Rules, mode
         raise Refusal("`n` must be 1.")
     configured = {**model_kwargs, **(model_kwargs.get("extra_body") or {})}
     decided = {*configured, *(key for family in _FAMILIES if configured.keys() & family for key in family)}
-    settings = without(settings, *_OURS, *_STATEFUL, *(decided - {"tool_choice"}))
-    options = _passed(settings, rules) if rules.passes_through else _translated(settings, rules)
-    options = without(options, *decided)
+    settings = without(settings, *_OURS, *_STATEFUL, *(decided - {"tool_choice", *_SHAPING}))
+    asked = _passed(settings, rules) if rules.passes_through else _translated(settings, rules)
+    options = without(asked, *decided)
+    options |= {
+        key: {**asked[key], **configured[key]} for key in _SHAPING if key in asked and configured.get(key)
+    }
     if rules.target == "anthropic":
         _reconcile_thinking(options, configured, rules)
         if rules.passes_through and _BETAS in headers:
@@ -175,7 +180,11 @@ def _reconcile_thinking(options: Json, configured: Json, rules: Rules) -> None:
     merged = {**options, **configured}
     thinking = merged.get("thinking") or {}
     budget, limit = thinking.get("budget_tokens", 0), merged.get("max_tokens")
-    if "thinking" in configured and thinking.get("type", "disabled") != "disabled":
+    is_on = thinking.get("type", "disabled") != "disabled"
+    if not is_on and "clear_thinking" in str(options.get("context_management")):
+        rules.flag("dropped_option", "context_management, which needs thinking")
+        del options["context_management"]
+    if is_on and "thinking" in configured:
         for key in _SAMPLING:
             options.pop(key, None)
         if limit and budget >= limit and "max_tokens" in options:

@@ -33,6 +33,12 @@ class Refusal(Exception):
         self.overflow = overflow
 
 
+def malformed(error: Exception) -> Refusal:
+    """For what reading JSON of the wrong shape raises."""
+    log.debug("A request cannot be read.", exc_info=error)
+    return Refusal(f"The request is malformed ({type(error).__name__}: {error}).")
+
+
 @dataclass(frozen=True, slots=True)
 class Rules:
     """For the requests that come in one protocol."""

@@ -20,7 +20,7 @@ from mimoagent.gateway.dialects.responses import request as responses_request
 from mimoagent.gateway.dialects.responses.reply import ResponsesWriter
 from mimoagent.gateway.fitting import fit
 from mimoagent.gateway.options import forced_tool, options_for
-from mimoagent.gateway.rules import ProtocolName, Refusal, Rules
+from mimoagent.gateway.rules import ProtocolName, Refusal, Rules, malformed
 from mimoagent.models import wire
 from mimoagent.models.anthropic import AnthropicModel
 from mimoagent.models.base import Model
@@ -124,10 +124,10 @@ class Server:
             # A reply that can only be a call to the one tool there is fills in a form, such as a title.
             is_side = is_side or (len(request.tools) == 1 and forced_tool(request.settings) is not None)
             name = wire.string(body.get("model")) or self._config.model_name
+            writer = writer_class(request, name, passes_through=rules.passes_through)
+            return writer, self._calls.ask(request, options, rules, is_side=is_side)
         except MALFORMED as error:
-            raise Refusal(f"The request is malformed ({type(error).__name__}: {error}).") from None
-        writer = writer_class(request, name, passes_through=rules.passes_through)
-        return writer, self._calls.ask(request, options, rules, is_side=is_side)
+            raise malformed(error) from None
 
 
 def _protocol_of(model: Model) -> ProtocolName:
@@ -159,7 +159,9 @@ def _decode(data: bytes) -> Json:
 
 
 def _check(request: Request, body: Json) -> None:
-    if not request.messages:
+    if not isinstance(body.get("stream_options") or {}, dict):
+        raise Refusal("`stream_options` must be an object.")
+    if all(message["role"] == "system" for message in request.messages):
         raise Refusal("The request has no messages.")
     if body.get("tools") and not request.tools:  # without them the model would make its findings up
         raise Refusal("None of the request's tools is available to this sandbox.")
@@ -197,4 +199,5 @@ def _json(body: Json, status: int = 200) -> web.Response:
 def _error(writer: type[Writer], refusal: Refusal) -> web.Response:
     response = _json(writer.error(refusal), refusal.status)
     response.headers["X-Should-Retry"] = "false"  # whatever retrying can mend has been retried
+    response.force_close()  # the request's body may not have been read to its end
     return response

@@ -10,7 +10,9 @@ from typing import NoReturn
 import msgspec
 
 from mimoagent.environments.base import Environment
+from mimoagent.environments.pool import SHELL
 from mimoagent.environments.stream import Stream
+from mimoagent.errors import InfraError
 from mimoagent.gateway.tunnel import launch
 from mimoagent.gateway.tunnel.connections import Connections
 from mimoagent.gateway.tunnel.frames import Frame, Kind, Splitter
@@ -23,6 +25,7 @@ _PING_INTERVAL = 15.0
 _MISSED_PINGS = 4
 _BYE_TIMEOUT = 2.0
 _REOPEN_PAUSE = 0.05
+_OUTAGE_TIMEOUT = 600.0
 _LINGER = 900
 """Seconds that a relay waits for a new stream: longer than a remote sandbox's lease."""
 
@@ -68,12 +71,11 @@ class Tunnel:
             try:
                 async with asyncio.timeout(_HELLO_TIMEOUT):
                     return await self._greet()
-            except (OSError, ValueError) as error:
+            except (OSError, ValueError, InfraError) as error:
                 stream = self._drop_stream()
                 await asyncio.gather(*self._closing, return_exceptions=True)
                 complaint = (stream and stream.stderr) or str(error) or "it does not answer"
-            # This waits for an engine that is away, and says whose fault a lost sandbox is.
-            await self._environment.execute("true", cwd="/", timeout=_HELLO_TIMEOUT)
+            await self._wait_for_engine(complaint)
         raise RelayError(f"the relay does not start on {' '.join(self._runtime)}: {complaint}")
 
     async def run(self) -> NoReturn:
@@ -105,6 +107,25 @@ class Tunnel:
             await asyncio.wait([self._writer], timeout=_BYE_TIMEOUT)
         self._drop_stream()
         await asyncio.gather(*self._closing, return_exceptions=True)
+
+    async def _wait_for_engine(self, complaint: str) -> None:
+        """Returns once a new stream works, so that an engine's outage is never blamed on the relay."""
+        deadline, pause = time.monotonic() + _OUTAGE_TIMEOUT, _REOPEN_PAUSE
+        while not await self._streams_work():
+            await self._environment.execute("true", cwd="/", timeout=_HELLO_TIMEOUT)  # raises if it is lost
+            if time.monotonic() >= deadline:
+                raise await self._environment.explain_loss(f"no stream to it opens: {complaint}")
+            await asyncio.sleep(pause := min(2 * pause, _PING_INTERVAL))
+
+    async def _streams_work(self) -> bool:
+        with contextlib.suppress(OSError, InfraError):
+            async with asyncio.timeout(_HELLO_TIMEOUT):
+                stream = await self._environment.open_stream([SHELL, "-c", "echo"])
+                try:
+                    return await stream.read() == b"\n"
+                finally:
+                    await stream.close()
+        return False
 
     async def _greet(self) -> None:
         # On the host nothing else would end the relay of an owner that was killed.

@@ -59,7 +59,7 @@ def _content(content: Any, rules: Rules) -> str | list[Json]:
             raise Refusal("Chat has no content of the type 'anthropic_block'.")
         elif part["type"] not in ("think", "thinking"):  # the reply that they echo has its reasoning
             rules.check_references(part)
-            parts.append(without(part, "cache_control"))
+            parts.append({"type": part["type"], part["type"]: part[part["type"]]})
     return content_of(parts)
 
 
