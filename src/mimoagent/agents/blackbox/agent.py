@@ -1,0 +1,252 @@
+"""The lifecycle that all coding CLIs share. An adapter only declares its package and how to launch it."""
+
+import asyncio
+import dataclasses
+import posixpath
+import time
+from abc import abstractmethod
+from collections.abc import Mapping
+from contextlib import AsyncExitStack, suppress
+from pathlib import Path
+from typing import Any, ClassVar
+
+from mimoagent.agents.base import Agent, AgentContext, AgentResult
+from mimoagent.agents.blackbox import payloads
+from mimoagent.agents.blackbox.config import CliConfig
+from mimoagent.agents.blackbox.launch import Launch, Protocol, Turn
+from mimoagent.agents.blackbox.payloads.packages import Package
+from mimoagent.agents.blackbox.payloads.store import MANIFEST, described
+from mimoagent.agents.blackbox.workspace import Workspace
+from mimoagent.environments.spec import CommandResult
+from mimoagent.environments.waiting import uninterrupted
+from mimoagent.errors import (
+    ContextOverflowError,
+    InfraError,
+    LimitExceededError,
+    MimoagentError,
+    SandboxWreckedError,
+)
+from mimoagent.trajectory.messages import Message, text_of
+from mimoagent.trajectory.views import model_calls
+
+_TICK = 0.25
+# Only a backstop: `_watch` ends the CLI, and may give it the time that a failing endpoint took.
+_COMMAND_TIMEOUT = 7 * 24 * 3600
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class _Failure:
+    stop_reason: str
+    why: str
+
+
+class CliAgent(Agent):
+    Config: ClassVar[type[CliConfig]] = CliConfig
+    config: CliConfig
+
+    package: ClassVar[Package]
+    protocols: ClassVar[tuple[Protocol, ...]] = ("chat", "responses", "anthropic")
+    """What the CLI can speak. It speaks the model's protocol if it can, and else the first."""
+    resumes: ClassVar[bool] = True
+    """Whether a further turn continues the conversation."""
+
+    def __init__(self, config: Any, context: AgentContext) -> None:
+        super().__init__(config, context)
+        self.turns = 0
+        self._open = AsyncExitStack()
+
+    @abstractmethod
+    def launch(self, turn: Turn) -> Launch: ...
+
+    def chosen_protocol(self) -> Protocol | None:
+        """For a CLI with a key that says what it speaks."""
+        return None
+
+    def is_side_call(self, headers: Mapping[str, str], body: Mapping[str, Any]) -> bool:
+        """For a request that is beside the task, though it looks like a step of it."""
+        return False
+
+    async def complaint(self, turn: Turn, last: Message) -> str | None:
+        """Why a CLI that exited with 0 has not finished, given the end of its conversation."""
+        if last["role"] != "assistant" or last.get("tool_calls"):
+            return "exited before the model had given its final reply"
+        return None
+
+    @classmethod
+    async def mounts(cls, config: CliConfig) -> Mapping[str, Path]:
+        if config.skip_install:
+            return {}
+        return {cls._target(): (await payloads.obtain(cls.package, config)).directory}
+
+    async def start(self) -> None:
+        from mimoagent.agents.blackbox.connection import connect  # loads a web server
+
+        async with AsyncExitStack() as opened:
+            package, root = await self._install()
+            self._workspace = await Workspace.create(
+                self.context.environment, package, root, self.config.extra_env
+            )
+            opened.push_async_callback(self._save_log)
+            # One connection serves all turns, so that they are recorded as one conversation.
+            self._gateway = await opened.enter_async_context(
+                connect(self.context, [self._workspace.runtime], is_side_call=self.is_side_call)
+            )
+            self._open = opened.pop_all()
+
+    async def stop(self) -> None:
+        await self._open.aclose()
+
+    async def run(self, task: str | Message) -> AgentResult:
+        turn = self._next_turn(task)
+        try:
+            failure = await self._attempt(turn)
+        except (SandboxWreckedError, OSError) as error:
+            if not self._has_begun():
+                raise InfraError(
+                    f"{self.package.name} could not start: {error}", cause="cli_failed"
+                ) from error
+            if isinstance(error, SandboxWreckedError):
+                raise
+            failure = _Failure("cli_failed", f"could not be started again: {error}")
+        if failure and failure.stop_reason == "cli_failed" and self._gateway.overflowed:
+            raise ContextOverflowError(f"The context is full, and {self.package.name} did not compact it.")
+        if failure is None:
+            return AgentResult(self._gateway.last_text, "Completed")
+        text = f"{self.package.name} {failure.why}. Its output ends with:\n{await self._workspace.log_tail()}"
+        if not self._has_begun():
+            raise InfraError(f"before its first model call, {text}", cause="cli_failed")
+        status = self.package.name.title().replace("-", "").replace("Mimocode", "MimoCode") + "Error"
+        return AgentResult(text, status, failure.stop_reason)
+
+    @classmethod
+    def _target(cls) -> str:
+        return f"/opt/mimo-{cls.package.name}"
+
+    async def _install(self) -> tuple[Package, str]:
+        environment, target = self.context.environment, self._target()
+        if not self.config.skip_install:
+            payload = await payloads.obtain(self.package, self.config)
+            return payload.package, await environment.provide(payload.directory, target)
+        manifest = None
+        with suppress(FileNotFoundError):
+            manifest = await environment.read_file(f"{target}/{MANIFEST}")
+        try:
+            return described(payloads.wanted(self.package, self.config), manifest, target), target
+        except InfraError as error:  # another task's image may have it
+            raise InfraError(f"skip_install is set, but {error}", cause="install_failed") from None
+
+    def _next_turn(self, task: str | Message) -> Turn:
+        if not isinstance(task, str):
+            parts = task.get("content") if isinstance(task.get("content"), list) else None
+            if other := {str(part.get("type")) for part in parts or ()} - {"text"}:
+                message = (
+                    f"{self.package.name} takes a task as text, and this one has {', '.join(sorted(other))}"
+                )
+                raise InfraError(message, cause="task_not_text")
+            task = text_of(task)
+        if self.turns and not self.resumes:
+            self.context.flags.add("conversation_restarted")
+        self.turns += 1
+        model = self.context.model.config
+        native = next((protocol for protocol in self.protocols if protocol == model.protocol), None)
+        return Turn(
+            task=task,
+            resume=self.turns > 1,
+            model=self.config.model_alias or model.model_name,
+            protocol=self.chosen_protocol() or native or self.protocols[0],
+            url=self._gateway.url,
+            token=self._gateway.token,
+            cwd=posixpath.join(self.context.environment.cwd, self.config.cwd or "").rstrip("/") or "/",
+            state=self._workspace.state,
+        )
+
+    async def _attempt(self, turn: Turn) -> _Failure | None:
+        calls_before = self._gateway.calls
+        ended = await self._supervise(await self._workspace.prepare(turn, self.launch(turn)), turn)
+        if self._gateway.error:  # the CLI may have exited over it
+            raise self._gateway.error
+        if isinstance(ended, _Failure):
+            return ended
+        if not ended.ok:
+            how = "was cut off" if ended.returncode is None else f"exited with status {ended.returncode}"
+            return _Failure("cli_failed", f"{how} {ended.output}".strip())
+        if self._gateway.calls == calls_before or (last := self._last_message()) is None:
+            return _Failure("cli_failed", "exited without asking the model")
+        if why := await self.complaint(turn, last):
+            return _Failure("cli_failed", why)
+        if last["role"] == "assistant" and not last.get("tool_calls") and not text_of(last).strip():
+            raise LimitExceededError("The model's reply was empty.", stop_reason="empty_reply")
+        return None
+
+    async def _supervise(self, command: str, turn: Turn) -> CommandResult | _Failure:
+        """However this ends, the CLI has ended too: a cancelled command is killed with all it started."""
+        running = self.context.environment.execute(
+            command, cwd=turn.cwd, env=self.config.extra_env, timeout=_COMMAND_TIMEOUT
+        )
+        tasks: list[asyncio.Future[Any]] = [
+            asyncio.ensure_future(work) for work in (self._gateway.failure(), running, self._watch())
+        ]
+        try:
+            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            ended: CommandResult | _Failure = next(task for task in tasks if task.done()).result()
+            return ended
+        finally:
+            for task in tasks:
+                task.cancel()
+            await uninterrupted(_finish(tasks))
+
+    async def _watch(self) -> _Failure:
+        """Returns once the CLI has run, or been silent, for too long.
+
+        A model call is never cut short: only its end tells whether the endpoint was failing.
+        """
+        gateway, limit, stall = self._gateway, self.config.run_timeout, self.config.stall_timeout
+        started = active = checked = time.monotonic()
+        waited_before, log_size = self._waited(), b""
+        while True:
+            calls = gateway.calls
+            await asyncio.sleep(min(limit, stall or limit, 40) / 20 + _TICK)
+            now = time.monotonic()
+            between_calls = not gateway.busy or gateway.calls > calls
+            if (
+                between_calls
+                and now - started > limit
+                and now - started > limit + self._waited() - waited_before
+            ):
+                return _Failure("run_timeout", f"was stopped after agent.run_timeout ({limit:g} s)")
+            active = now if gateway.busy else max(active, gateway.last_activity)
+            if stall and now - max(active, checked) > stall / 10:
+                checked, size = now, await self._workspace.log_size()
+                if size != log_size:
+                    active, log_size = now, size
+                elif now - max(active, gateway.last_activity) > stall:
+                    return _Failure("stall_timeout", f"was silent for agent.stall_timeout ({stall:g} s)")
+
+    def _waited(self) -> float:
+        return sum(float(note.get("waited", 0)) for note in model_calls(self.context.recorder.segments))
+
+    def _last_message(self) -> Message | None:
+        """The end of the main conversation, which a compaction carries on in a new segment."""
+        context = self.context
+        segments = [
+            segment
+            for segment in context.recorder.segments.values()
+            if (segment.agent, segment.role) == (context.name, context.role) and segment.messages
+        ]
+        latest = max(reversed(segments), key=lambda segment: segment.notes[-1]["time"], default=None)
+        return latest.messages[-1] if latest else None
+
+    def _has_begun(self) -> bool:
+        """Whether the model has had a say, so that it may be behind a failure."""
+        return any(model_calls(self.context.recorder.segments, [self.context.role]))
+
+    async def _save_log(self) -> None:
+        try:
+            log = await self._workspace.remove()
+        except MimoagentError:  # whatever has become of the sandbox, grading will find out
+            return
+        await asyncio.to_thread(self.context.folder.append, f"agent_msgs/{self.package.name}.txt", log)
+
+
+async def _finish(tasks: list[asyncio.Future[Any]]) -> None:
+    await asyncio.gather(*tasks, return_exceptions=True)

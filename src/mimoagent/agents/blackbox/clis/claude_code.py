@@ -1,0 +1,78 @@
+"""`claude-code`"""
+
+from pydantic import Field, PositiveInt
+
+from mimoagent.agents.blackbox.agent import CliAgent
+from mimoagent.agents.blackbox.config import CliConfig
+from mimoagent.agents.blackbox.launch import PATIENCE_MS, Launch, Turn, options
+from mimoagent.agents.blackbox.payloads.packages import Npm
+
+_MODEL_VARIABLES = (
+    "ANTHROPIC_MODEL",
+    "ANTHROPIC_DEFAULT_HAIKU_MODEL",
+    "ANTHROPIC_DEFAULT_SONNET_MODEL",
+    "ANTHROPIC_DEFAULT_OPUS_MODEL",
+    "CLAUDE_CODE_SUBAGENT_MODEL",
+)
+
+
+class ClaudeCodeConfig(CliConfig):
+    max_turns: PositiveInt | None = None
+    effort: str = "high"
+    append_system_prompt: str = ""
+    claudemd: str = ""
+    cli_args: dict[str, str | bool | None] = Field({})
+    disallowed_tools: list[str] = Field(["WebSearch"])
+    debug: bool = False
+
+
+class ClaudeCode(CliAgent):
+    Config = ClaudeCodeConfig
+    config: ClaudeCodeConfig
+    package = Npm(
+        name="claude-code",
+        version="2.1.269",
+        package="@anthropic-ai/claude-code-linux-{arch}",
+        entry="claude",
+    )
+    protocols = ("anthropic",)
+
+    def launch(self, turn: Turn) -> Launch:
+        config = self.config
+        routing = {"ANTHROPIC_BASE_URL": turn.url, "ANTHROPIC_API_KEY": turn.token}
+        arguments = {
+            "--print": True,
+            "--continue": turn.resume,
+            "--model": turn.model,
+            "--dangerously-skip-permissions": True,
+            "--output-format": "stream-json",
+            "--verbose": True,
+            "--settings": f"{turn.state}/routing.json",  # beats a repository's own settings
+            "--effort": config.effort,
+            "--max-turns": config.max_turns,
+            "--disallowed-tools": ",".join(config.disallowed_tools),
+            "--append-system-prompt-file": config.append_system_prompt and f"{turn.state}/system.md",
+            "--debug-to-stderr": config.debug,
+        }
+        arguments |= {
+            f"--{name}": True if value is None else value for name, value in config.cli_args.items()
+        }
+        env = {
+            **routing,
+            **dict.fromkeys(_MODEL_VARIABLES, turn.model),
+            "CLAUDE_CONFIG_DIR": f"{turn.state}/claude",
+            "IS_SANDBOX": "1",  # or it refuses to run as root
+            "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+            # With these two, each request begins with the one before it.
+            "CLAUDE_CODE_ATTRIBUTION_HEADER": "0",
+            "CLAUDE_CODE_DISABLE_EXPERIMENTAL_BETAS": "1",
+            "API_TIMEOUT_MS": str(PATIENCE_MS),
+            "CLAUDE_STREAM_IDLE_TIMEOUT_MS": str(PATIENCE_MS),
+        }
+        files = {
+            "routing.json": {"env": {**routing, "ANTHROPIC_AUTH_TOKEN": ""}},
+            "system.md": config.append_system_prompt,
+        }
+        if memory := self.context.row.get("claudemd") or config.claudemd:
+            files["claude/CLAUDE.md"] = str(memory)
+        return Launch(options(arguments), env, files, task_on_stdin=True)

@@ -1,0 +1,68 @@
+"""`codex`"""
+
+from typing import Literal
+
+from pydantic import FilePath
+
+from mimoagent.agents.blackbox.agent import CliAgent
+from mimoagent.agents.blackbox.config import CliConfig
+from mimoagent.agents.blackbox.launch import PATIENCE_MS, Launch, Turn
+from mimoagent.agents.blackbox.payloads.packages import Npm
+
+
+class CodexConfig(CliConfig):
+    effort: str = "high"
+    unified_exec: bool = True
+    instruction_path: FilePath | None = None
+    wire_api: Literal["responses", "chat"] = "responses"
+    """Without effect: codex speaks Responses, and `model.protocol` says what the model does."""
+
+
+class Codex(CliAgent):
+    Config = CodexConfig
+    config: CodexConfig
+    package = Npm(
+        name="codex",
+        version="0.154.0",
+        package="@openai/codex",
+        release="{version}-linux-{arch}",
+        entry="vendor/{machine}-unknown-linux-musl/bin/codex",
+    )
+    protocols = ("responses",)
+
+    def launch(self, turn: Turn) -> Launch:
+        instructions = self.config.instruction_path
+        provider = {
+            "name": "gateway",
+            "base_url": turn.v1,
+            "env_key": "GATEWAY_KEY",
+            "wire_api": "responses",
+            "stream_idle_timeout_ms": PATIENCE_MS,
+        }
+        settings = {
+            "model": turn.model,
+            "model_provider": "gateway",
+            "model_providers": {"gateway": provider},
+            "model_reasoning_effort": self.config.effort or None,
+            "model_reasoning_summary": "auto",
+            "model_instructions_file": f"{turn.state}/instructions.md" if instructions else None,
+            "web_search": "disabled",
+            "check_for_update_on_startup": False,
+            "analytics": {"enabled": False},
+            "features": {"plugins": False, "unified_exec": self.config.unified_exec},
+        }
+        arguments = [
+            "exec",
+            *(["resume", "--last"] if turn.resume else []),
+            "--json",
+            "--skip-git-repo-check",
+        ]
+        return Launch(
+            [*arguments, "--dangerously-bypass-approvals-and-sandbox", "-"],
+            {"CODEX_HOME": f"{turn.state}/codex", "GATEWAY_KEY": turn.token},
+            {
+                "codex/config.toml": settings,
+                "instructions.md": instructions.read_text(encoding="utf-8") if instructions else "",
+            },
+            task_on_stdin=True,
+        )

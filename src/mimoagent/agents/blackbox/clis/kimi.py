@@ -1,0 +1,99 @@
+"""`kimi-code`, and its forerunner `kimi-cli`."""
+
+from typing import Any, Literal
+
+from pydantic import PositiveInt
+
+from mimoagent.agents.blackbox.agent import CliAgent
+from mimoagent.agents.blackbox.config import WindowConfig
+from mimoagent.agents.blackbox.launch import TASK, Launch, Turn, options
+from mimoagent.agents.blackbox.payloads.packages import Npm, PyPI
+
+
+def _settings(turn: Turn, config: WindowConfig, chat_type: str, **model: Any) -> dict[str, Any]:
+    kind = {"chat": chat_type, "responses": "openai_responses", "anthropic": "anthropic"}[turn.protocol]
+    model |= {"provider": "gateway", "model": turn.model, "max_context_size": config.context_limit}
+    return {
+        "default_model": "main",
+        "providers": {"gateway": {"type": kind, "base_url": turn.sdk_url, "api_key": turn.token}},
+        "models": {"main": {**model, "capabilities": ["thinking", "image_in"]}},
+    }
+
+
+class KimiCodeConfig(WindowConfig):
+    thinking: bool = True
+    effort: str | None = None
+    thinking_keep: str | Literal[False] = "off"
+    tools: list[str] | None = None
+
+
+class KimiCode(CliAgent):
+    Config = KimiCodeConfig
+    config: KimiCodeConfig
+    package = Npm(
+        name="kimi-code",
+        version="2.1.0",
+        package="@moonshot-ai/kimi-code",
+        entry="dist/main.mjs",
+        unused=("node-pty/prebuilds/win32-*",),
+        runtime="node",
+        ripgrep=True,
+    )
+
+    def launch(self, turn: Turn) -> Launch:
+        config = self.config
+        efforts = [config.effort] if config.effort else None
+        settings = _settings(
+            turn, config, "openai", max_output_size=config.output_limit, support_efforts=efforts
+        )
+        keep = config.thinking_keep or "off"
+        settings["thinking"] = {"enabled": config.thinking, "effort": config.effort, "keep": keep}
+        settings["tools"] = {"enabled": config.tools}
+        env = {
+            "KIMI_CODE_HOME": f"{turn.state}/kimi",
+            "KIMI_CODE_CACHE_DIR": f"{turn.state}/cache",
+            "KIMI_DISABLE_TELEMETRY": "1",
+            "KIMI_CODE_NO_AUTO_UPDATE": "1",
+            "CHOKIDAR_USEPOLLING": "1",  # all containers of a machine share one limit on file watchers
+        }
+        arguments = [
+            f"--prompt={TASK}",
+            *options({"--output-format": "stream-json", "--continue": turn.resume}),
+        ]
+        return Launch(arguments, env, {"kimi/config.toml": settings})
+
+
+class KimiCliConfig(WindowConfig):
+    thinking: bool = True
+    max_steps_per_turn: PositiveInt | None = None
+
+
+class KimiCli(CliAgent):
+    Config = KimiCliConfig
+    config: KimiCliConfig
+    package = PyPI(
+        name="kimi-cli",
+        version="1.49.0",
+        package="kimi-cli",
+        entry="kimi_cli.__main__:main",
+        also=("anthropic<1",),  # it crashes with later ones
+        without=("ripgrepy",),
+        ripgrep=True,
+    )
+
+    def launch(self, turn: Turn) -> Launch:
+        settings = _settings(turn, self.config, "openai_legacy")
+        settings |= {"default_yolo": True, "default_thinking": self.config.thinking}
+        arguments = {
+            "--print": True,
+            "--output-format": "stream-json",
+            "--config-file": f"{turn.state}/config.toml",
+            "--max-steps-per-turn": self.config.max_steps_per_turn,
+            "--continue": turn.resume,
+        }
+        env = {
+            "KIMI_SHARE_DIR": f"{turn.state}/kimi",
+            "KIMI_DISABLE_TELEMETRY": "1",
+            "KIMI_CLI_NO_AUTO_UPDATE": "1",
+        }
+        return Launch(options(arguments), env, {"config.toml": settings}, task_on_stdin=True)

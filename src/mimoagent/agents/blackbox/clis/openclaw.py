@@ -1,0 +1,52 @@
+"""`openclaw`"""
+
+from typing import Literal
+
+from mimoagent.agents.blackbox.agent import CliAgent
+from mimoagent.agents.blackbox.clis.pi import provider, thinking_level
+from mimoagent.agents.blackbox.config import WindowConfig
+from mimoagent.agents.blackbox.launch import PATIENCE_MS, Launch, Turn, options
+from mimoagent.agents.blackbox.payloads.packages import Npm
+
+
+class OpenclawConfig(WindowConfig):
+    thinking: str | Literal[False] | None = None
+
+
+class Openclaw(CliAgent):
+    Config = OpenclawConfig
+    config: OpenclawConfig
+    package = Npm(
+        name="openclaw", version="2026.7.1-2", package="openclaw", entry="openclaw.mjs", runtime="node"
+    )
+
+    def launch(self, turn: Turn) -> Launch:
+        config = self.config
+        arguments = {
+            "--local": True,
+            "--agent": "main",
+            "--session-key": "rollout",  # the same key resumes
+            "--message-file": turn.task_file,
+            "--json": True,
+            "--timeout": 0,
+        }
+        defaults = {
+            "workspace": turn.cwd,
+            "skipBootstrap": True,  # or it writes seven files into the repository
+            "model": {"primary": f"gateway/{turn.model}"},
+            "thinkingDefault": thinking_level(config.thinking),
+        }
+        gateway = provider(turn, config.context_limit, config.output_limit)
+        settings = {
+            "agents": {"defaults": defaults},
+            "tools": {"profile": "coding"},
+            "models": {"providers": {"gateway": gateway | {"timeoutSeconds": PATIENCE_MS // 1000}}},
+        }
+        return Launch(
+            ["agent", *options(arguments)],
+            {
+                "OPENCLAW_STATE_DIR": f"{turn.state}/openclaw",
+                "OPENCLAW_CONFIG_PATH": f"{turn.state}/openclaw.json",
+            },
+            {"openclaw.json": settings},
+        )
