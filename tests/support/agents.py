@@ -1,17 +1,30 @@
 """Whole rollouts of a native agent against the scripted model, and ways to look at what was said."""
 
+import base64
 import json
+import platform
 from dataclasses import dataclass
 from pathlib import Path
 
 from mimoagent import run_rollouts
+from mimoagent.errors import InfraError
 from mimoagent.runner.result import Result
 from mimoagent.testing import Request, ScriptedModel
+from mimoagent.tools.code_mode.host import find_program
+from mimoagent.tools.ripgrep import static_binary
 from mimoagent.trajectory.messages import text_of
 from mimoagent.trajectory.recorder import RECORD_FILE, read_record
+from tests.support.engines import missing
 from tests.support.runs import LOCAL, task
 
 PROTOCOLS = ["chat", "responses", "anthropic"]
+PNG = base64.b64decode(
+    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
+)
+PNG_PART = {
+    "type": "image_url",
+    "image_url": {"url": f"data:image/png;base64,{base64.b64encode(PNG).decode()}"},
+}
 
 
 @dataclass
@@ -63,3 +76,17 @@ def in_order(*steps):
         return step(request) if callable(step) else step
 
     return script
+
+
+def need_ripgrep():
+    try:
+        static_binary(platform.machine())
+    except InfraError as error:
+        missing(str(error))
+
+
+def need_code_mode():
+    try:
+        find_program(None)
+    except InfraError as error:
+        missing(str(error))

@@ -154,11 +154,7 @@ class Compactor:
         self._copy(new, (message for message in segment.messages[:1] if message["role"] == "system"))
         if config.history_style == "user_turns":
             self._copy(new, _newest(self.user_turns, config.compaction_user_message_tokens))
-            added = [
-                _user(
-                    f"Your summary has replaced the conversation so far. Go on from it.\n\n{summary}"
-                )
-            ]
+            added = [_user(f"Your summary has replaced the conversation so far. Go on from it.\n\n{summary}")]
         else:
             added = _framed(self.user_turns, summary)
         for message in added:

@@ -12,13 +12,14 @@ from mimoagent.agents.compaction import Compactor
 from mimoagent.agents.settings import NativeConfig
 from mimoagent.agents.templates import render
 from mimoagent.config.secrets import mask_fields
-from mimoagent.errors import ContextOverflowError, LimitExceededError
+from mimoagent.errors import ContextOverflowError, InfraError, LimitExceededError, ToolError
 from mimoagent.models.base import Reply
 from mimoagent.tools.base import Tool, ToolResult
 from mimoagent.tools.context import Engine, ToolContext, current_call
 from mimoagent.tools.guard import Guard
 from mimoagent.tools.toolbox import Answer, Toolbox
 from mimoagent.trajectory.messages import Message, text_of
+from mimoagent.trajectory.recorder import Segment
 
 _CUT_REPLIES = {"length": "output_limit", "content_filter": "content_filter"}
 
@@ -34,6 +35,8 @@ class Origin:
 
 class NativeAgent(Agent):
     config: NativeConfig
+    segment: Segment
+    """The conversation in progress. A compaction starts the next."""
 
     def __init__(self, config: NativeConfig, context: AgentContext, origin: Origin | None = None) -> None:
         super().__init__(config, context)
@@ -70,7 +73,10 @@ class NativeAgent(Agent):
         return tools
 
     async def start(self) -> None:
-        await self.toolbox.start()
+        try:
+            await self.toolbox.start()
+        except ToolError as error:
+            raise InfraError(f"the tools could not be set up: {error}", cause="install_failed") from error
 
     async def stop(self) -> None:
         await self.toolbox.stop()
@@ -144,7 +150,7 @@ class NativeAgent(Agent):
                 Origin(self, call.id, self.config.subagents[subagent_type].step_limit),
             )
             try:
-                await child.start()
+                await child.toolbox.start()  # a failure now may be the agent's doing
                 result = await child.run(prompt)
             except LimitExceededError as limit:
                 result = AgentResult(f"Error: the subagent did not finish. {limit}", "LimitsExceeded")

@@ -29,6 +29,7 @@ FAILED_FLAG = "user_agent_failed"
 _TRAJECTORIES = "trajectory"
 _LARGEST_WORKSPACE = 64 << 20
 _TRANSFER_TIMEOUT = 300
+_SHOWN_FIELDS = ("role", "content", "tool_calls", "name", "tool_call_id")
 
 SYSTEM_TEMPLATE = """\
 You play a developer who has asked a coding agent for some work. You share its sandbox. Look at what it did, \
@@ -148,7 +149,7 @@ class SimulatedUser(NativeAgent):
         }
         template = config.first_prompt_template if self._round == 1 else config.followup_prompt_template
         async with self.context.budget.enforced():
-            await self.start()
+            await self.toolbox.start()
             await self.run({"content": render(template, self.template_variables())})
         try:
             query = (await self.context.environment.read_file(query_file)).decode(errors="replace")
@@ -178,7 +179,9 @@ if mkdir -m 700 {wanted} 2>/dev/null; then echo {wanted}; else mktemp -d {quote(
 
 
 def _transcript(segment: Segment) -> str:
-    return "".join(render_message(message, number) for number, message in enumerate(segment.messages, 1))
+    """Without the reasoning, which no user sees."""
+    shown = ({key: message[key] for key in _SHOWN_FIELDS if key in message} for message in segment.messages)
+    return "".join(render_message(message, number) for number, message in enumerate(shown, 1))
 
 
 def _archive(files: Mapping[str, str]) -> bytes:

@@ -11,10 +11,11 @@ _AUDIO_SUFFIXES = {"wav", "mp3", "m4a", "flac", "ogg"}
 _VIDEO_TYPES = {"mp4": "video/mp4", "webm": "video/webm", "mov": "video/quicktime"}
 MEDIA_SUFFIXES = IMAGE_SUFFIXES | _AUDIO_SUFFIXES | _VIDEO_TYPES.keys()
 _IMAGE_SIGNATURES = {
-    "png": (0, b"\x89PNG"),
-    "jpeg": (0, b"\xff\xd8\xff"),
-    "gif": (0, b"GIF8"),
-    "webp": (8, b"WEBP"),
+    # Where it has which first bytes, and what marks its end.
+    "png": (0, b"\x89PNG", b"IEND"),
+    "jpeg": (0, b"\xff\xd8\xff", b"\xff\xd9"),
+    "gif": (0, b"GIF8", b"\0;"),
+    "webp": (8, b"WEBP", b""),
 }
 
 
@@ -24,8 +25,10 @@ def suffix_of(path: str) -> str:
 
 def image_part(path: str, data: bytes, detail: str | None = None) -> dict[str, Any]:
     """Goes by content, since an API refuses the whole conversation over one mislabelled image."""
-    for kind, (offset, signature) in _IMAGE_SIGNATURES.items():
+    for kind, (offset, signature, ending) in _IMAGE_SIGNATURES.items():
         if data.startswith(signature, offset):
+            if ending not in data:
+                raise ToolError(f"{path} is an incomplete image.")
             image = {"url": _data_url(f"image/{kind}", data), **({"detail": detail} if detail else {})}
             return {"type": "image_url", "image_url": image}
     raise ToolError(f"{path} is not a PNG, JPEG, GIF or WebP image.")

@@ -74,6 +74,9 @@ class Host:
         except (OSError, ToolError) as error:
             await self.stop()
             raise InfraError(f"{program} did not start: {error}", cause="code_mode_host_failed") from error
+        except asyncio.CancelledError:
+            await self.stop()
+            raise
 
     async def request(self, method: str, *, waits: float = 0, **fields: Any) -> Json:
         """The result of an operation that may take `waits` seconds. Of an execution, its first output."""
@@ -102,7 +105,8 @@ class Host:
 
     async def _exchange(self, message: Json, key: tuple[str, int], waits: float = 0) -> Json:
         if self.failure is None:
-            self._awaited[key] = future = asyncio.get_running_loop().create_future()
+            future: asyncio.Future[Json | None] = asyncio.get_running_loop().create_future()
+            self._awaited[key] = future
             try:
                 self._send(message)
                 async with asyncio.timeout(self._timeout + waits):

@@ -22,6 +22,8 @@ _LONGEST_WAIT_MS = 3_600_000
 _RECORDED_OUTPUT = 40_000
 _LARGEST_IMAGE = 5 << 20
 _MOST_IMAGES = 20
+_MOST_UNREPORTED = 1000
+"""Of a script's calls, and of its notices. An endless loop must not fill our memory."""
 
 
 class CodeModeConfig(Block):
@@ -130,9 +132,14 @@ class Session:
 
     async def _serve(self, request: Json) -> Json:
         if request["type"] == "notification/send":
-            self._notices.setdefault(request["cellId"], []).append(request["text"])
+            if len(notices := self._notices.setdefault(request["cellId"], [])) < _MOST_UNREPORTED:
+                notices.append(truncate(request["text"], _RECORDED_OUTPUT))
             return {"type": "notification/delivered"}
         invocation = request["invocation"]
+        if len(self._calls.get(invocation["cell_id"], ())) >= _MOST_UNREPORTED:
+            raise ToolError(
+                f"Error: a script can make {_MOST_UNREPORTED} calls before it is waited for again."
+            )
         name, given = invocation["tool_name"]["name"], invocation.get("input")
         note: Json = {
             "name": name,
