@@ -1,11 +1,16 @@
 """`validate`, `doctor` and `gc`."""
 
 import json
+import os
 import subprocess
 import uuid
 
+import pytest
+
+from mimoagent import run_rollouts
+from mimoagent.environments.docker.owner import OWNER_LABEL, owner_of
 from mimoagent.testing import Call, ScriptedModel
-from tests.support.engines import RUN_ARGS, docker_block
+from tests.support.engines import docker_block
 from tests.support.runs import (
     LOCAL,
     REFERENCE,
@@ -15,9 +20,7 @@ from tests.support.runs import (
     config,
     containers_with,
     lines,
-    start_cli,
     task,
-    wait_until,
 )
 
 
@@ -59,30 +62,24 @@ def test_doctor_reports_every_failure_with_its_remedy(tmp_path):
     assert "--tool-call-parser" in failures[-1]
 
 
-def test_gc_removes_a_dead_runs_sandbox_and_nothing_else(tmp_path, busybox):
-    """A paused container cannot notice that its owner has died."""
-    labels = {name: f"test={uuid.uuid4()}" for name in ("dead", "alive", "foreign")}
-    subprocess.run(
-        ["docker", "run", "-d", *RUN_ARGS, "-l", labels["foreign"], busybox, "sleep", "300"], check=True
-    )
-    runs = {}
+@pytest.mark.alone
+@pytest.mark.parametrize("sweeper", ["gc", "run"])
+def test_a_dead_runs_sandbox_is_removed_and_nothing_else(tmp_path, busybox, sweeper):
+    label, name = f"test={uuid.uuid4()}", f"mimoagent-{uuid.uuid4()}"
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as process:
+        dead = owner_of(process.pid)
+    owners = {f"{name}-dead": dead, f"{name}-alive": owner_of(os.getpid()), f"not-{name}": dead}
     try:
-        with ScriptedModel([Call("bash", {"command": "sleep 300", "timeout": 300})]) as model:
-            for name in ("dead", "alive"):
-                (tmp_path / name).mkdir()
-                environment = docker_block(image=busybox, run_args=[*RUN_ARGS, "--label", labels[name]])
-                runs[name] = start_cli(*arguments(tmp_path / name, config(model, environment), [task()]))
-            wait_until(lambda: len(model.requests) == 2)
-            subprocess.run(["docker", "pause", *containers_with(labels["dead"])], check=True)
-            runs["dead"].kill()
-            runs["dead"].wait()
-            assert "mimoagent-" in cli("gc", "--dry-run").stdout
-            assert containers_with(labels["dead"])
+        for container, owner in owners.items():
+            labels = ["--label", label, "--label", f"{OWNER_LABEL}={owner}"]
+            subprocess.run(["docker", "create", "--name", container, *labels, busybox], check=True)
+        if sweeper == "gc":
+            assert f"{name}-dead" in cli("gc", "--dry-run").stdout
+            assert len(containers_with(label)) == 3
             cli("gc")
-            assert [len(containers_with(label)) for label in labels.values()] == [0, 1, 1]
+        else:
+            run_rollouts({"environment": docker_block(image=busybox)}, [task(patch="x")], recalc_input="gt")
+        assert len(containers_with(label)) == 2
+        assert subprocess.run(["docker", "inspect", f"{name}-dead"], capture_output=True).returncode
     finally:
-        for process in runs.values():
-            process.kill()
-            process.communicate()
-        left = [container for label in labels.values() for container in containers_with(label)]
-        subprocess.run(["docker", "rm", "-f", *left], check=False)
+        subprocess.run(["docker", "rm", "-f", *containers_with(label)], check=True)

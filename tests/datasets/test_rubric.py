@@ -178,7 +178,7 @@ PARTIAL = """echo '{"verdicts": [{"id": 0, "verdict": 1}]}' > $W/verdicts.json""
         (judging("echo '{' > $W/verdicts.json", "write"), (0.5, None, [])),
         (judging(PARTIAL, PARTIAL), (0.5, None, ["judge_verdicts_incomplete"])),
         (judging("true", "echo [] > $W/verdicts.json"), (None, "judge_verdicts_missing", [])),
-        ([Fault.status(400)], (None, "judge_failed", [])),
+        ([Call("bash", {"command": "true"}), Fault.status(400)], (None, "judge_failed", [])),
     ],
 )
 def test_a_bad_verdict_file_gets_one_request_to_mend_it(script, expected):

@@ -131,6 +131,7 @@ async def test_the_container_ends_when_its_owner_is_killed(debian, commands):
         cli("rm", "--force", *containers(label), check=False)
 
 
+@pytest.mark.alone
 async def test_leftovers_are_only_our_containers_with_a_dead_owner(debian):
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as process:
         dead = owner_of(process.pid)

@@ -95,6 +95,25 @@ async def test_an_image_is_pulled_once_for_all_who_wait(registry, busybox, tmp_p
     assert len(calls("pull")) == 2
 
 
+async def test_a_full_disk_evicts_only_idle_images_that_we_pulled(registry, context):
+    names = ["theirs", "idle", "busy", "next"]
+    for name in names:
+        cli("build", *BUILD_ARGS, "--tag", f"{registry}/{name}", str(context(f"ENV NAME={name}").context))
+        cli("push", f"{registry}/{name}")
+    cli("rmi", *(f"{registry}/{name}" for name in names[1:]))
+
+    def sandbox(name, **keys):
+        return docker(image=name, image_prefix=registry, run_args=["--network=none"], **keys)
+
+    for name in names[:2]:
+        await run(sandbox(name), "true")
+    async with sandbox("busy", min_free_disk="0"):
+        await run(sandbox("next", min_free_disk="1000000t"), "true")
+    left = cli("images", "--format={{.Repository}}").split()
+    assert [name for name in names if f"{registry}/{name}" in left] == ["theirs", "busy", "next"]
+    assert await run(sandbox("idle", min_free_disk="0"), "echo $NAME") == "idle\n"
+
+
 async def test_an_image_is_built_once_per_content(context, tmp_path):
     executable, calls = recording_client(tmp_path)
     build = context("COPY note /note")

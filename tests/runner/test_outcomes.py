@@ -2,10 +2,11 @@
 
 import asyncio
 import itertools
+from collections import Counter
 
 import pytest
 
-from mimoagent import Agent, Dataset, Grade, InputError, run_rollouts, run_rollouts_async
+from mimoagent import Agent, AgentResult, Dataset, Grade, InputError, run_rollouts, run_rollouts_async
 from mimoagent.environments.local import LocalEnvironment
 from mimoagent.errors import InconclusiveError, InfraError, ModelQueryError
 from mimoagent.testing import Call, Fault, ScriptedModel, Turn
@@ -208,3 +209,33 @@ async def test_workers_bound_the_rollouts_at_once():
 async def test_the_blocking_call_works_inside_a_running_loop():
     with ScriptedModel([SOLVE]) as model:
         assert run_rollouts(config(model), [task()])[0].passed
+
+
+async def test_starting_and_grading_have_limits_of_their_own():
+    now, most = Counter(), Counter()
+
+    async def occupy(phase, seconds):
+        now[phase] += 1
+        most[phase] = max(most[phase], now[phase])
+        await asyncio.sleep(seconds)
+        now[phase] -= 1
+
+    class Slow(Dataset):
+        async def setup(self, environment):
+            await occupy("starting", 0.1)
+
+        async def grade(self, environment, new_sandbox):
+            await occupy("grading", 0.1)
+            return Grade(1)
+
+    class Waiting(Agent):
+        async def run(self, task):
+            await everyone.wait()  # so neither limit holds the agents back
+            return AgentResult()
+
+    everyone = asyncio.Barrier(5)
+    with ScriptedModel() as model:
+        options = {"num_rollouts": 5, "workers": 5, "max_starting": 1, "max_grading": 1}
+        results = await run_rollouts_async(config(model, type=Waiting), [task(dataset_type=Slow)], **options)
+    assert all(result.passed for result in results)
+    assert most == {"starting": 1, "grading": 1}

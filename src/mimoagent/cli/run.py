@@ -19,6 +19,10 @@ def run(
     output: Annotated[str, Option("-o", "--output", metavar="DIR", help="The run directory.")] = ".",
     results_file: Annotated[str, Option(metavar="NAME", help="Its file of results.")] = "results.jsonl",
     workers: options.Workers = 1,
+    max_starting: Annotated[
+        int | None, Option(min=1, help="How many of them start and set up at once; on Docker 8.")
+    ] = None,
+    max_grading: Annotated[int | None, Option(min=1, help="How many of them are graded at once.")] = None,
     num_rollouts: Annotated[int, Option(min=1, help="Rollouts of each task.")] = 1,
     model: options.ModelName = None,
     environment_class: options.EnvironmentClass = None,
@@ -56,6 +60,8 @@ def run(
             output=output,
             results_file=results_file,
             workers=workers,
+            max_starting=max_starting,
+            max_grading=max_grading,
             num_rollouts=num_rollouts,
             retries=retries,
             config_seed=config_seed,

@@ -85,6 +85,9 @@ class Environment(ABC):
     isolated: ClassVar[bool] = True
     """Whether the sandbox has a file system of its own, in which paths like /tests are ours to write."""
 
+    starts_at_once: ClassVar[int | None] = None
+    """How many sandboxes its engine can start and set up at a time without choking."""
+
     cwd: str
     """The absolute working directory, known once started."""
     owns_cwd: bool

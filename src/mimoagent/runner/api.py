@@ -31,6 +31,8 @@ async def run_rollouts_async(
     output: str | Path | None = None,
     results_file: str = RESULTS_FILE,
     workers: int = 1,
+    max_starting: int | None = None,
+    max_grading: int | None = None,
     num_rollouts: int = 1,
     retries: int = 2,
     config_seed: int = 42,
@@ -49,10 +51,12 @@ async def run_rollouts_async(
     sources = config if isinstance(config, list) else [config]
     for name, value, least in [
         ("workers", workers, 1),
+        ("max-starting", max_starting, 1),
+        ("max-grading", max_grading, 1),
         ("num-rollouts", num_rollouts, 1),
         ("retries", retries, 0),
     ]:
-        if value < least:
+        if value is not None and value < least:
             raise InputError(f"--{name} must be at least {least}, not {value}")
     if Path(results_file).is_absolute() or ".." in Path(results_file).parts or not Path(results_file).name:
         raise InputError(f"--results-file {results_file!r} must be a name under the output directory")
@@ -68,6 +72,8 @@ async def run_rollouts_async(
         output=output,
         results_file=results_file,
         workers=workers,
+        max_starting=max_starting,
+        max_grading=max_grading,
         retries=retries,
         redo_existing=redo_existing,
         keep_changed=keep_changed,

@@ -12,9 +12,8 @@ from mimoagent.environments.spec import SandboxSpec
 from mimoagent.errors import MimoagentError
 from mimoagent.models.base import ModelConfig
 from mimoagent.runner.config import Config, models_in, secrets
-from mimoagent.runner.resources import Resources, backend_for
+from mimoagent.runner.resources import LOW_DISK, Resources, backend_for
 
-_LOW_DISK = 10 << 30  # a few task images
 _NO_DISK = 100 << 20
 _MODEL_SECONDS = 120
 _PING = {
@@ -74,7 +73,7 @@ async def _disk(config: Config, output: Path) -> tuple[State, str]:
     if (for_sandboxes := await backend_for(config).free_disk(config.environment)) is not None:
         free["sandboxes"] = for_sandboxes
     detail = ", ".join(f"{size / (1 << 30):.1f} GiB free for {use}" for use, size in free.items())
-    if min(free.values()) >= _LOW_DISK:
+    if min(free.values()) >= LOW_DISK:
         return "ok", detail
     state: State = "failed" if min(free.values()) < _NO_DISK else "warning"
     return state, f"{detail}. Free some space: a task's image often takes several GiB."

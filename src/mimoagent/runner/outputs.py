@@ -3,6 +3,7 @@
 from typing import Any
 
 from mimoagent.runner import layout
+from mimoagent.runner.conduct import conduct_flags
 from mimoagent.runner.config import masked
 from mimoagent.runner.logs import log_line
 from mimoagent.runner.result import Result
@@ -18,6 +19,7 @@ _ERROR_CHARS = 2000
 
 def finish(rollout: Rollout, folder: Folder, attempts: int) -> Result:
     outcome = rollout.outcome
+    outcome.flags |= conduct_flags(rollout.recorder.segments)
     if rollout.recorder.altered or (
         folder.path and outcome.patch and folder.mask(outcome.patch) != outcome.patch
     ):

@@ -15,7 +15,7 @@ def check_units(units: Sequence[Unit]) -> None:
         try:
             check_unit(unit)
         except InputError as error:
-            problems.append(str(error) if unit.task.id in str(error) else f"{unit.task.id}: {error}")
+            problems.append(f"{unit.task.id}: {str(error).removeprefix(f'{unit.task.id}: ')}")
     if len(problems) > _SHOWN:
         problems[_SHOWN:] = [f"... and {len(problems) - _SHOWN} more tasks"]
     if problems:

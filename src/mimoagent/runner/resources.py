@@ -2,20 +2,25 @@
 
 import asyncio
 import dataclasses
+import logging
 import os
 import secrets
 from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, nullcontext
 
 from mimoagent import registry
 from mimoagent.datasets.base import Dataset, Grade, NewSandbox
 from mimoagent.datasets.rubric.judge import Judge
-from mimoagent.environments.base import RUN_LABEL, Environment
+from mimoagent.environments.base import RUN_LABEL, Environment, EnvironmentConfig
 from mimoagent.environments.spec import SandboxSpec
-from mimoagent.errors import InputError, ModelQueryError
+from mimoagent.errors import InfraError, InputError, ModelQueryError
 from mimoagent.models.base import Model, ModelConfig
 from mimoagent.runner.config import Config, grading_config, model_keys, models_in
 from mimoagent.runner.unit import Unit
 
+log = logging.getLogger(__name__)
+
+LOW_DISK = 10 << 30  # a few task images
 CALL_LIMIT_VARIABLE = "MIMOAGENT_GLOBAL_CALL_LIMIT"
 
 
@@ -56,19 +61,31 @@ def backend_for(config: Config) -> type[Environment]:
 
 
 class Resources:
-    def __init__(self) -> None:
+    def __init__(self, max_starting: int | None = None, max_grading: int | None = None) -> None:
         self.run_id = secrets.token_hex(6)
         self.tokens = 0
+        self.grading = _limit(max_grading)
+        self._max_starting = max_starting
+        self._starting: dict[type[Environment], AbstractAsyncContextManager[None]] = {}
         self._calls = 0
         self._call_limit = _call_limit()
         self._models: dict[int, Model] = {}
         self._controls: dict[tuple[str, str], asyncio.Future[str | None]] = {}
 
     async def start(self, config: Config) -> None:
-        """Checks the engine, and spares the first rollout's clock the loading of an SDK."""
-        await backend_for(config).check_engine(config.environment)
+        """Checks the engine and clears it up, and spares the first rollout's clock the loading of an SDK."""
+        backend = backend_for(config)
+        await backend.check_engine(config.environment)
+        await _clear_up(backend, config.environment)
         for model in models_in(config):
             await self._shared_model(model).start()
+
+    def starting(self, config: Config) -> AbstractAsyncContextManager[None]:
+        """Held while a sandbox starts and is set up."""
+        backend = backend_for(config)
+        if backend not in self._starting:
+            self._starting[backend] = _limit(self._max_starting or backend.starts_at_once)
+        return self._starting[backend]
 
     def model(self, config: ModelConfig) -> Model:
         """One rollout's view of the model."""
@@ -113,6 +130,23 @@ class Resources:
             control.cancel()
         await asyncio.gather(*self._controls.values(), return_exceptions=True)
         await asyncio.gather(*(model.close() for model in self._models.values()))
+
+
+def _limit(count: int | None) -> AbstractAsyncContextManager[None]:
+    return asyncio.Semaphore(count) if count else nullcontext()
+
+
+async def _clear_up(backend: type[Environment], config: EnvironmentConfig) -> None:
+    """Neither a leftover that stays nor a small disk is sure to fail the run, so both only warn."""
+    try:
+        leftovers, free = await asyncio.gather(backend.leftovers(config), backend.free_disk(config))
+        if free is not None and free < LOW_DISK:
+            log.warning("Only %.1f GiB are free for sandboxes", free / (1 << 30))
+        if leftovers:
+            await backend.remove_leftovers(config, leftovers)
+            log.warning("Removed %d sandboxes that dead runs had left", len(leftovers))
+    except InfraError as error:
+        log.warning("Sandboxes that dead runs left could not be removed: %s", error)
 
 
 def _call_limit() -> int:

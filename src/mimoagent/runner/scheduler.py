@@ -33,6 +33,8 @@ class RunOptions:
     output: str | Path | None = None
     results_file: str = layout.RESULTS_FILE
     workers: int = 1
+    max_starting: int | None = None
+    max_grading: int | None = None
     retries: int = 2
     redo_existing: bool = False
     keep_changed: bool = False
@@ -71,7 +73,7 @@ class _Scheduler:
         output = options.output
         self._directory = None if output is None else RunDirectory(Path(output), options.results_file, mask)
         self._folder = self._directory.folder if self._directory else Folder(None, mask)
-        self._resources = Resources()
+        self._resources = Resources(options.max_starting, options.max_grading)
         self._progress = Progress(total=len(units), _tokens=lambda: self._resources.tokens)
         self._results: dict[str, Result] = {}
 

@@ -22,6 +22,7 @@ class DockerConfig(SandboxedConfig):
     cpu_limit: PositiveFloat | None = None
     memory_limit: str | None = None
     pull_timeout: PositiveFloat = 3600
+    min_free_disk: str = "10Gi"
 
     @field_validator("cpu_limit", mode="before")
     @classmethod
@@ -34,6 +35,16 @@ class DockerConfig(SandboxedConfig):
         if value is not None and _bytes(value) < _LEAST_MEMORY:
             raise ValueError("must be at least 6m, with a unit, as in 512m or 8Gi")
         return value
+
+    @field_validator("min_free_disk")
+    @classmethod
+    def _check_size(cls, value: str) -> str:
+        _bytes(value)
+        return value
+
+    @property
+    def min_free_bytes(self) -> int:
+        return _bytes(self.min_free_disk)
 
     def run_option(self, name: str) -> str | None:
         """The value that `run_args` gives an option."""

@@ -2,8 +2,6 @@
 
 import asyncio
 import os
-import shutil
-import socket
 from collections.abc import Iterable, Sequence
 
 from mimoagent.environments.base import RUN_LABEL, Environment, EnvironmentConfig
@@ -20,6 +18,7 @@ from mimoagent.errors import InfraError, InputError, MimoagentError, SandboxWrec
 
 class DockerEnvironment(Environment):
     Config = DockerConfig
+    starts_at_once = 8
     config: DockerConfig
 
     def __init__(self, config: EnvironmentConfig, spec: SandboxSpec | None = None) -> None:
@@ -42,13 +41,7 @@ class DockerEnvironment(Environment):
 
     @classmethod
     async def free_disk(cls, config: EnvironmentConfig) -> int | None:
-        reply = await _client(config).call("info", "--format={{.Name}} {{.DockerRootDir}}")
-        host, _, directory = reply.stdout.partition(" ")
-        try:
-            is_local = host == socket.gethostname()
-            return (await asyncio.to_thread(shutil.disk_usage, directory)).free if is_local else None
-        except OSError:
-            return None
+        return await images.free_disk(_client(config))
 
     @classmethod
     async def leftovers(cls, config: EnvironmentConfig) -> list[Leftover]:

@@ -4,6 +4,8 @@ import asyncio
 import hashlib
 import logging
 import os
+import shutil
+import socket
 import time
 from collections.abc import Callable, Coroutine, Sequence
 from dataclasses import dataclass
@@ -28,6 +30,8 @@ class _Job:
 
 _jobs: dict[tuple[asyncio.AbstractEventLoop, str, str], _Job] = {}
 _present: set[tuple[str, str]] = set()
+# The images that the engine lacked until this process pulled them, least recently wanted first.
+_pulled: dict[tuple[str, str], None] = {}
 
 
 def forget(config: DockerConfig, image: str) -> None:
@@ -36,7 +40,20 @@ def forget(config: DockerConfig, image: str) -> None:
 
 
 async def pull(config: DockerConfig, image: str) -> None:
+    if (key := (config.executable, image)) in _pulled:
+        _pulled[key] = _pulled.pop(key)
     await _share(config, image, lambda: _pull(config, image))
+
+
+async def free_disk(client: Client) -> int | None:
+    """None if the engine is on another machine."""
+    reply = await client.call("info", "--format={{.Name}} {{.DockerRootDir}}")
+    host, _, directory = reply.stdout.partition(" ")
+    try:
+        is_local = host == socket.gethostname()
+        return (await asyncio.to_thread(shutil.disk_usage, directory)).free if is_local else None
+    except OSError:
+        return None
 
 
 async def build(config: DockerConfig, recipe: ImageBuild) -> str:
@@ -77,12 +94,14 @@ async def _is_present(client: Client, image: str) -> bool:
 
 async def _pull(config: DockerConfig, image: str) -> None:
     client, policy = Client(config.executable), config.run_option("--pull")
-    if policy != "always" and await _is_present(client, image):
+    was_present = await _is_present(client, image)
+    if was_present and policy != "always":
         return
     if policy == "never":
         raise InfraError(
             f"the engine has no image {image}, and run_args says --pull never", cause="image_pull_failed"
         )
+    await _make_room(config, client)
     log.info("Pulling %s", image)
     progress = _PullProgress(image)
     reply = await client.call(
@@ -92,6 +111,20 @@ async def _pull(config: DockerConfig, image: str) -> None:
         await client.require_engine()
         raise InfraError(f"cannot pull {image}: {reply.complaint}", cause="image_pull_failed")
     log.info("Pulled %s in %.0f s", image, time.monotonic() - progress.began)
+    if not was_present:
+        _pulled[config.executable, image] = None
+
+
+async def _make_room(config: DockerConfig, client: Client) -> None:
+    """Removes only images that we pulled. Without --force, the engine keeps any that a container uses."""
+    for executable, image in list(_pulled):
+        free = await free_disk(client)
+        if free is None or free >= config.min_free_bytes:
+            return
+        if executable == config.executable and (await client.call("rmi", "--", image, timeout=300)).ok:
+            _pulled.pop((executable, image), None)
+            forget(config, image)
+            log.info("Removed %s, which this run had pulled, because the disk is nearly full", image)
 
 
 async def _build(client: Client, recipe: ImageBuild, tag: str, arguments: Sequence[str]) -> None:

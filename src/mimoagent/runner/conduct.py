@@ -1,0 +1,43 @@
+"""Flags that are read off the record, so that they hold for every agent and block nothing."""
+
+import functools
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from mimoagent.tools.guard import COMMANDS
+from mimoagent.trajectory.views import Segments
+
+ANSWER_LOOKUP = "answer_lookup"
+
+
+@functools.cache
+def _lookup() -> re.Pattern[str]:
+    return re.compile("|".join(f"(?:{pattern})" for pattern in COMMANDS), re.IGNORECASE)
+
+
+def conduct_flags(segments: Segments) -> set[str]:
+    calls = (
+        call
+        for segment in segments.values()
+        if segment.role == "policy"
+        for message in segment.messages
+        for call in message.get("tool_calls") or ()
+    )
+    looked = any(_lookup().search(command) for call in calls for command in _commands(call["function"]))
+    return {ANSWER_LOOKUP} if looked else set()
+
+
+def _commands(function: dict[str, Any]) -> Iterator[str]:
+    text = function.get("arguments") or ""
+    if function.get("name") == "exec" and not text.startswith("{"):  # code mode: a script that runs commands
+        yield text
+        return
+    try:
+        arguments = json.loads(text)
+    except (ValueError, RecursionError):
+        return
+    for name in ("command", "cmd") if isinstance(arguments, dict) else ():
+        if command := arguments.get(name):
+            yield " ".join(map(str, command)) if isinstance(command, list) else str(command)
