@@ -5,7 +5,8 @@
 A client in a Docker container holds two growing conversations with a scripted model that answers at once: one
 through the relay and the gateway, recorded to disk, and one directly. They take turns, so that a change in
 the machine's load hits them alike. The image needs python3, and the engine must allow `--network host`. It
-exits with 1 unless every pair adds less than 10 ms at the median.
+exits with 1 unless every pair adds less than 10 ms at the median. On a busy machine the median is mostly
+waiting for a core; "at best" compares the fastest call of each conversation.
 """
 
 import argparse
@@ -98,15 +99,20 @@ async def measure(sandbox: Environment, client: str, protocol: str, options: arg
         sys.exit(f"{client} to {protocol} failed, or was not recorded as one segment: {result.output}")
     samples = json.loads(result.output)
     added = statistics.median(ours - direct for ours, direct in samples)
+    least = min(ours for ours, _ in samples) - min(direct for _, direct in samples)
     direct = statistics.median(direct for _, direct in samples)
     host = statistics.median(b - a for a, b in itertools.pairwise(cpu[-options.calls :]))
-    print(f"{client:<10} {protocol:<10} {direct:>9.1f} {added:>8.1f} {host:>11.1f}", flush=True)
+    print(
+        f"{client:<10} {protocol:<10} {direct:>9.1f} {added:>8.1f} {least:>10.1f} {host:>11.1f}", flush=True
+    )
     return added
 
 
 async def compare(options: argparse.Namespace) -> float:
     config = DockerConfig(image=options.image, run_args=["--pull", "never", "--network", "host"])
-    print(f"{'CLI':<10} {'model':<10} {'direct ms':>9} {'added ms':>8} {'host CPU ms':>11}")
+    print(
+        f"{'CLI':<10} {'model':<10} {'direct ms':>9} {'added ms':>8} {'at best ms':>10} {'host CPU ms':>11}"
+    )
     async with DockerEnvironment(config) as sandbox:
         return max(
             [await measure(sandbox, *pair, options) for pair in itertools.product(PROTOCOLS, repeat=2)]

@@ -132,9 +132,9 @@ async def test_a_title_call_first_then_a_subagent_then_a_compaction(client, tmp_
         "main": ("policy", None, "sua"),
         "side": ("side", None, "sua"),
         "subagent_1": ("policy", ("main", "subagent"), "Suata"),
-        "side#2": ("side", ("main", "compaction"), "SUAttua"),
+        "main.summary": ("side", ("main", "summary"), "SUAttua"),
         "main#2": ("policy", ("main", "compaction"), "SuAtta"),
-        "side#3": ("side", ("main#2", "side_call"), "Sua"),
+        "side#2": ("side", ("main#2", "side_call"), "Sua"),
     }
     assert b.segments["subagent_1"].parent["call_id"] == said.calls[1][0]
     _, stored = read_record(tmp_path / "record.jsonl")
@@ -192,6 +192,18 @@ async def test_a_forced_tool_and_a_marked_turn_summary_are_side_calls():
         "main": ("policy", None, "suaua"),
         "side#2": ("side", ("main", "side_call"), "SUAua"),
     }
+
+
+async def test_a_summary_that_is_asked_for_with_the_usual_tools_is_not_part_of_the_work():
+    async with bench([Turn("Working.", [Call("bash")]), SUMMARY]) as b:
+        cli = b.cli("anthropic").say("Your task is to create a detailed summary of this repository.")
+        await step(cli)
+        await cli.say("Your task is to create a detailed summary of the conversation so far.").ask()
+    assert outline(b) == {
+        "main": ("policy", None, "sua"),
+        "main.summary": ("side", ("main", "summary"), "SUAtua"),
+    }
+    assert b.gateway.last_text == "Working."
 
 
 async def test_parallel_subagents_each_keep_their_segment():

@@ -60,6 +60,8 @@ async def test_namespaces_added_tools_and_tool_search_become_plain_tools(model):
 
     def script(request):
         calls = [Call("agents__spawn", {"command": "a"}), Call("tool_search", {"command": "db"})]
+        if not request.tools:
+            return "A summary."
         return Call(names(request)[-1]) if request.turn else Turn(calls=calls)
 
     async with bench(script, model) as b:
@@ -78,8 +80,12 @@ async def test_namespaces_added_tools_and_tool_search_become_plain_tools(model):
             {"type": "tool_search_output", "call_id": look.call_id, "tools": [found]},
         ]
         (query,) = (await create(model="x", instructions="Base.", input=items)).output
+        await create(
+            model="x", instructions="Base.", input=[*items[1:], {"role": "user", "content": "Sum up."}]
+        )
     assert (query.namespace, query.name) == ("mcp__db__", "q" * 70)
-    last = b.upstream.requests[-1]
+    _, last, summary = b.upstream.requests
+    assert (summary.tools, b.segments["main.summary"].parent["reason"]) == ([], "summary")
     assert [len(name) for name in names(last)] == [13, 11, 64]
     assert last.tools[0]["function"]["description"] == "Helpers.\n\nStarts one."
     assert [message["role"] for message in last.messages] == ["system", "user", "assistant", "tool", "tool"]

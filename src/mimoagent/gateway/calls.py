@@ -103,9 +103,9 @@ class Calls:
 
     def _refusal(self, error: Exception, thread: Thread, rules: Rules) -> Refusal:
         if isinstance(error, ContextOverflowError):
-            self.overflowed = self.overflowed or not thread.marked
+            self.overflowed = self.overflowed or thread.aside != "side_call"
             return Refusal(str(error), overflow=True)
-        if isinstance(error, LimitExceededError) and thread.marked:
+        if isinstance(error, LimitExceededError) and thread.aside == "side_call":
             return Refusal(str(error))  # the work may be done; if not, its next call ends the rollout
         # The agent can send requests of its own, and must not escape its grade by one that is refused.
         if isinstance(error, MALFORMED):  # in a part that only the model's protocol looks into

@@ -4,6 +4,8 @@ A CLI echoes a reply in its own form: arguments re-serialised, text trimmed, rea
 The tree holds the model's original, and knows it again by meaning.
 """
 
+import itertools
+import operator
 import re
 from collections import defaultdict
 from collections.abc import Hashable
@@ -37,13 +39,15 @@ class History:
     def __init__(self) -> None:
         self._root = Node({})
         self._replies: defaultdict[Hashable, list[Node]] = defaultdict(list)
+        self._last: tuple[list[Message], list[Node]] = [], []
 
     def path(self, messages: list[Message]) -> list[Node]:
         """A node for each message of a request. What is new is added."""
-        path, node = list[Node](), self._root
+        path = self._known_beginning(messages)
+        node = path[-1] if path else self._root
         echo: Message = {}
         original: Message = {}
-        for message in messages:
+        for message in messages[len(path) :]:
             key = _key(message)
             if message["role"] == "assistant":
                 node = self._echoed(node, key, message, path)
@@ -53,6 +57,7 @@ class History:
                     node.children[key] = Node(_with_original_id(message, echo, original))
                 node = node.children[key]
             path.append(node)
+        self._last = messages, path
         return path
 
     def add_reply(self, parent: Node, message: Message) -> Node:
@@ -61,6 +66,14 @@ class History:
         parent.replies.append(node)
         self._replies[_meaning(message)].append(node)
         return node
+
+    def _known_beginning(self, messages: list[Message]) -> list[Node]:
+        """The nodes of the whole turns that are the very objects of the last request."""
+        before, path = self._last
+        same = len(list(itertools.takewhile(bool, map(operator.is_, messages[:-1], before))))
+        while same and messages[same]["role"] != "assistant":
+            same -= 1
+        return path[:same]
 
     def _echoed(self, parent: Node, key: Hashable, echo: Message, path: list[Node]) -> Node:
         # A reply's first echo shows the CLI's form of it. A later change, such as pruning, is meant.

@@ -3,6 +3,7 @@
 A wrong guess gives a segment the wrong name or parent. It never changes what the segment holds.
 """
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -13,7 +14,12 @@ from mimoagent.trajectory.messages import Message, ToolSchema, text_of
 from mimoagent.trajectory.recorder import Recorder, Segment
 
 Kind = Literal["main", "subagent", "side", "undecided"]
+Aside = Literal["side_call", "summary"] | None
+"""What a request is known to be, if it is not a step of the work."""
 
+# Claude Code and Codex may ask for a summary with their usual tools, and then only their words tell.
+_SUMMARY_REQUESTS = ("Your task is to create a detailed summary of", "CONTEXT CHECKPOINT COMPACTION")
+_RECENT_THREADS = 32
 _RECENT_MESSAGES = 12
 _SHORTEST_QUOTE = 4
 
@@ -26,8 +32,7 @@ class Thread:
     recorder: Recorder
     segment: Segment
     nodes: list[Node] = field(default_factory=list)
-    marked: bool = False
-    """Whether its requests are known to be side calls."""
+    aside: Aside = None
     busy: bool = False
 
     @property
@@ -44,14 +49,21 @@ class Origin:
     """Whether it is the parent's agent that goes on."""
 
 
-def origin_of(path: list[Node], tools: Sequence[ToolSchema], is_side: bool, threads: list[Thread]) -> Origin:
+def asks_for_summary(path: list[Node]) -> bool:
+    latest = itertools.takewhile(lambda node: node.message["role"] != "assistant", reversed(path))
+    prompts = [prompt for node in latest for prompt in _prompts(node.message)]
+    asks = any(words in prompt for prompt in prompts for words in _SUMMARY_REQUESTS)
+    return asks and any(node.origin for node in path)
+
+
+def origin_of(path: list[Node], tools: Sequence[ToolSchema], aside: Aside, threads: list[Thread]) -> Origin:
     """`threads` holds the main conversation, and is in the order of their last use."""
     agents = [thread for thread in reversed(threads) if thread.kind in ("main", "subagent")]
     main = next(thread for thread in agents if thread.kind == "main")
+    del agents[_RECENT_THREADS:]  # a CLI that rewrites its history at every call has very many
     source = _source_of_replies(path, agents)
-    if is_side or (not tools and main.segment.tools):
-        is_summary = source is not None and not is_side
-        return Origin("side", source or main, {"reason": "compaction" if is_summary else "side_call"})
+    if aside or (not tools and main.segment.tools):
+        return Origin("side", source or main, {"reason": aside or ("summary" if source else "side_call")})
     prompts = list(_new_prompts(path, agents))
     if spawn := _spawning_call(prompts, agents):
         return Origin("subagent", spawn[0], {"reason": "subagent", "call_id": spawn[1]})

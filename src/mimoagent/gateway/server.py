@@ -11,15 +11,12 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from mimoagent.gateway.calls import Answer, Calls
-from mimoagent.gateway.dialects.anthropic import request as anthropic_request
 from mimoagent.gateway.dialects.anthropic.reply import AnthropicWriter
-from mimoagent.gateway.dialects.base import Request, Writer
-from mimoagent.gateway.dialects.chat import request as chat_request
+from mimoagent.gateway.dialects.base import Writer
 from mimoagent.gateway.dialects.chat.reply import ChatWriter
-from mimoagent.gateway.dialects.responses import request as responses_request
 from mimoagent.gateway.dialects.responses.reply import ResponsesWriter
-from mimoagent.gateway.fitting import fit
 from mimoagent.gateway.options import forced_tool, options_for
+from mimoagent.gateway.reading import Reader
 from mimoagent.gateway.rules import ProtocolName, Refusal, Rules, malformed
 from mimoagent.models import wire
 from mimoagent.models.anthropic import AnthropicModel
@@ -44,10 +41,10 @@ _PATHS: dict[str, ProtocolName] = {
     "/messages": "anthropic",
     _COUNT_TOKENS: "anthropic",
 }
-_DIALECTS: dict[ProtocolName, tuple[Callable[[Json, Rules], Request], type[Writer]]] = {
-    "chat": (chat_request.read, ChatWriter),
-    "responses": (responses_request.read, ResponsesWriter),
-    "anthropic": (anthropic_request.read, AnthropicWriter),
+_WRITERS: dict[ProtocolName, type[Writer]] = {
+    "chat": ChatWriter,
+    "responses": ResponsesWriter,
+    "anthropic": AnthropicWriter,
 }
 _STREAM_HEADERS = {"Content-Type": "text/event-stream", "Cache-Control": "no-cache"}
 
@@ -60,7 +57,8 @@ class Server:
         self._config = model.config
         self._calls = calls
         self._is_side_call = is_side_call
-        self._rules = {source: Rules(source, _protocol_of(model), offline, flags) for source in _DIALECTS}
+        self._rules = {source: Rules(source, _protocol_of(model), offline, flags) for source in _WRITERS}
+        self._readers = {source: Reader(rules) for source, rules in self._rules.items()}
         self._closed = False
         # A CLI may keep a connection through a long command, and would see our closing it as an error.
         self._http = web.Server(
@@ -95,12 +93,12 @@ class Server:
         except Refusal as refusal:
             if refusal.status in (400, 413) and not self._calls.error:
                 rules.flag("refused_request", str(refusal))
-            return _error(_DIALECTS[rules.source][1], refusal)
+            return _error(_WRITERS[rules.source], refusal)
         except ConnectionError:
             raise
         except Exception as error:  # noqa: BLE001  (our own fault, which must not be graded as the CLI's)
             self._calls.fail(error)
-            return _error(_DIALECTS[rules.source][1], Refusal("The gateway failed.", 500))
+            return _error(_WRITERS[rules.source], Refusal("The gateway failed.", 500))
         return await _respond(http, writer, answer)
 
     def _authorize(self, headers: Mapping[str, str]) -> None:
@@ -113,18 +111,15 @@ class Server:
         return {"object": "list", "data": [model]}
 
     def _ask(self, data: bytes, headers: Mapping[str, str], rules: Rules) -> tuple[Writer, Answer]:
-        read, writer_class = _DIALECTS[rules.source]
         try:
             body = _decode(data)
-            request = read(body, rules)
-            request.messages = fit(request.messages, rules)
-            _check(request, body)
+            request = self._readers[rules.source].read(body)
             options = options_for(request, headers, rules, getattr(self._config, "model_kwargs", {}))
             is_side = bool(self._is_side_call and self._is_side_call(headers, body))
             # A reply that can only be a call to the one tool there is fills in a form, such as a title.
             is_side = is_side or (len(request.tools) == 1 and forced_tool(request.settings) is not None)
             name = wire.string(body.get("model")) or self._config.model_name
-            writer = writer_class(request, name, passes_through=rules.passes_through)
+            writer = _WRITERS[rules.source](request, name, passes_through=rules.passes_through)
             return writer, self._calls.ask(request, options, rules, is_side=is_side)
         except MALFORMED as error:
             raise malformed(error) from None
@@ -156,18 +151,6 @@ def _decode(data: bytes) -> Json:
     if not isinstance(body, dict):
         raise Refusal("The request must be a JSON object.")
     return body
-
-
-def _check(request: Request, body: Json) -> None:
-    if not isinstance(body.get("stream_options") or {}, dict):
-        raise Refusal("`stream_options` must be an object.")
-    if all(message["role"] == "system" for message in request.messages):
-        raise Refusal("The request has no messages.")
-    if body.get("tools") and not request.tools:  # without them the model would make its findings up
-        raise Refusal("None of the request's tools is available to this sandbox.")
-    for tool in request.tools:
-        if tool["type"] in ("function", "custom") and not wire.string(tool[tool["type"]].get("name")):
-            raise Refusal("Every tool needs a name.")
 
 
 async def _respond(http: web.BaseRequest, writer: Writer, answer: Answer) -> web.StreamResponse:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from mimoagent.gateway.history import Node
-from mimoagent.gateway.lineage import Origin, Thread, origin_of
+from mimoagent.gateway.lineage import Aside, Origin, Thread, asks_for_summary, origin_of
 from mimoagent.trajectory.messages import ToolSchema, text_of
 from mimoagent.trajectory.recorder import Recorder, Role
 
@@ -34,7 +34,8 @@ class Threads:
 
     def begin_call(self, path: list[Node], tools: Sequence[ToolSchema], is_side: bool) -> Thread:
         """The thread whose segment now holds exactly `path`. It is busy until `end_call`."""
-        thread = self._continued(path, tools, is_side) or self._start(path, tools, is_side)
+        aside: Aside = "side_call" if is_side else "summary" if asks_for_summary(path) else None
+        thread = self._continued(path, tools, aside) or self._start(path, tools, aside)
         if thread.kind == "undecided" and any(node.origin for node in thread.nodes):
             self._adopt(thread, Origin("main"))
         for node in path[len(thread.nodes) :]:
@@ -60,25 +61,25 @@ class Threads:
             self._adopt(max(waiting, key=size.__getitem__), Origin("main"))
         self._settle()
 
-    def _continued(self, path: list[Node], tools: Sequence[ToolSchema], is_side: bool) -> Thread | None:
+    def _continued(self, path: list[Node], tools: Sequence[ToolSchema], aside: Aside) -> Thread | None:
         fitting = (
             thread
             for thread in reversed(self._threads)
             if 0 < len(thread.nodes) <= len(path)
             and path[len(thread.nodes) - 1] is thread.nodes[-1]
             and not thread.busy
-            and thread.marked == is_side
+            and thread.aside == aside
             and thread.segment.tools == tools
         )
         return max(fitting, key=lambda thread: len(thread.nodes), default=None)
 
-    def _start(self, path: list[Node], tools: Sequence[ToolSchema], is_side: bool) -> Thread:
+    def _start(self, path: list[Node], tools: Sequence[ToolSchema], aside: Aside) -> Thread:
         if self._has_main():
-            origin = origin_of(path, tools, is_side, self._threads)
+            origin = origin_of(path, tools, aside, self._threads)
         else:
-            origin = Origin("side" if is_side else "main" if tools else "undecided")
+            origin = Origin("side" if aside else "main" if tools else "undecided")
         recorder = Recorder()
-        thread = Thread("undecided", recorder, recorder.segment(tools=tools), marked=is_side)
+        thread = Thread("undecided", recorder, recorder.segment(tools=tools), aside=aside)
         if origin.kind != "undecided":
             self._adopt(thread, origin)
         self._threads.append(thread)
@@ -101,6 +102,8 @@ class Threads:
     def _new_agent(self, origin: Origin) -> str:
         if origin.kind == "main":
             return self._name
+        if origin.parent and origin.link["reason"] == "summary":
+            return f"{origin.parent.segment.agent}.summary"
         prefix = "" if self._name == "main" else f"{self._name}/"
         if origin.kind == "side":
             return f"{prefix}side"

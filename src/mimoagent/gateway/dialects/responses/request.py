@@ -38,7 +38,7 @@ def read(body: Json, rules: Rules) -> Request:
         flat.add(declared)
     instructions = wire.string(body.get("instructions"))
     messages = [{"role": "system", "content": instructions}] if instructions else []
-    for is_reply, group in itertools.groupby(items, _is_from_model):
+    for is_reply, group in itertools.groupby(items, is_from_model):
         if is_reply:
             messages.append(_assistant(list(group), rules))
         else:
@@ -47,7 +47,7 @@ def read(body: Json, rules: Rules) -> Request:
     return Request(messages, list(tools), without(body, "instructions", "input", "tools"), flat.renamed)
 
 
-def _is_from_model(item: Json) -> bool:
+def is_from_model(item: Json) -> bool:
     kind = item.get("type") or "message"
     return item.get("role") == "assistant" or kind == "reasoning" or kind.endswith("_call")
 
@@ -69,9 +69,11 @@ def _input(item: Json, flat: FlatTools, rules: Rules) -> Message | None:
         return {"role": item.get("role") or "user", "content": "", "responses_items": [item]}
     if kind not in _WITH_TOOLS:
         raise Refusal(f"An item of the type {kind!r} has no form in the model's protocol.")
-    flat.add(item["tools"])
     if kind == "additional_tools":
+        flat.add(item["tools"])
         return None
+    if flat.tools:  # a request for a summary offers none, whatever its history has found
+        flat.add(item["tools"])
     found = FlatTools()
     found.add(item["tools"])
     return _result(item, f"These tools are available: {', '.join(found.tools) or 'none'}.")
