@@ -13,6 +13,11 @@ from tests.support.runs import LOCAL, arguments, cli, config, lines
 PRINTED = {
     "compose.py": "Idle - Pass 1.0 5\n",
     "groups.py": "".join(f"{done} of 4\n" for done in range(5)) + "[1.0, 1.0, 1.0, 1.0]\n",
+    "trainers.py": "".join(
+        f"{name} advantages: [0.5, -0.5] merged: 2\n"
+        f"  verl [55, 55] sampled tokens\n  TRL [1.0, 0.0] slime {ids}\n"
+        for name, ids in [("first", [0, 1]), ("second", [2, 3])]
+    ),
     "plugins.py": "Idle - Pass\nIdle - Fail\nIdle - Pass\n",
 }
 

@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from mimoagent.runner.api import run_rollouts_async as run_rollouts_async
     from mimoagent.runner.config import Config as Config
     from mimoagent.runner.config import load_config as load_config
+    from mimoagent.runner.pool import Group as Group
+    from mimoagent.runner.pool import RolloutPool as RolloutPool
     from mimoagent.runner.result import Result as Result
     from mimoagent.tools.base import Tool as Tool
 
@@ -36,12 +38,14 @@ _MODULES = {
     "Dataset": "datasets.base",
     "Environment": "environments.base",
     "Grade": "datasets.base",
+    "Group": "runner.pool",
     "InputError": "errors",
     "MimoagentError": "errors",
     "Model": "models.base",
     "ProcessStream": "environments.stream",
     "Reply": "models.base",
     "Result": "runner.result",
+    "RolloutPool": "runner.pool",
     "Task": "datasets.task",
     "Tool": "tools.base",
     "ToolError": "errors",

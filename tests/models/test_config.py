@@ -15,13 +15,13 @@ def config(**block):
 def test_client_keys_in_model_kwargs_win():
     kwargs = {"api_key": "inner", "api_base": "http://inner/v1", "timeout": 5}
     made = config(api_key="outer", base_url="http://outer/v1", timeout=9, model_kwargs=kwargs)
-    assert (made.keys_in_use(), made.url(), made.timeout) == (["inner"], "http://inner/v1", 5)
+    assert (made.keys_in_use(), made.urls(), made.timeout) == (["inner"], ["http://inner/v1"], 5)
 
 
 def test_defaults():
     chat, anthropic = config(api_key=None), config(protocol="anthropic")
-    assert (chat.url(), chat.timeout, chat.keys_in_use()) == ("https://api.openai.com/v1", 3600, ["EMPTY"])
-    assert (anthropic.url(), anthropic.timeout) == ("https://api.anthropic.com", 600)
+    assert (chat.urls(), chat.timeout, chat.keys_in_use()) == (["https://api.openai.com/v1"], 3600, ["EMPTY"])
+    assert (anthropic.urls(), anthropic.timeout) == (["https://api.anthropic.com"], 600)
     assert chat.api_keys() == set()
 
 

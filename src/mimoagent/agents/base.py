@@ -62,6 +62,8 @@ class AgentContext:
             reply = await self.model.query(segment.messages, segment.tools, options)
             self.budget.charge(reply)
         note = {"options": dict(options)} if options else {}
+        if reply.tokens:
+            note["tokens"] = segment.differ.note(reply.tokens, reply.usage)
         self.recorder.append(
             segment,
             reply.message,

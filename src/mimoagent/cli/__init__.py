@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from mimoagent.cli import demo, doctor, gc, payload, run, validate
+from mimoagent.cli import demo, doctor, export, gc, payload, run, validate
 from mimoagent.errors import InputError, MimoagentError
 from mimoagent.version import __version__
 
@@ -17,7 +17,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # they can show variables, and so keys
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (run.run, demo.demo, validate.validate, doctor.doctor, gc.gc, payload.payload):
+for command in (run.run, demo.demo, validate.validate, export.export, doctor.doctor, gc.gc, payload.payload):
     app.command()(command)
 
 

@@ -10,6 +10,7 @@ from pydantic import Field, SerializeAsAny, field_validator
 
 from mimoagent.config.block import Block, plugin_block
 from mimoagent.trajectory.messages import Message, ToolSchema, Usage
+from mimoagent.trajectory.tokens import CallTokens
 
 FinishReason = Literal["stop", "tool_calls", "length", "content_filter"]
 
@@ -45,6 +46,8 @@ class Reply:
     """Seconds lost to the endpoint's failures. They do not count as the agent's time."""
     raw: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)
     """The reply in the protocol's own form. A stream is given as the body that it adds up to."""
+    tokens: CallTokens | None = field(default=None, repr=False)
+    """None unless `token_capture` is set."""
 
 
 class Model(ABC):
@@ -83,5 +86,24 @@ class Model(ABC):
         """This model as one rollout sees it, with that rollout's key and caches. It needs no closing."""
         return self
 
+    def with_sampling(self, sampling: Mapping[str, Any]) -> "Model":
+        """This view of the model, with settings that beat both the config's and an agent's."""
+        return _WithSampling(self, sampling)
+
     async def close(self) -> None:  # noqa: B027  (optional to override)
         """Releases connections at the end of the run."""
+
+
+class _WithSampling(Model):
+    def __init__(self, model: Model, sampling: Mapping[str, Any]) -> None:
+        super().__init__(model.config)
+        self._model = model
+        self._sampling = sampling
+
+    async def query(
+        self,
+        messages: Sequence[Message],
+        tools: Sequence[ToolSchema] = (),
+        options: Mapping[str, Any] | None = None,
+    ) -> Reply:
+        return await self._model.query(messages, tools, {**(options or {}), **self._sampling})

@@ -3,11 +3,13 @@
 import os
 import re
 from collections.abc import Mapping
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import Field, model_validator
 
+from mimoagent.config.block import parse_block
+from mimoagent.errors import InputError
 from mimoagent.models import wire
 from mimoagent.models.base import ModelConfig
 
@@ -25,10 +27,13 @@ _SECRET_NAME = re.compile(r"auth|key|token|secret|cookie", re.IGNORECASE)
 class HttpModelConfig(ModelConfig):
     variable_prefix: ClassVar[str] = "OPENAI"
     default_base_url: ClassVar[str] = "https://api.openai.com/v1"
+    gives_token_ids: ClassVar[bool] = False
 
     api_key: str = Field("", repr=False)
     api_key_pool: list[str] = Field([], repr=False)
-    base_url: str = Field("", repr=False)
+    base_url: str | list[str] = Field("", repr=False)
+    """A list names replicas."""
+    token_capture: Literal["vllm", "sglang", "llamacpp"] | None = None
     model_kwargs: dict[str, Any] = Field({}, repr=False)
     timeout: float = Field(3600, gt=0)
     stall_timeout: float = Field(600, gt=0)
@@ -48,11 +53,13 @@ class HttpModelConfig(ModelConfig):
 
     @model_validator(mode="after")
     def _check_usable(self) -> Self:
-        if not _is_http_url(self.url()):
+        if self.token_capture and not self.gives_token_ids:
+            raise ValueError("token_capture needs `protocol: chat`; engines give token ids on no other")
+        if not self.urls() or not all(map(_is_http_url, self.urls())):
             raise ValueError(
                 f"base_url (or ${self.variable_prefix}_BASE_URL) must look like http://host:port/v1"
             )
-        if "@" in urlsplit(self.url()).netloc:  # the SDKs' transport cannot send it
+        if any("@" in urlsplit(url).netloc for url in self.urls()):  # the SDKs' transport cannot send it
             raise ValueError("base_url cannot hold a user or password; use model_kwargs.extra_headers")
         if not all(key and key.isascii() and key.isprintable() for key in self.keys_in_use()):
             raise ValueError("an API key is empty, or has characters that an HTTP header cannot hold")
@@ -73,8 +80,22 @@ class HttpModelConfig(ModelConfig):
             raise ValueError(f"model_kwargs must be JSON: {error}") from None
         return self
 
-    def url(self) -> str:
-        return (self.base_url or self._variable("BASE_URL") or self.default_base_url).strip().rstrip("/")
+    def urls(self) -> list[str]:
+        given = self.base_url
+        if isinstance(given, str):
+            given = [given or self._variable("BASE_URL") or self.default_base_url]
+        return [url.strip().rstrip("/") for url in given]
+
+    def with_sampling(self, sampling: Mapping[str, Any]) -> Self:
+        """Raises `InputError` for what is no setting of a request."""
+        if not isinstance(sampling.get("extra_body") or {}, Mapping):
+            raise InputError("sampling: extra_body must be a mapping")
+        if named := sorted(sampling.keys() & CLIENT_KEYS):
+            raise InputError(f"sampling: {named[0]} belongs to the connection, which all requests share")
+        # An `extra_body` beats the keys beside it, so the config's would beat these.
+        kwargs = _flattened(self.model_kwargs) | _flattened(sampling)
+        data = {name: getattr(self, name) for name in self.model_fields_set}
+        return parse_block(type(self), {**data, "model_kwargs": kwargs}, "sampling")
 
     def keys_in_use(self) -> list[str]:
         """The keys that rollouts take in turn."""
@@ -94,6 +115,11 @@ class HttpModelConfig(ModelConfig):
 
     def _variable(self, name: str) -> str:
         return os.environ.get(f"{self.variable_prefix}_{name}", "")
+
+
+def _flattened(kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    own = {key: value for key, value in kwargs.items() if key != "extra_body"}
+    return {**own, **(kwargs.get("extra_body") or {})}
 
 
 def _is_http_url(url: str) -> bool:

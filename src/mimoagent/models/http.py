@@ -1,5 +1,6 @@
 """What the three protocols share: settings, keys, the cache of encoded messages, and the query itself."""
 
+import asyncio
 import copy
 import itertools
 import logging
@@ -12,6 +13,7 @@ from typing import Any, ClassVar, Generic, Self, TypeVar
 from mimoagent.models.base import Model, Reply
 from mimoagent.models.calls import CallReader
 from mimoagent.models.config import CLIENT_KEYS, HttpModelConfig
+from mimoagent.models.replicas import Replicas, Route
 from mimoagent.models.retries import Retrier
 from mimoagent.models.transport import MALFORMED, Assembler, Request, Transport, malformed
 from mimoagent.models.wire import Json
@@ -34,8 +36,11 @@ class HttpModel(Model, Generic[Encoded]):
 
     def __init__(self, config: HttpModelConfig) -> None:
         super().__init__(config)
-        self._transport = Transport(config, config.url(), self.path, self.client_class)
-        self._retrier = Retrier(config, config.url() + self.path)
+        self._transports = [Transport(config, url, self.path, self.client_class) for url in config.urls()]
+        self._replicas = Replicas(self._transports)
+        self._route = Route(self._replicas)
+        first, *others = (transport.name for transport in self._transports)
+        self._retrier = Retrier(config, f"{first} (with its replicas)" if others else first)
         self._keys = itertools.cycle(config.keys_in_use())
         self._key = config.keys_in_use()[0]
         # Only a rollout's view has one: the run's model would keep every message for ever.
@@ -58,13 +63,21 @@ class HttpModel(Model, Generic[Encoded]):
         view = copy.copy(self)
         view._key = next(self._keys)
         view._cache = {}
+        view._route = Route(self._replicas)
+        return view
+
+    def with_sampling(self, sampling: Mapping[str, Any]) -> Self:
+        # In the config, because the gateway looks there for what a CLI may not choose.
+        view = copy.copy(self)
+        view.config = self.config.with_sampling(sampling)
         return view
 
     async def start(self) -> None:
-        await self._transport.open()
+        for transport in self._transports:
+            await transport.open()
 
     async def close(self) -> None:
-        await self._transport.close()
+        await asyncio.gather(*(transport.close() for transport in self._transports))
 
     def request_body(
         self,
@@ -84,12 +97,10 @@ class HttpModel(Model, Generic[Encoded]):
         request = self._request(self._encode_body(messages, tools, fields), fields, options or {})
 
         async def attempt() -> Reply:
-            body = await self._transport.send(request, type(self).assembler())
-            calls = CallReader(messages, tools)
-            try:
-                return self._parse(body, calls, fields)
-            except MALFORMED as error:
-                raise malformed(error) from None
+            reply, lost = await self._route.send(
+                lambda to: self._exchange(to, request, messages, tools, fields)
+            )
+            return replace(reply, waited=lost)
 
         await self.start()
         started = time.monotonic()
@@ -101,7 +112,22 @@ class HttpModel(Model, Generic[Encoded]):
             spent = time.monotonic() - started
             reply, waited = await self._retrier.run(attempt)
             waited += spent
-        return replace(reply, waited=waited)
+        return replace(reply, waited=reply.waited + waited)
+
+    async def _exchange(
+        self,
+        transport: Transport,
+        request: Request,
+        messages: Sequence[Message],
+        tools: Sequence[ToolSchema],
+        fields: Json,
+    ) -> Reply:
+        body = await transport.send(request, type(self).assembler())
+        calls = CallReader(messages, tools)
+        try:
+            return self._parse(body, calls, fields)
+        except MALFORMED as error:
+            raise malformed(error) from None
 
     def _fields(self, options: Mapping[str, Any]) -> Json:
         fields: Json = {"model": self.config.model_name}

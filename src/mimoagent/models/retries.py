@@ -46,9 +46,9 @@ class _Call:
 class Retrier:
     """Runs the calls to one endpoint, and holds what they have learned about it."""
 
-    def __init__(self, config: HttpModelConfig, url: str) -> None:
+    def __init__(self, config: HttpModelConfig, name: str) -> None:
         self._config = config
-        self._name = url.partition("?")[0]  # a query may hold a key
+        self._name = name
         self._last_success: float | None = None
         self._refusals = 0
         # In the order of sending. Errors come back sooner than replies, so in the order of arrival

@@ -30,6 +30,8 @@ class Request:
     stream: bool = False
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     query: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    root_path: str = ""
+    """For an engine's own route, which lies beside `/v1` and not under it."""
 
 
 class Assembler(Protocol):
@@ -45,6 +47,7 @@ class Transport:
     """The connections to one endpoint, which all keys share."""
 
     def __init__(self, config: HttpModelConfig, url: str, path: str, client_class: str) -> None:
+        self.name = url.partition("?")[0] + path  # a query may hold a key
         self._config = config
         self._url = url
         self._path = path
@@ -119,9 +122,10 @@ class Transport:
 
         post = self._clients[request.key].post
         arguments = {"cast_to": httpx2.Response, "content": request.body, "options": options, "stream": True}
+        path = self._url.removesuffix("/v1") + request.root_path if request.root_path else self._path
         started = time.monotonic()
         try:
-            return await post(self._path, **arguments)
+            return await post(path, **arguments)
         except self._sdk.APIConnectionError as error:
             cause = _aiohttp_cause(error)
             was_dropped = isinstance(cause, aiohttp.ServerDisconnectedError | aiohttp.ClientOSError)
@@ -129,7 +133,7 @@ class Transport:
             if not (was_dropped and was_open and time.monotonic() - started < _STALE_CONNECTION_FAILS_WITHIN):
                 raise
         # The server had closed a kept connection, as llama.cpp does after each stream. That is no fault.
-        return await post(self._path, **arguments)
+        return await post(path, **arguments)
 
 
 async def _read(response: Any, assembler: Assembler) -> Json:

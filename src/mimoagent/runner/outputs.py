@@ -9,7 +9,7 @@ from mimoagent.runner.logs import log_line
 from mimoagent.runner.result import Result
 from mimoagent.runner.rollout import Rollout
 from mimoagent.runner.unit import directory_name
-from mimoagent.trajectory import views
+from mimoagent.trajectory import sequences, views
 from mimoagent.trajectory.storage import FORMAT_VERSION, Folder, to_json
 from mimoagent.version import __version__
 
@@ -23,7 +23,9 @@ def finish(rollout: Rollout, folder: Folder, attempts: int) -> Result:
     if rollout.recorder.altered or (
         folder.path and outcome.patch and folder.mask(outcome.patch) != outcome.patch
     ):
-        outcome.flags.add("secret_masked")
+        outcome.flags.add(sequences.SECRET_MASKED)
+    if sequences.token_errors(sequences.of_policy(rollout.recorder.segments)):
+        outcome.flags.add(sequences.NOT_TRAINABLE)
     if folder.path is not None:
         folder.append(layout.ROLLOUT_LOG, _log_text(rollout))
         folder.write(layout.EXTRA_FILE, to_json(_extra_info(rollout), indent=2) + "\n")
@@ -91,6 +93,8 @@ def _trajectory(rollout: Rollout, folder: Folder) -> dict[str, Any]:
         info["test_duration"] = int(outcome.seconds.get("grade", 0))
     if blocks := views.blocked_calls(segments):
         info["antihack"] = {"blocks": blocks}
+    if merges := sequences.count_merges(sequences.of_policy(segments)):
+        info["token_merges"] = merges
     if outcome.traceback:
         info["traceback"] = outcome.traceback
     return {

@@ -66,3 +66,14 @@ def from_line(line: bytes) -> Result:
             "format_version": 0,
         }
     return msgspec.convert(data, Result)
+
+
+def labels(result: Result, advantage: float | None) -> dict[str, Any]:
+    """What each row of training data says of its rollout."""
+    return {
+        "reward": result.reward,
+        "advantage": advantage,
+        "instance_id": result.instance_id,
+        "rollout": result.rollout,
+        "config": result.config,
+    }

@@ -14,7 +14,12 @@ log = logging.getLogger(__name__)
 
 def read_results(path: Path) -> dict[str, Result]:
     """Each unit's result. Lines that cannot be read, such as one torn by a crash, are passed over."""
-    return {result.unit_id: result for _, result in _lines(path) if result}
+    return {result.unit_id: result for result in each_result(path)}
+
+
+def each_result(path: Path) -> Iterator[Result]:
+    """Every line that can be read, also those that a later one replaces."""
+    return (result for _, result in _lines(path) if result)
 
 
 def append_line(path: Path, line: str) -> None:

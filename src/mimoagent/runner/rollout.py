@@ -144,8 +144,9 @@ class Rollout:
         limits = self.config.agent
         assert self.config.model is not None  # checked before the run starts
         seconds = min(filter(None, [limits.time_limit, dataset.time_limit]), default=0)
+        model = self._resources.model(self.config.model)
         context = AgentContext(
-            self._resources.model(self.config.model),
+            model.with_sampling(self.unit.sampling) if self.unit.sampling else model,
             environment,
             self.recorder,
             Budget(limits.step_limit, limits.token_limit, seconds),

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -61,6 +61,8 @@ class Unit:
     rollout: int = 0
     suffix: str = ""
     """Tells the units of one task apart: `/rollout_3`, or empty when there is just one."""
+    sampling: Mapping[str, Any] | None = None
+    """Settings of the policy's requests that beat the config's."""
 
     @property
     def id(self) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from mimoagent.testing import tokens
 from mimoagent.testing.dialect import (
     Answer,
     AnswerCall,
@@ -64,7 +65,8 @@ def reply(answer: Answer, request: Request) -> Json:
     if answer.calls:
         message["tool_calls"] = [_call(call, request) for call in answer.calls]
     choice = {"index": 0, "message": message, "finish_reason": answer.finish_reason, "logprobs": None}
-    return {**_head(answer, request, "chat.completion"), "choices": [choice], "usage": _usage(answer)}
+    head = _head(answer, request, "chat.completion") | tokens.of_prompt(request)
+    return {**head, "choices": [choice | tokens.of_choice(answer, request)], "usage": _usage(answer)}
 
 
 def _call(call: AnswerCall, request: Request) -> Json:
@@ -75,9 +77,11 @@ def _call(call: AnswerCall, request: Request) -> Json:
 
 def events(answer: Answer, request: Request) -> Iterator[Json | str]:
     head = _head(answer, request, "chat.completion.chunk")
-    for delta in _deltas(answer):
-        yield {**head, "choices": [{"index": 0, "delta": delta, "finish_reason": None}]}
-    yield {**head, "choices": [{"index": 0, "delta": {}, "finish_reason": answer.finish_reason}]}
+    for number, delta in enumerate(_deltas(answer)):
+        prompt = {} if number else tokens.of_prompt(request)
+        yield {**head, **prompt, "choices": [{"index": 0, "delta": delta, "finish_reason": None}]}
+    last = {"index": 0, "delta": {}, "finish_reason": answer.finish_reason}
+    yield {**head, "choices": [last | tokens.of_choice(answer, request)]}
     if (request.body.get("stream_options") or {}).get("include_usage"):
         yield {**head, "choices": [], "usage": _usage(answer)}
     yield "[DONE]"

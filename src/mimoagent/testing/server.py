@@ -8,12 +8,13 @@ import socket
 import threading
 from collections.abc import Iterable
 from concurrent.futures import Future
+from dataclasses import replace
 from typing import Any, Self
 
 import msgspec
 from aiohttp import web
 
-from mimoagent.testing import anthropic, chat, responses
+from mimoagent.testing import anthropic, chat, responses, tokens
 from mimoagent.testing.dialect import Answer, Dialect, Json, Rejection, answer_for, check_conversation
 from mimoagent.testing.script import Call, Fault, Request, Script, Turn
 
@@ -114,6 +115,8 @@ class ScriptedModel:
         if step.delay:
             await asyncio.sleep(step.delay)
         answer = answer_for(step, next(self._numbers), len(data))
+        if tokens.are_asked_for(request) and step.usage is None:
+            answer = replace(answer, usage=tokens.usage(answer, request))
         if request.body.get("stream"):
             return _stream(_frames(dialect.events(answer, request)))
         return _json(dialect.reply(answer, request))

@@ -13,6 +13,7 @@ from typing import Any, Literal
 from mimoagent.errors import InputError
 from mimoagent.trajectory.messages import Message, ToolSchema
 from mimoagent.trajectory.storage import FORMAT_VERSION, Folder, from_json, to_json
+from mimoagent.trajectory.tokens import TokenDiffer
 from mimoagent.trajectory.transcript import render_message
 
 RECORD_FILE = "record.jsonl"
@@ -34,6 +35,7 @@ class Segment:
     messages: list[Message] = field(default_factory=list)
     notes: list[dict[str, Any]] = field(default_factory=list)
     """One per message: its `time`, and what the model does not see, such as `usage` or `seconds`."""
+    differ: TokenDiffer = field(default_factory=TokenDiffer, init=False, repr=False)
 
 
 class Recorder:
@@ -61,15 +63,18 @@ class Recorder:
         self._write(
             {"type": "segment", "name": name, "agent": agent, "role": role, "tools": tools, "parent": origin}
         )
+        self._look_for_secrets(tools)
         return self.segments[name]
 
     def append(self, segment: Segment, message: Message, **note: Any) -> None:
         note = {"time": _now(), **note}
+        self._look_for_secrets(message)
+        if self.altered and "tokens" in note:  # ids cannot be masked, and anyone can decode them
+            note["tokens"] = {"error": "the ids are withheld, because the model has seen a secret"}
         segment.messages.append(message)
         segment.notes.append(note)
         if self._folder.path is not None:
-            line = self._write({"type": "message", "segment": segment.name, "message": message, "note": note})
-            self.altered = self.altered or self._folder.mask(line) != line
+            self._write({"type": "message", "segment": segment.name, "message": message, "note": note})
             transcript = f"agent_msgs/{segment.name.replace('/', '_')}.log"
             self._folder.append(transcript, render_message(message, len(segment.messages)))
 
@@ -78,10 +83,13 @@ class Recorder:
         segment.notes[-1].update(note)
         self._write({"type": "note", "segment": segment.name, "note": note})
 
-    def _write(self, event: dict[str, Any]) -> str:
-        line = to_json(event) + "\n"
-        self._folder.append(RECORD_FILE, line)
-        return line
+    def _look_for_secrets(self, seen: Any) -> None:
+        if self._folder.path is not None and not self.altered:
+            text = to_json(seen)
+            self.altered = self._folder.mask(text) != text
+
+    def _write(self, event: dict[str, Any]) -> None:
+        self._folder.append(RECORD_FILE, to_json(event) + "\n")
 
 
 def read_record(path: Path) -> tuple[dict[str, Any], dict[str, Segment]]:

@@ -25,8 +25,8 @@ class AnthropicConfig(HttpModelConfig):
     default_max_tokens: int = Field(8192, gt=0)
     set_user_id: bool = False
 
-    def url(self) -> str:
-        return super().url().removesuffix("/v1")
+    def urls(self) -> list[str]:
+        return [url.removesuffix("/v1") for url in super().urls()]
 
 
 class AnthropicModel(HttpModel[request.Encoded]):

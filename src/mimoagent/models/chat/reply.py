@@ -12,7 +12,7 @@ from mimoagent.trajectory.messages import Usage, text_of
 
 _CUTS: dict[str, FinishReason] = {"length": "length", "content_filter": "content_filter"}
 # The engine gave up part-way, as when it loads new weights: the text is not the model's whole reply.
-_ABORTS = ("abort", "error", "insufficient_system_resource")
+_ABORTS = ("abort", "error", "insufficient_system_resource", "server_interrupted")
 _TEXT_FIELDS = ("content", "refusal", "reasoning_content", "reasoning", "reasoning_signature")
 
 
@@ -60,6 +60,8 @@ class StreamAssembler:
         self._calls: list[Json] = []
         self._open_calls: dict[Any, Json] = {}
         self._ending: str | None = None
+        self._token_ids: list[int] = []
+        self._logprobs: list[Json] = []
 
     def add(self, event: Json) -> None:
         self._fields |= {key: value for key, value in event.items() if value is not None}
@@ -72,6 +74,8 @@ class StreamAssembler:
                     self._texts[field].append(delta[field])
             for piece in delta.get("tool_calls") or ():
                 self._add_to_call(piece)
+            self._token_ids += choice.get("token_ids") or ()
+            self._logprobs += (choice.get("logprobs") or {}).get("content") or ()
             self._ending = choice.get("finish_reason") or self._ending
 
     def _add_to_call(self, piece: Json) -> None:
@@ -101,7 +105,11 @@ class StreamAssembler:
         message: Json = {"role": "assistant", **{key: "".join(text) for key, text in self._texts.items()}}
         if self._calls:
             message["tool_calls"] = [_whole_call(call) for call in self._calls]
-        choice = {"index": 0, "message": message, "finish_reason": self._ending}
+        choice: Json = {"index": 0, "message": message, "finish_reason": self._ending}
+        if self._token_ids:
+            choice["token_ids"] = self._token_ids
+        if self._logprobs:
+            choice["logprobs"] = {"content": self._logprobs}
         return {**self._fields, "object": "chat.completion", "choices": [choice]}
 
 
