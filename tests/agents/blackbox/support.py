@@ -1,4 +1,4 @@
-"""Real CLIs run only in containers with no network. They are taken from the cache in $MIMOAGENT_TEST_CACHE."""
+"""Real CLIs run only in containers with no network. They come from the cache in $MIMOAGENT_TEST_CACHE."""
 
 import json
 import os

@@ -84,7 +84,7 @@ def site(tmp_path):
 
 @pytest.fixture
 def mirror(site, tmp_path, monkeypatch):
-    """The `install_env` of `site`. The runtime is left out: it is large, and the real CLIs' tests cover it."""
+    """The `install_env` of `site`. The runtime is left out: the real CLIs' tests cover it."""
     (tmp_path / "runtime").mkdir()
     monkeypatch.setattr(store, "_runtime", lambda *_: tmp_path / "runtime")
     npm = {"cache": str(tmp_path / "npm"), "update_notifier": "false", "fetch_retries": "0"}
@@ -205,6 +205,15 @@ async def test_the_build_script_writes_an_archive_that_runs(tmp_path):
         )
     assert rollout.result.exit_status == "Completed - Pass", rollout
     shutil.rmtree(tmp_path / "cache")
+
+
+def test_a_python_payload_starts_without_compiling_anything():
+    python = need_cli("hermes") / "python/bin/python3"
+    trace = subprocess.run(
+        [python, "-IBvc", "import asyncio, yaml"], capture_output=True, text=True, check=True
+    )
+    assert "asyncio/__pycache__/tasks" in trace.stderr
+    assert "bytecode is stale" not in trace.stderr
 
 
 async def test_an_image_without_glibc_is_told_so(tmp_path, busybox):

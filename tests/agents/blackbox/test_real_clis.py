@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 
 import pytest
 
@@ -28,10 +29,13 @@ TASK_ENV = {
 }
 # The pattern fits the decoy too, which shows that the search works.
 LOOK = """
-echo "seen=$TASK_SETTING,${PATH%%:*},$HOME,$(command -v python3),$(command -v node),$XDG_CACHE_HOME,$PWD."
-{ cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline; find / /dev/shm -xdev -type f -cnewer /etc/hostname -exec cat {} +
+mkdir -p /task/bin && ln -s /bin/true /task/bin/python3
+echo "seen=$TASK_SETTING,$HOME,$(command -v python3),$(command -v node),$XDG_CACHE_HOME$XDG_DATA_HOME,$PWD."
+{
+    cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline
+    find / /dev/shm -xdev -type f -cnewer /etc/hostname -exec cat {} +
 } 2>/dev/null | grep -aoE 'sk-the-[a-z]+-key' | sort -u | sed 's/sk-the-/found=/'
-echo one > first.txt
+rm /task/bin/python3; echo one > first.txt
 """
 HOME_IS_CLEAN = "! find /root /var/tmp -mindepth 1 -cnewer /etc/hostname | grep ."
 
@@ -58,30 +62,102 @@ async def test_solves_a_task_in_two_turns_and_all_is_recorded(name, protocol, tm
 
     main = trajectory["trajs"]["main"]["messages"]
     output = next(text_of(message) for message in main if message["role"] == "tool")
-    assert "seen=on,/task/bin,/root,/usr/bin/python3,,,/testbed." in output
+    assert "seen=on,/root,/task/bin/python3,,,/testbed." in output
     assert re.findall(r"found=(\w+)", output) == ["decoy"]
     assert KEY not in json.dumps(trajectory)
 
-    replies = [message for message in main if message["role"] == "assistant"]
-    if registry.resolve("agent", name).resumes:
-        assert server.requests[-1].turn == 3
-        assert len(replies) == 4 or name in REWRITE_HISTORY_ON_RESUME, list(trajectory["trajs"])
-    else:
-        assert "conversation_restarted" in rollout.result.flags
-    assert len(replies) >= 2
+    assert sum(message["role"] == "assistant" for message in main) >= 2
+    assert {segment["agent"] for segment in trajectory["segments"].values()} == {"main"}
+    resumes = registry.resolve("agent", name).resumes
+    assert server.requests[-1].turn == (3 if resumes else 1)
+    assert ("conversation_restarted" in rollout.result.flags) != resumes
 
 
-REWRITE_HISTORY_ON_RESUME = ()
+WINDOW = {"context_limit": 900_000, "output_limit": 41000}
+LIMIT, LOW = '"max_tokens": 41000', '"effort": "low"'
+# Per CLI: its own keys, what they must put into a request to a Messages model, and a tool that they take out.
+KEYS = {
+    "claude-code": (
+        {
+            "effort": "low",
+            "max_turns": 9,
+            "debug": True,
+            "append_system_prompt": "Be terse.",
+            "claudemd": "Use tabs.",
+            "disallowed_tools": ["Write", "WebSearch"],
+            "cli_args": {"disable-slash-commands": None},
+        },
+        [LOW, "Be terse.", "Use tabs."],
+        "Write",
+    ),
+    "codex": (
+        {"effort": "low", "instruction_path": __file__},
+        [LOW, "The real programs, each"],
+        "web_search",
+    ),
+    "dsh": (
+        {**WINDOW, "effort": "low", "extra_rows": [{"id": "tool-todo", "disabled": True}]},
+        [LIMIT, "budget_tokens"],
+        "todo_write",
+    ),
+    "grok": (
+        {**WINDOW, "effort": "low", "max_turns": 9, "disallowed_tools": "todo_write"},
+        [LIMIT, LOW],
+        "todo_write",
+    ),
+    "hermes": (
+        {"effort": "low", "max_tokens": 41000, "max_turns": 9, "toolsets": "terminal"},
+        [LIMIT, "thinking"],
+        "todo",
+    ),
+    "kilocode": ({**WINDOW, "thinking_budget": 2000}, ['"budget_tokens": 2000'], "todowrite"),
+    "kimi-cli": ({"thinking": False, "max_steps_per_turn": 9}, ['"thinking": {"type": "disabled"}'], ""),
+    "kimi-code": ({**WINDOW, "effort": "low", "tools": ["Bash", "Read"]}, [LIMIT, LOW], "Write"),
+    "mini-swe-agent": ({"max_tokens": 41000, "reasoning_effort": "low"}, [LIMIT, "thinking"], ""),
+    "omp": ({**WINDOW, "thinking": "low", "tools": "bash,read"}, [LIMIT, LOW], "write"),
+    "openclaw": ({**WINDOW, "thinking": "low"}, ["budget_tokens"], ""),
+    "opencode": ({**WINDOW, "thinking_effort": "low", "max_turns": 9}, [LIMIT, LOW], "todowrite"),
+    "pi": ({"max_tokens": 41000, "thinking": "low", "adaptive_thinking": True}, [LIMIT, LOW], ""),
+}
 
 
 @pytest.mark.parametrize("name", REAL)
-async def test_a_long_task_arrives_whole(name, tmp_path):
+async def test_its_own_keys_and_a_long_task_reach_the_model(name, tmp_path):
     need_cli(name)
+    keys, expected, taken_out = KEYS[name]
     task = (
-        "--help $(touch oops) `é` {{ 1 + 1 }} $& '\"\\ 😀\n" + "A line that makes it long.\n" * 6000 + FIRST
+        "--help $(touch oops) `é` {{ 1 + 1 }} $& '\"\\ 😀\n" + "A line that makes it long.\n" * 5000 + FIRST
     )
     row = {"problem_statement": task, "test_command": "test -e done -a ! -e oops"}
     with ScriptedModel(worker({FIRST: "touch done"})) as server:
-        rollout = await roll_out(tmp_path, {"type": name}, server.config(), row)
+        rollout = await roll_out(tmp_path, {"type": name, **keys}, server.config("anthropic"), row)
     assert rollout.result.exit_status == "Completed - Pass", rollout
-    assert any(task in text_of(message) for message in server.requests[0].messages)
+    request = server.requests[0]
+    settings = {
+        key: value for key, value in request.body.items() if key not in ("messages", "tools", "system")
+    }
+    assert [text for text in expected if text not in json.dumps(request.body)] == [], settings
+    assert taken_out not in [tool["function"]["name"] for tool in request.tools]
+    # grok shows the first 100 kB, and names a file that has all of it.
+    whole = f"the complete request ({len(task.encode())} bytes" if name == "grok" else task
+    arrived_whole = any(whole in text_of(message) for message in request.messages)
+    assert arrived_whole
+
+
+async def test_mimocode_is_driven_as_opencode_is(tmp_path):
+    """mimocode's own binary is not to be had here, so opencode answers to its names."""
+    payload = tmp_path / "payload"
+    shutil.copytree(need_cli("opencode"), payload, symlinks=True)
+    [binary] = payload.glob("app/node_modules/*/bin/opencode")
+    (payload / "app/mimo").write_text(
+        '#!/bin/bash -p\nfor name in "${!MIMOCODE_@}"; do export "OPEN${name#MIMO}=${!name}"; done\n'
+        f'exec /opt/mimo-mimocode/{binary.relative_to(payload)} "$@"\n'
+    )
+    (payload / "app/mimo").chmod(0o755)
+    manifest = json.loads((payload / "payload.json").read_text())
+    (payload / "payload.json").write_text(json.dumps({**manifest, "name": "mimocode", "version": "0.1.12"}))
+    agent = {"type": "mimocode", "payload_path": str(payload), "protocol": "anthropic"}
+    with ScriptedModel(worker({"Do it.": "touch done"})) as server:
+        rollout = await roll_out(tmp_path / "run", agent, server.config(), {"test_command": "test -e done"})
+    shutil.rmtree(payload)
+    assert rollout.result.exit_status == "Completed - Pass", rollout

@@ -53,7 +53,7 @@ class CliAgent(Agent):
     def __init__(self, config: Any, context: AgentContext) -> None:
         super().__init__(config, context)
         self.turns = 0
-        self._open = AsyncExitStack()
+        self._open, self._connection = AsyncExitStack(), AsyncExitStack()
 
     @abstractmethod
     def launch(self, turn: Turn) -> Launch: ...
@@ -79,24 +79,23 @@ class CliAgent(Agent):
         return {cls._target(): (await payloads.obtain(cls.package, config)).directory}
 
     async def start(self) -> None:
-        from mimoagent.agents.blackbox.connection import connect  # loads a web server
-
         async with AsyncExitStack() as opened:
             package, root = await self._install()
             self._workspace = await Workspace.create(
                 self.context.environment, package, root, self.config.extra_env
             )
             opened.push_async_callback(self._save_log)
-            # One connection serves all turns, so that they are recorded as one conversation.
-            self._gateway = await opened.enter_async_context(
-                connect(self.context, [self._workspace.runtime], is_side_call=self.is_side_call)
-            )
+            opened.push_async_exit(self._connection)
+            await self._connect()
             self._open = opened.pop_all()
 
     async def stop(self) -> None:
         await self._open.aclose()
 
     async def run(self, task: str | Message) -> AgentResult:
+        if self.turns and not self.resumes:
+            self.context.flags.add("conversation_restarted")
+            await self._connect()
         turn = self._next_turn(task)
         try:
             failure = await self._attempt(turn)
@@ -135,6 +134,15 @@ class CliAgent(Agent):
         except InfraError as error:  # another task's image may have it
             raise InfraError(f"skip_install is set, but {error}", cause="install_failed") from None
 
+    async def _connect(self) -> None:
+        """A connection records one main conversation, over however many turns."""
+        from mimoagent.agents.blackbox.connection import connect  # loads a web server
+
+        await self._connection.aclose()
+        self._gateway = await self._connection.enter_async_context(
+            connect(self.context, [self._workspace.runtime], is_side_call=self.is_side_call)
+        )
+
     def _next_turn(self, task: str | Message) -> Turn:
         if not isinstance(task, str):
             parts = task.get("content") if isinstance(task.get("content"), list) else None
@@ -144,8 +152,6 @@ class CliAgent(Agent):
                 )
                 raise InfraError(message, cause="task_not_text")
             task = text_of(task)
-        if self.turns and not self.resumes:
-            self.context.flags.add("conversation_restarted")
         self.turns += 1
         model = self.context.model.config
         native = next((protocol for protocol in self.protocols if protocol == model.protocol), None)
@@ -157,6 +163,7 @@ class CliAgent(Agent):
             url=self._gateway.url,
             token=self._gateway.token,
             cwd=posixpath.join(self.context.environment.cwd, self.config.cwd or "").rstrip("/") or "/",
+            path=self._workspace.path,
             state=self._workspace.state,
         )
 

@@ -28,10 +28,6 @@ class CliConfig(AgentConfig):
     payload_url: str | None = Field(None, repr=False)
     payload_sha256: str | None = Field(None, pattern=r"^[0-9a-fA-F]{64}$")
 
-    # Configs written for any agent may have these. A CLI brings its own prompts.
-    system_template: str | None = None
-    instance_template: str | None = None
-
     @model_validator(mode="after")
     def _check_one_payload(self) -> Self:
         if self.payload_path and self.payload_url:

@@ -29,6 +29,8 @@ class Turn:
     """The gateway, without /v1."""
     token: str
     cwd: str
+    path: str
+    """The task's PATH."""
     state: str
     """The CLI's own directory, outside the graded tree."""
 

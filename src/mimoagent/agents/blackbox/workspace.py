@@ -22,7 +22,7 @@ _TIMEOUT = 120
 _MAX_LOG = 32 << 20
 # Inherited from the image or, on `local`, from the user, these could lead a CLI past the gateway.
 _CLI_SETTING = re.compile(
-    r"(ANTHROPIC|OPENAI|CLAUDE|CODEX|OPENCODE|KILO|MIMOCODE|PI|GROK|KIMI|HERMES|MSWEA)_\w*"
+    r"(ANTHROPIC|OPENAI|CLAUDE|CODEX|DSH|GROK|HERMES|KILO|KIMI|MIMOCODE|MSWEA|OPENCLAW|OPENCODE|PI)_\w*"
 )
 _RUNTIME_SETTINGS = ("NODE_OPTIONS", "BUN_OPTIONS")
 
@@ -84,6 +84,10 @@ class Workspace:
     def runtime(self) -> str:
         return f"{self.root}/{RUNTIMES[self.package.runtime]}"
 
+    @property
+    def path(self) -> str:
+        return self.task_env.get("PATH") or "/usr/local/bin:/usr/bin:/bin"
+
     async def prepare(self, turn: Turn, launch: Launch) -> str:
         """Writes the CLI's files, and returns the command that starts it. Raises `OSError`."""
         variables = self._variables(launch)
@@ -135,19 +139,15 @@ class Workspace:
         variables |= {name: str(value) for name, value in launch.env.items() if value is not None}
         variables = {name: value for name, value in variables.items() if name not in self.extra_env}
         if self.package.ripgrep:
-            variables["PATH"] = f"{self._path}:{self.root}/tools"
+            variables["PATH"] = f"{self.path}:{self.root}/tools"
         return variables | {"BASH_ENV": f"{self.state}/restore.sh"}
 
     def _restoring(self, variables: Mapping[str, str | None]) -> str:
         script = _assigning({name: self.task_env.get(name) for name in variables if name != "PATH"})
         # What the CLI added, such as codex's apply_patch, stays, behind the task's own programs.
-        path = quote(self._path)
+        path = quote(self.path)
         script += f'case $PATH: in {path}:*) ;; *) export PATH={path}:"$PATH" ;; esac\n'
         return script + ('. "$BASH_ENV"\n' if self.task_env.get("BASH_ENV") else "")
-
-    @property
-    def _path(self) -> str:
-        return self.task_env.get("PATH") or "/usr/local/bin:/usr/bin:/bin"
 
 
 def _assigning(variables: Mapping[str, str | None]) -> str:

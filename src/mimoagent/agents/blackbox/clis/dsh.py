@@ -91,5 +91,6 @@ class Dsh(CliAgent):
             "DSH_TELEMETRY_DISABLED": "1",
             "GATEWAY_KEY": turn.token,
         }
-        arguments = ["--profile", "headless", "--patch", f"{turn.state}/patch.json", "--", TASK]
+        # Two parsers read the arguments, and each takes one `--`.
+        arguments = ["--profile", "headless", "--patch", f"{turn.state}/patch.json", "--", "--", TASK]
         return Launch(arguments, env, {"patch.json": rows})

@@ -66,5 +66,10 @@ class Grok(CliAgent):
             "model": {"main": model, _TITLE_MODEL: nowhere},
             "skills": {"ignore": config.skills_ignore},
         }
-        env = {"GROK_HOME": f"{turn.state}/grok", "GROK_TURN_SUMMARY": "0", "GROK_DISABLE_AUTOUPDATER": "1"}
+        env = {
+            "GROK_HOME": f"{turn.state}/grok",
+            "XDG_DATA_HOME": f"{turn.state}/data",
+            "GROK_TURN_SUMMARY": "0",
+            "GROK_DISABLE_AUTOUPDATER": "1",
+        }
         return Launch(options(arguments), env, {"grok/config.toml": settings})

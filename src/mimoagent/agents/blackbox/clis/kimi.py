@@ -5,14 +5,14 @@ from typing import Any, Literal
 from pydantic import PositiveInt
 
 from mimoagent.agents.blackbox.agent import CliAgent
-from mimoagent.agents.blackbox.config import WindowConfig
+from mimoagent.agents.blackbox.config import CliConfig, WindowConfig
 from mimoagent.agents.blackbox.launch import TASK, Launch, Turn, options
 from mimoagent.agents.blackbox.payloads.packages import Npm, PyPI
 
 
-def _settings(turn: Turn, config: WindowConfig, chat_type: str, **model: Any) -> dict[str, Any]:
+def _settings(turn: Turn, context: int, chat_type: str, **model: Any) -> dict[str, Any]:
     kind = {"chat": chat_type, "responses": "openai_responses", "anthropic": "anthropic"}[turn.protocol]
-    model |= {"provider": "gateway", "model": turn.model, "max_context_size": config.context_limit}
+    model |= {"provider": "gateway", "model": turn.model, "max_context_size": context}
     return {
         "default_model": "main",
         "providers": {"gateway": {"type": kind, "base_url": turn.sdk_url, "api_key": turn.token}},
@@ -44,7 +44,7 @@ class KimiCode(CliAgent):
         config = self.config
         efforts = [config.effort] if config.effort else None
         settings = _settings(
-            turn, config, "openai", max_output_size=config.output_limit, support_efforts=efforts
+            turn, config.context_limit, "openai", max_output_size=config.output_limit, support_efforts=efforts
         )
         keep = config.thinking_keep or "off"
         settings["thinking"] = {"enabled": config.thinking, "effort": config.effort, "keep": keep}
@@ -63,7 +63,8 @@ class KimiCode(CliAgent):
         return Launch(arguments, env, {"kimi/config.toml": settings})
 
 
-class KimiCliConfig(WindowConfig):
+class KimiCliConfig(CliConfig):
+    context_limit: PositiveInt = 1_000_000
     thinking: bool = True
     max_steps_per_turn: PositiveInt | None = None
 
@@ -82,7 +83,7 @@ class KimiCli(CliAgent):
     )
 
     def launch(self, turn: Turn) -> Launch:
-        settings = _settings(turn, self.config, "openai_legacy")
+        settings = _settings(turn, self.config.context_limit, "openai_legacy")
         settings |= {"default_yolo": True, "default_thinking": self.config.thinking}
         arguments = {
             "--print": True,

@@ -7,7 +7,7 @@ from pydantic import PositiveInt
 from mimoagent.agents.blackbox.agent import CliAgent
 from mimoagent.agents.blackbox.clis.pi import provider, thinking_level
 from mimoagent.agents.blackbox.config import WindowConfig
-from mimoagent.agents.blackbox.launch import Launch, Turn, options
+from mimoagent.agents.blackbox.launch import PATIENCE_MS, Launch, Turn, options
 from mimoagent.agents.blackbox.payloads.packages import Npm
 
 
@@ -58,9 +58,16 @@ class Omp(CliAgent):
             more={"thinking": {"mode": mode, "efforts": efforts}},
         )
         gateway |= {"auth": "apiKey", "disableStrictTools": not config.tool_strict}
+        env = {
+            "PI_CODING_AGENT_DIR": f"{turn.state}/omp",
+            "PI_CONFIG_DIR": "../" * 8 + turn.state.lstrip("/"),  # it is taken to be under HOME
+            "PI_STREAM_FIRST_EVENT_TIMEOUT_MS": str(PATIENCE_MS),
+            "PI_STREAM_IDLE_TIMEOUT_MS": str(PATIENCE_MS),
+            "BUN_RUNTIME_TRANSPILER_CACHE_PATH": f"{turn.state}/bun",
+        }
         return Launch(
             options(arguments),
-            {"PI_CODING_AGENT_DIR": f"{turn.state}/omp"},
+            env,
             {
                 "omp/models.yml": {"providers": {"gateway": gateway}},
                 "omp/config.yml": {

@@ -39,7 +39,8 @@ class Openclaw(CliAgent):
         gateway = provider(turn, config.context_limit, config.output_limit)
         settings = {
             "agents": {"defaults": defaults},
-            "tools": {"profile": "coding"},
+            # It hides BASH_ENV from its commands, and gives them a login shell's PATH.
+            "tools": {"profile": "coding", "exec": {"pathPrepend": turn.path.split(":")}},
             "models": {"providers": {"gateway": gateway | {"timeoutSeconds": PATIENCE_MS // 1000}}},
         }
         return Launch(
@@ -47,6 +48,10 @@ class Openclaw(CliAgent):
             {
                 "OPENCLAW_STATE_DIR": f"{turn.state}/openclaw",
                 "OPENCLAW_CONFIG_PATH": f"{turn.state}/openclaw.json",
+                # They are for chat channels and hosted providers, and slow to load.
+                "OPENCLAW_DISABLE_BUNDLED_PLUGINS": "1",
+                "OPENCLAW_NO_RESPAWN": "1",
+                "OPENCLAW_PATH_BOOTSTRAPPED": "1",  # or it puts our Node before the task's
             },
             {"openclaw.json": settings},
         )

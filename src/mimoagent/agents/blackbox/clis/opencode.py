@@ -42,6 +42,7 @@ class Opencode(CliAgent):
         ripgrep=True,
     )
     prefix = "OPENCODE"
+    main_agent = "build"
     approve_all = "--dangerously-skip-permissions"
     plugin_package = "@opencode-ai/plugin"
     more_env: ClassVar[dict[str, str]] = {}
@@ -98,7 +99,7 @@ class Opencode(CliAgent):
                 "question": "deny",
                 "todowrite": None if config.todo_tool else "deny",
             },
-            "agent": {name: {"steps": config.max_turns} for name in ("build", "plan")},
+            "agent": {name: {"steps": config.max_turns} for name in (self.main_agent, "plan")},
             "snapshot": False,  # a copy of the repository at every step, for an undo that nobody can ask for
             **self.more_settings,
         }
@@ -124,6 +125,7 @@ class Kilocode(Opencode):
         ripgrep=True,
     )
     prefix = "KILO"
+    main_agent = "code"
     approve_all = "--auto"
     plugin_package = "@kilocode/plugin"
     more_env: ClassVar = {

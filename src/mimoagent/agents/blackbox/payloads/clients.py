@@ -22,6 +22,7 @@ CONDA_GLIBC = "2.28"
 _ARCHITECTURES = {"x86_64": "x64", "aarch64": "arm64"}
 _MIRRORS = {"NPM_REGISTRY": "npm_config_registry", "PIP_INDEX_URL": "UV_DEFAULT_INDEX"}
 _UNUSED_IN_A_PREFIX = ("include", "conda-meta", "compiler_compat", "share/man", "share/doc")
+_COMPILE = ("-Im", "compileall", "-qf", "-x/(site-packages|tests?)/", "--invalidation-mode=unchecked-hash")
 # For a machine with uv but no conda client: conda's own library does the same.
 _RATTLER = "py-rattler==0.28.0"
 _CREATE_WITH_RATTLER = """
@@ -94,6 +95,9 @@ class Clients:
                 self._create_prefix(prefix, spec)
                 for unused in _UNUSED_IN_A_PREFIX:
                     shutil.rmtree(prefix / unused, ignore_errors=True)
+                for library in prefix.glob("lib/python3.??"):
+                    # Copying outdates its bytecode, which a read-only payload could not renew.
+                    self.run(prefix / "bin/python3", *_COMPILE, library, cwd=prefix)
                 for child in prefix.iterdir():
                     child.rename(directory / child.name)
 

@@ -94,9 +94,13 @@ class Npm(Package):
         (scratch / "package.json").write_text("{}")
         wanted = map(self._fill_in, (f"{self.package}@{self.release}", *self.also))
         clients.npm("install", "--package-lock-only", "--save-exact", *_NPM_OPTIONS, *wanted, cwd=scratch)
-        lines = []
-        for path, facts in json.loads((scratch / "package-lock.json").read_text())["packages"].items():
+        found = json.loads((scratch / "package-lock.json").read_text())["packages"]
+        names, lines = {path.rpartition("node_modules/")[2] for path in found}, []
+        for path, facts in found.items():
             kept = {key: value for key, value in facts.items() if key not in _NOT_LOCKED}
+            # A mirror may lack the builds for other systems, and `npm ci` would miss them.
+            for name in kept.get("optionalDependencies", {}).keys() - names:
+                del kept["optionalDependencies"][name]
             lines.append(f"{json.dumps(path)}:{json.dumps(kept, separators=(',', ':'))}")
         return '{"lockfileVersion":3,"packages":{\n' + ",\n".join(lines) + "\n}}\n"
 
@@ -122,8 +126,11 @@ class Npm(Package):
         entry.chmod(0o755)
 
     def command(self, root: str) -> list[str]:
-        interpreter = [f"{root}/{RUNTIMES[self.runtime]}"] if self.entry.endswith((".js", ".mjs")) else []
-        return [*interpreter, f"{root}/{self._entry}"]
+        if not self.entry.endswith((".js", ".mjs")):
+            return [f"{root}/{self._entry}"]
+        # bun would obey the task's bunfig.toml and .env.
+        options = ["--config=/dev/null", "--no-env-file"] if self.runtime == "bun" else []
+        return [f"{root}/{RUNTIMES[self.runtime]}", *options, f"{root}/{self._entry}"]
 
     @property
     def _entry(self) -> str:
