@@ -206,6 +206,15 @@ async def test_a_summary_that_is_asked_for_with_the_usual_tools_is_not_part_of_t
     assert b.gateway.last_text == "Working."
 
 
+async def test_a_cli_that_starts_over_is_still_the_main_agent():
+    async with bench([Call("bash", {"command": "submit"})]) as b:
+        await b.cli("chat").say("The first turn.").ask()
+        await b.cli("chat").say("The second turn.").ask()
+        await b.cli("chat", system="You help.").say("Reworded by the CLI.").ask()
+    assert list(b.segments) == ["main", "main#2", "subagent_1"]
+    assert b.segments["subagent_1"].parent["call_id"] == "call_2_0"
+
+
 async def test_parallel_subagents_each_keep_their_segment():
     tasks = [f"Look at part {number}." for number in range(4)]
 

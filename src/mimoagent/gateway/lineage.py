@@ -77,16 +77,20 @@ def origin_of(path: list[Node], tools: Sequence[ToolSchema], aside: Aside, threa
             return _continuing(thread, "retry")
     if source:
         return _continuing(source, "history_rewritten")
-    if calls := main.open_calls:
+    return _unrelated(path, tools, main, main in alike)
+
+
+def _unrelated(path: list[Node], tools: Sequence[ToolSchema], main: Thread, has_its_tools: bool) -> Origin:
+    """For a conversation that holds nothing that the model has said."""
+    starts_over = has_its_tools and path[0] is main.nodes[0]  # as a CLI that cannot resume does at each turn
+    if (calls := main.open_calls) and not starts_over:
         call = {"call_id": calls[0]["id"]} if len(calls) == 1 else {}
         return Origin("subagent", main, {"reason": "subagent", **call})
-    if main in alike and tools:
+    if not tools:
+        return Origin("side", main, {"reason": "side_call"})
+    if has_its_tools:
         return _continuing(main, "history_rewritten")
-    return (
-        Origin("subagent", main, {"reason": "subagent"})
-        if tools
-        else Origin("side", main, {"reason": "side_call"})
-    )
+    return Origin("subagent", main, {"reason": "subagent"})
 
 
 def _continuing(parent: Thread, reason: str) -> Origin:
