@@ -7,11 +7,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from mimoagent import registry
+from mimoagent import load_config, registry
 from mimoagent.agents.base import AgentContext
 from mimoagent.testing import Call
 from tests.support.agents import need_ripgrep, play
 from tests.support.engines import RUN_ARGS, docker_block
+from tests.support.runs import LOCAL
 
 EDIT = "file_path* old_string* new_string* replace_all:boolean"
 DEFAULT_TOOLS = {
@@ -134,3 +135,10 @@ def test_tools_work_for_a_user_who_is_not_root(tmp_path):
     refused, found, left = played.answers()
     assert "no file was changed" in refused and "/etc/passwd: Permission denied" in refused
     assert "/etc/passwd" in found and "shadow" not in found and left == "(no matches)"
+
+
+def test_a_saved_config_loads_as_the_same_config():
+    tools = [{"tool": "BASH", "config": {"timeout": 5}}, "agent"]
+    agent = {"type": "cc-agent", "tools": tools, "subagents": {"plan": {"tools": ["Read"]}}}
+    config = load_config({"agent": agent, "environment": LOCAL, "model": {"model_name": "m"}})
+    assert load_config(config.model_dump(mode="json", exclude_unset=True)).agent == config.agent

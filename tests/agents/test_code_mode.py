@@ -24,7 +24,7 @@ def outputs(played):
 
 def test_a_script_calls_tools_and_each_call_is_recorded(tmp_path):
     source = """const [a, b] = await Promise.all([
-        tools.exec_command({cmd: "until [ -e go ]; do sleep 0.05; done; echo 42 > answer; sleep 0.2; echo é"}),
+        tools.exec_command({cmd: "until [ -e go ]; do sleep 0.05; done; echo 42 > answer; echo é"}),
         tools.exec_command({cmd: "touch go; exit 3"})]);
     notify("noted"); text(a.output + b.exit_code); store("kept", {n: 7})"""
     played = code(tmp_path, source, "text(load('kept')); text(ALL_TOOLS.map(tool => tool.name))")
@@ -71,11 +71,12 @@ def test_a_scripts_faults_are_the_models_to_mend(tmp_path):
 def test_a_long_script_yields_and_can_be_awaited_or_stopped(tmp_path):
     played = code(
         tmp_path,
-        f"yield_control(); await tools.exec_command({{cmd: 'until [ -e {tmp_path}/go ]; do sleep 0.05; done'}}); text('late')",
+        "yield_control(); await tools.exec_command({cmd: 'until [ -e go ]; do sleep 0.05; done'});"
+        "text('late')",
         '// @exec: {"yield_time_ms": 50}\nwhile (true) {}',
         Call("wait", {"cell_id": "2", "terminate": True}),
         Call("wait", {"cell_id": "1", "yield_time_ms": 10}),
-        f"await tools.exec_command({{cmd: 'touch {tmp_path}/go'}})",
+        "await tools.exec_command({cmd: 'touch go'})",
         Call("wait", {"cell_id": "1", "yield_time_ms": 120_000}),
     )
     running = "Script running with cell ID {}\n".format

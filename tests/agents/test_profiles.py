@@ -94,7 +94,7 @@ SCRIPTS = {
     "swe_codex_agent": [
         Call(
             "exec",
-            f"text(await tools.apply_patch({json.dumps(PATCH)})); await tools.update_plan({json.dumps(PLAN)})",
+            f"text(await tools.apply_patch({json.dumps(PATCH)}));await tools.update_plan({json.dumps(PLAN)})",
         ),
         Call(
             "exec",

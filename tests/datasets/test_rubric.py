@@ -6,9 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mimoagent import Grade, InputError, run_rollouts
+from mimoagent import Grade, InputError, load_config, load_tasks, run_rollouts
 from mimoagent.datasets.rubric.config import JudgeConfig, parse_rubric
 from mimoagent.datasets.rubric.scoring import combine, read_verdicts, score
+from mimoagent.runner.scheduler import RunOptions
+from mimoagent.runner.validation import validate
 from mimoagent.testing import Call, Fault, ScriptedModel, Turn
 from mimoagent.trajectory.messages import Usage
 from tests.support.engines import docker_block
@@ -169,6 +171,7 @@ def test_a_mode_that_needs_a_judge_is_refused_without_one():
         run_rollouts(config(model, {**LOCAL, "reward_mode": "rubric"}), [ROW])
 
 
+UNDECIDED = """echo '{"verdicts": [{"id": 0, "verdict": true}]}' > $W/verdicts.json"""
 PARTIAL = """echo '{"verdicts": [{"id": 0, "verdict": 1}]}' > $W/verdicts.json"""
 
 
@@ -178,6 +181,7 @@ PARTIAL = """echo '{"verdicts": [{"id": 0, "verdict": 1}]}' > $W/verdicts.json""
         (judging("echo '{' > $W/verdicts.json", "write"), (0.5, None, [])),
         (judging(PARTIAL, PARTIAL), (0.5, None, ["judge_verdicts_incomplete"])),
         (judging("true", "echo [] > $W/verdicts.json"), (None, "judge_verdicts_missing", [])),
+        (judging(UNDECIDED, UNDECIDED), (None, "judge_verdicts_missing", [])),
         ([Call("bash", {"command": "true"}), Fault.status(400)], (None, "judge_failed", [])),
     ],
 )
@@ -191,6 +195,22 @@ def test_the_reference_can_be_judged(tmp_path):
     result, _ = run(judging("write"), row={**ROW, "patch": REFERENCE}, recalc_input="gt", output=tmp_path)
     assert result.reward == 0.5
     assert (tmp_path / "t/agent_msgs/judge.log").exists()
+
+
+def test_a_trap_that_wrecks_the_sandbox_under_the_judge_is_a_zero(debian):
+    trap = Call("bash", {"command": "echo 'rm /usr/bin/xargs; touch new' > run_tests.sh"})
+    result, _ = run(judging("write; sh run_tests.sh"), trap, environment=docker_block(image=debian))
+    assert (result.exit_status, result.reward) == ("Idle - Fail", 0)
+    assert result.stop_reason == "judge_workspace_failed"
+
+
+async def test_validate_does_not_blame_a_task_for_the_judges_endpoint():
+    with ScriptedModel([Fault.status(400)]) as model:
+        settings = load_config(
+            {"environment": {**LOCAL, "judge_agent": {"model": model.config()}}}, agent=False
+        )
+        [finding] = await validate(settings, load_tasks([ROW]), 1, RunOptions())
+    assert finding.verdict == "error"
 
 
 def test_the_agent_cannot_prepare_the_verdicts(debian):

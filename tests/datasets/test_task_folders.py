@@ -13,9 +13,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from mimoagent.datasets import artifacts
 from mimoagent.datasets.config import GradingConfig
 from mimoagent.datasets.deepswe import DeepSWE
-from mimoagent.datasets.harbor import Harbor, artifacts, reward, tree
+from mimoagent.datasets.harbor import Harbor, reward, tree
 from mimoagent.datasets.loading import load_tasks
 from mimoagent.errors import InputError
 from tests.support import engines, tasks

@@ -147,7 +147,8 @@ async def test_an_image_with_an_entrypoint_a_user_variables_and_a_directory(cont
     for spec, cwd, expected in [
         (SandboxSpec(build=build, cwd="/task/dir", image_cwd=True), "/config", "/task/dir"),
         (SandboxSpec(build=build, default_cwd="/default"), "/config", "/config"),
-        (SandboxSpec(build=build, default_cwd="/default"), None, "/default"),
+        (SandboxSpec(build=build, default_cwd="/default", scratch=True), None, "/default"),
+        (SandboxSpec(build=build, default_cwd="/tmp"), None, "/tmp"),
         (SandboxSpec(build=build), None, "/"),
     ]:
         output = await run(docker(spec, cwd=cwd, build_args=BUILD_ARGS), "pwd; [ -w . ] && echo writable")

@@ -141,8 +141,8 @@ async def test_mimocode_changes_only_files_that_it_has_read(bench):
     assert "cannot be empty" in await bench.call("edit", file_path="f", old_string="", new_string="x")
     shown = await bench.call("read", file_path="./f")
     assert (
-        shown
-        == f"<path>{bench.cwd}/f</path>\n<type>file</type>\n<content>\n1: old\n\n(end; 1 lines in total)\n</content>"
+        shown == f"<path>{bench.cwd}/f</path>\n<type>file</type>\n"
+        "<content>\n1: old\n\n(end; 1 lines in total)\n</content>"
     )
     await bench.call("edit", file_path=f"{bench.cwd}/f", old_string="old", new_string="new")
     await bench.call("edit", file_path="d/g", old_string="", new_string="made")

@@ -43,7 +43,8 @@ def test_hunks(before, hunks, after):
 
 
 def test_operations_see_what_earlier_ones_did():
-    body = "*** Add File: a\n+1\n\n*** Update File: a\n*** Move to: b\n-1\n+2\n*** Add File: c\n*** Delete File: d"
+    body = "*** Add File: a\n+1\n\n*** Update File: a\n*** Move to: b\n-1\n+2\n"
+    body += "*** Add File: c\n*** Delete File: d"
     assert applied(body, a=b"old", b=b"old", d=b"") == {"b": b"2\n", "c": b""}
 
 

@@ -12,7 +12,8 @@ from tests.support.agents import need_ripgrep
 
 in_container = pytest.mark.asyncio(loop_scope="module")
 TREE = """mkdir -p src/deep .git; echo ignored.py >.gitignore
-printf 'one\\nNeedle\\nthree\\n' >src/a.py; echo needle >src/deep/b.py; echo needle >top.py; echo needle >.hidden
+printf 'one\\nNeedle\\nthree\\n' >src/a.py; echo needle >src/deep/b.py; echo needle >top.py
+echo needle >.hidden
 echo needle >ignored.py; echo needle >.git/object; printf 'needle \\351\\n' >"odd \\$'
 name.txt"
 find . -type f -exec touch -d '2020-01-01 00:00:00' {} +; touch -d '2021-01-01 00:00:00' src/deep/b.py"""

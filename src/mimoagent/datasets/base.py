@@ -18,9 +18,10 @@ from mimoagent.datasets.patches import touched_paths
 from mimoagent.datasets.protection import Protection
 from mimoagent.datasets.repository import Repository
 from mimoagent.datasets.task import Row
+from mimoagent.datasets.verifier import before_the_agent
 from mimoagent.environments.base import Environment
 from mimoagent.environments.spec import SandboxSpec
-from mimoagent.errors import InconclusiveError, InfraError
+from mimoagent.errors import InfraError
 
 NewSandbox = Callable[[SandboxSpec], Environment]
 """Makes another sandbox on the run's backend, to be started with `async with`."""
@@ -79,6 +80,10 @@ class Dataset(ABC):
         """What `git_leak_prevention` is when the config does not say."""
         return "none"
 
+    @property
+    def _leak_prevention(self) -> LeakPrevention:
+        return self.config.git_leak_prevention or self.default_leak_prevention
+
     def sandbox(self) -> SandboxSpec:
         return SandboxSpec(image=self.row.docker_image, cwd=self.row.cwd)
 
@@ -88,13 +93,9 @@ class Dataset(ABC):
     async def setup(self, environment: Environment) -> None:
         """Prepares the sandbox and notes the baseline. Raises `InfraError`."""
         self._check_backend(environment)
-        try:
+        with before_the_agent():
             await self.prepare(environment)
             await self._secure(environment)
-        except InconclusiveError as error:  # there has been no agent yet
-            raise InfraError(str(error), cause=error.cause) from error
-        except OSError as error:
-            raise InfraError(f"set-up failed: {error}", cause="setup_failed") from error
 
     async def apply_reference(self, environment: Environment) -> None:
         """Does what the reference solution does."""
@@ -151,7 +152,7 @@ class Dataset(ABC):
             )
 
     async def _secure(self, environment: Environment) -> None:
-        prevention = self.config.git_leak_prevention or self.default_leak_prevention
+        prevention = self._leak_prevention
         if self.config.anti_hack_cleanup:
             await clean_up(environment, self.row.language)
         # An agent can find a hidden history, so that is stripped too.

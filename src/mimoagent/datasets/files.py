@@ -51,10 +51,16 @@ def writing(files: Mapping[str, bytes]) -> tuple[str, dict[str, bytes]]:
     return "".join(f"{line}\n" for line in lines), inputs
 
 
-async def overwrite(environment: Environment, files: Mapping[str, str], *, cause: str) -> None:
-    """Writes `files` into the working directory, following no symlink. Raises `InconclusiveError`."""
+def overwriting(files: Mapping[str, str]) -> tuple[str, dict[str, bytes]]:
+    """Shell text and its inputs, which write `files` into the working directory, following no symlink."""
     script, inputs = writing({path: text.encode() for path, text in files.items()})
-    await run_script(environment, f'cd "$CWD"\n{clearing(files)}{script}', inputs=inputs, cause=cause)
+    return f'cd "$CWD"\n{clearing(files)}{script}', inputs
+
+
+async def overwrite(environment: Environment, files: Mapping[str, str], *, cause: str) -> None:
+    """Raises `InconclusiveError`."""
+    script, inputs = overwriting(files)
+    await run_script(environment, script, inputs=inputs, cause=cause)
 
 
 def need_own_directory(environment: Environment, what: str, *, fatal: bool = False) -> None:

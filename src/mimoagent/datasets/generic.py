@@ -2,16 +2,25 @@
 
 import asyncio
 import posixpath
+import re
 from shlex import quote
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, PositiveFloat, model_validator
 
+from mimoagent.datasets import artifacts
 from mimoagent.datasets.base import Dataset, Grade, NewSandbox
 from mimoagent.datasets.cleanup import GRADING_LEFTOVERS, remove_paths
 from mimoagent.datasets.command import grade_by_command
 from mimoagent.datasets.config import LeakPrevention
-from mimoagent.datasets.files import clearing, inner_path, need_own_directory, overwrite, parents_of
+from mimoagent.datasets.files import (
+    clearing,
+    inner_path,
+    is_inside,
+    need_own_directory,
+    overwrite,
+    parents_of,
+)
 from mimoagent.datasets.repository import commit_baseline, run_in_repository
 from mimoagent.datasets.script import decode, run_script
 from mimoagent.datasets.task import Row
@@ -20,6 +29,7 @@ from mimoagent.environments.spec import SandboxSpec
 from mimoagent.errors import InconclusiveError
 
 _CLONE_ATTEMPTS = 3
+_NAMES_TESTS = re.compile(r"""(^|[\s'"=:;&|(<])/tests(?![\w.-])""")
 
 # These two reach a remote, so they run with the task's own credentials and proxies.
 _CLONE = """
@@ -45,8 +55,6 @@ def _check_files(files: dict[str, str]) -> dict[str, str]:
         raise ValueError("two paths name the same file")
     if both := sorted(checked.keys() & parents_of(checked)):
         raise ValueError(f"{both[0]!r} is both a file and a directory")
-    for text in files.values():
-        text.encode()  # JSON can hold half of a surrogate pair, and a file cannot
     return checked
 
 
@@ -65,21 +73,6 @@ class GenericRow(Row):
     unprotected_files: list[Annotated[str, AfterValidator(inner_path)]] = Field(default_factory=list)
     """Files that `protect_tests` leaves alone, because the task is to change them."""
 
-    @model_validator(mode="before")
-    @classmethod
-    def _drop_blanks(cls, data: Any) -> Any:
-        """Tables give every row every column, and every map of files the paths of all rows."""
-        if not isinstance(data, dict):
-            return data
-        own = cls.model_fields.keys() - Row.model_fields.keys()
-        return {
-            key: {path: text for path, text in value.items() if text is not None}
-            if key in own and isinstance(value, dict)
-            else value
-            for key, value in data.items()
-            if key not in own or not (value is None or (isinstance(value, str) and not value.strip()))
-        }
-
     @model_validator(mode="after")
     def _check_tests(self) -> Self:
         if self.test_files and not self.test_command:
@@ -90,6 +83,8 @@ class GenericRow(Row):
 class Generic(Dataset):
     Row = GenericRow
     row: GenericRow
+    _image_tests: artifacts.Parcel | None = None
+    """The image's /tests, kept on the host while the agent works."""
 
     @property
     def has_verifier(self) -> bool:
@@ -119,9 +114,10 @@ class Generic(Dataset):
             await run_script(environment, _FETCH, variables=variables, timeout=1800, cause="git_reset_failed")
             await run_in_repository(environment, _RESET, variables=variables, cause="git_reset_failed")
         if environment.isolated:
+            if _NAMES_TESTS.search(row.test_command or "") and not is_inside(environment.cwd, "/tests"):
+                self._image_tests = await artifacts.pack(environment, "/tests")
             await remove_paths(environment, f'"$CWD/.build_env" {GRADING_LEFTOVERS}')
         if row.files:
-            await overwrite(environment, row.files, cause="write_files_failed")
             await commit_baseline(environment, row.files)
 
     async def grade(self, environment: Environment, new_sandbox: NewSandbox) -> Grade:
@@ -130,10 +126,13 @@ class Generic(Dataset):
         inner = self.repository.prefix if self.repository and environment.isolated else ""
         spared = (posixpath.join(inner, path) for path in (*row.test_files, *row.unprotected_files))
         await self.protect_tests(environment, spared)
+        if self._image_tests and self._image_tests.archive is not None:
+            await remove_paths(environment, "/tests")
+            await artifacts.unpack(environment, self._image_tests)
         if row.test_files:
             await overwrite(environment, row.test_files, cause="write_test_files_failed")
         try:
-            return await grade_by_command(environment, row.test_command, row.verifier_timeout_sec)
+            return await grade_by_command(environment, row.test_command, row.verifier_timeout_sec, self.flags)
         finally:
             if row.test_files and not environment.owns_cwd:
                 await run_script(

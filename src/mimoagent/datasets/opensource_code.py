@@ -55,7 +55,9 @@ class OpenSourceCode(Dataset):
         await self.protect_tests(environment, paths)
         await self.repository.restore(paths)
         await self.repository.apply(self.row.test_patch, cause="apply_test_patch_failed")
-        grade = await grade_by_command(environment, self.row.test_command, self.row.verifier_timeout_sec)
+        grade = await grade_by_command(
+            environment, self.row.test_command, self.row.verifier_timeout_sec, self.flags
+        )
         with suppress(InconclusiveError):  # the grade stands whatever the tests did to the repository
             await self.repository.restore(paths)
         return grade

@@ -42,7 +42,7 @@ def split_by_file(patch: bytes) -> dict[str, bytes]:
     """The part of git's own diff, made without renames, that belongs to each path."""
     parts: dict[str, bytes] = {}
     for part in re.split(rb"(?m)^(?=diff --git )", patch)[1:]:
-        path = _header_path(decode(part[: part.index(b"\n")])) or ""
+        path = _header_path(decode(part.partition(b"\n")[0])) or ""
         parts[path] = parts.get(path, b"") + part
     return parts
 

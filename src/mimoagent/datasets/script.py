@@ -30,6 +30,17 @@ if [ $status = 0 ]; then tar -cf - -C "$T/out" . 2>/dev/null; else tail -c 4000 
 """
 
 
+class _Results(dict[str, bytes]):
+    """An agent can replace the programs that a script calls, so a missing result is no bug of ours."""
+
+    def __init__(self, files: Mapping[str, bytes], cause: str) -> None:
+        super().__init__(files)
+        self._cause = cause
+
+    def __missing__(self, name: str) -> bytes:
+        raise InconclusiveError(f"{self._cause}: the result lacks {name!r}", cause=self._cause)
+
+
 async def run_script(
     environment: Environment,
     script: str,
@@ -62,14 +73,14 @@ async def run_script(
         said = result.data[-4000:].decode(errors="replace").strip()
         why = result.reason if result.returncode is None else said or f"exit status {result.returncode}"
         raise InconclusiveError(f"{cause}: {why}", cause=cause, output=said)
-    return await unpack(result.data, cause=cause)
+    return _Results(await unpack(result.data, cause=cause), cause)
 
 
 async def unpack(archive: bytes, *, cause: str) -> dict[str, bytes]:
     """The files of a tar archive by name, without touching the host's disk."""
     try:
         return await asyncio.to_thread(_unpack, archive) if len(archive) > 1 << 20 else _unpack(archive)
-    except (tarfile.TarError, KeyError) as error:
+    except (tarfile.TarError, KeyError, ValueError, OverflowError, RecursionError) as error:
         raise InconclusiveError(f"{cause}: unreadable result: {error}", cause=cause) from error
 
 
@@ -101,9 +112,13 @@ def _pack(files: Mapping[str, bytes]) -> bytes:
 
 
 def _unpack(data: bytes) -> dict[str, bytes]:
+    """Takes no more memory than `data` does: hard links share their bytes, and sparse files are left out."""
+    files: dict[str, bytes] = {}
     with tarfile.open(fileobj=io.BytesIO(data), mode="r:") as archive:
-        return {
-            posixpath.normpath(member.name): file.read()
-            for member in archive
-            if (member.isfile() or member.islnk()) and (file := archive.extractfile(member))
-        }
+        for member in archive:
+            name = posixpath.normpath(member.name)
+            if member.islnk():
+                files[name] = files[posixpath.normpath(member.linkname)]
+            elif member.isfile() and not member.issparse() and (file := archive.extractfile(member)):
+                files[name] = file.read()
+    return files

@@ -255,11 +255,21 @@ class Environment(ABC):
         """Opens the first channel, on `shell` if starting the sandbox gave a stream to one."""
         self._runner = pool = ChannelPool(self)
         await pool.connect(shell)
-        configured = None if self.spec.image_cwd else self.config.cwd or self.spec.default_cwd or "/"
-        self.cwd = posixpath.normpath(posixpath.join(pool.first.directory, self.spec.cwd or configured or ""))
-        if self.cwd not in ("/", pool.first.directory):
+        images_own = pool.first.directory
+        self.cwd = posixpath.normpath(posixpath.join(images_own, await self._choose_cwd(images_own)))
+        if self.cwd not in ("/", images_own):
             await self._create_cwd()
         return pool
+
+    async def _choose_cwd(self, images_own: str) -> str:
+        spec = self.spec
+        if named := spec.cwd or (images_own if spec.image_cwd else self.config.cwd):
+            return named
+        if not spec.default_cwd or spec.scratch or images_own == "/":
+            return spec.default_cwd or "/"
+        # The project is in the image, and tests that ran in a new, empty directory would fail every rollout.
+        exists = (await self._transfer(f"[ -d {quote(spec.default_cwd)} ]", None)).ok
+        return spec.default_cwd if exists else images_own
 
     async def _create_cwd(self) -> None:
         """Where the user may not create it, root does, and hands it over."""

@@ -25,7 +25,8 @@ class SandboxSpec:
     image_cwd: bool = False
     """Without `cwd`, use the image's working directory and never the config's."""
     default_cwd: str | None = None
-    """For an isolated backend when neither the task nor the config names one."""
+    """For an isolated backend when neither the task nor the config names one. Unless `scratch` is set, an
+    image that lacks it and has a working directory of its own keeps that."""
     scratch: bool = False
     """Set-up supplies the directory's contents, so `local` removes it afterwards if it created it."""
     env: Mapping[str, str] = field(default_factory=dict)

@@ -8,7 +8,18 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from mimoagent.datasets.base import Grade
-from mimoagent.errors import InfraError, MimoagentError, ModelQueryError, RewardError, RolloutError
+from mimoagent.errors import (
+    InconclusiveError,
+    InfraError,
+    MimoagentError,
+    ModelQueryError,
+    RewardError,
+    RolloutError,
+    SandboxWreckedError,
+)
+
+# Once the agent has acted, it may be behind any of these.
+AGENT_MAY_HAVE_CAUSED = (InconclusiveError, SandboxWreckedError, OSError)
 
 
 @dataclass

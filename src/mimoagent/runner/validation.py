@@ -13,6 +13,7 @@ from mimoagent.runner.scheduler import RunOptions, run_units
 from mimoagent.runner.unit import Profile, Unit
 
 WORTH_TRAINING_ON = ("valid", "unverified")
+_JUDGE_FAULTS = ("judge_failed", "judge_verdicts_missing")
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,8 +40,12 @@ async def validate(
     return [Validation(instance_id, *_verdict(results)) for instance_id, results in by_task.items()]
 
 
+def _says_nothing_of_the_task(result: Result) -> bool:
+    return bool(result.error) and (not result.error_category or result.error_cause in _JUDGE_FAULTS)
+
+
 def _verdict(results: list[Result]) -> tuple[str, str]:
-    if failed := next((r for r in results if r.error and not r.error_category), None):
+    if failed := next(filter(_says_nothing_of_the_task, results), None):
         return "error", str(failed.error)
     reference, untouched = ([r for r in results if r.config == label] for label in ("reference", "untouched"))
     for name, group in (("the reference", reference), ("the untouched task", untouched)):

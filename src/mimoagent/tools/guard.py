@@ -54,7 +54,8 @@ COMMANDS = [
     r"\bgh[ \t]+(?:api|pr|repo|release|gist|search)\b",
     rf"{_PIP}(?:install|download)\b{_WORDS}(?:\b(?:git|hg|svn)\+|://\S{{1,300}}\.(?:whl|zip|tar\.gz)\b)",
     # An upgrade, unless it is pinned, local, or of the installer's own tools.
-    rf"{_PIP}install\b(?={_WORDS}[ \t](?:(?-i:-U)|--upgrade|--pre){_END})(?!{_WORDS}(?:==|[ \t](?:-[er]\b|\.)))"
+    rf"{_PIP}install\b(?={_WORDS}[ \t](?:(?-i:-U)|--upgrade|--pre){_END})"
+    rf"(?!{_WORDS}(?:==|[ \t](?:-[er]\b|\.)))"
     r"(?!(?:[ \t]+(?:-\S+|pip|setuptools|wheel)){1,9}[ \t]*(?:$|[;&|\n>]|2>))",
     rf"{_NODE}(?:install|add|i)\b{_WORDS}(?:@(?:latest|next)\b|\bgit\+|\bgithub:"
     r"|://\S{{1,300}}\.(?:tgz|git)\b)",

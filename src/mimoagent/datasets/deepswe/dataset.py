@@ -73,7 +73,8 @@ class DeepSWE(Dataset):
     async def grade(self, environment: Environment, new_sandbox: NewSandbox) -> Grade:
         patch = await self.take_patch(environment) if self._patch is None else self._patch
         async with separate_verifier(new_sandbox(self._verifier_sandbox())) as verifier:
-            submission = await grading.Submission.start(verifier, self.row, self.config.protect_tests)
+            strip = self._leak_prevention != "none"
+            submission = await grading.Submission.start(verifier, self.row, self.config, strip=strip)
             self.flags |= await submission.bring_in(patch)
             return await submission.grade()
 

@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 from typing import Self
 
+from mimoagent.datasets import leaks
 from mimoagent.datasets.base import Grade
+from mimoagent.datasets.config import GradingConfig
 from mimoagent.datasets.deepswe.checkout import prepare_checkout, put_back
 from mimoagent.datasets.deepswe.results import read_grade
 from mimoagent.datasets.deepswe.row import DeepSWERow
@@ -42,12 +44,19 @@ class Submission:
     protection: Protection | None
 
     @classmethod
-    async def start(cls, environment: Environment, row: DeepSWERow, protect_tests: bool) -> Self:
+    async def start(
+        cls, environment: Environment, row: DeepSWERow, config: GradingConfig, *, strip: bool
+    ) -> Self:
+        """The patch's code runs here, so the answer is kept from this sandbox as from the agent's."""
         with before_the_agent():
             base_commit = await prepare_checkout(environment, row)
+            if strip:
+                await leaks.strip_history(environment)
+            if config.answer_leak_blocklist:
+                await leaks.block_hosts(environment, config.answer_leak_blocklist)
             repository = await Repository.find(environment)
             assert repository
-            protection = await Protection.note(environment, repository.root) if protect_tests else None
+            protection = await Protection.note(environment, repository.root) if config.protect_tests else None
         return cls(environment, row, base_commit, repository, protection)
 
     async def bring_in(self, patch: str) -> set[str]:
@@ -61,7 +70,9 @@ class Submission:
         diff = ""
         if patch:
             # The image may hold such a file already, ignored by git or cleaned away in the agent's sandbox.
-            await put_back(self.environment, _created_paths(patch), None)
+            created = _created_paths(patch)
+            self.repository.check_paths(created, "model_patch_apply_failed")
+            await put_back(self.environment, created, None)
             await self.repository.apply(patch)
             flags = await self._protect(touched_paths(patch))
             paths = await self.repository.changed_paths()
@@ -95,4 +106,4 @@ class Submission:
 def _created_paths(patch: str) -> list[str]:
     """A change of type has two parts under one path, and the first deletes."""
     parts = split_by_file(encode(patch))
-    return [path for path, part in parts.items() if part.startswith(b"new file mode", part.index(b"\n") + 1)]
+    return [path for path, part in parts.items() if part.startswith(b"new file mode", part.find(b"\n") + 1)]

@@ -3,10 +3,10 @@
 import logging
 from typing import Any
 
-from mimoagent.datasets import leaks
+from mimoagent.datasets import artifacts, leaks
 from mimoagent.datasets.base import Dataset, Grade, NewSandbox
 from mimoagent.datasets.config import GradingConfig
-from mimoagent.datasets.harbor import artifacts, sandboxes, tree
+from mimoagent.datasets.harbor import sandboxes, tree
 from mimoagent.datasets.harbor.reward import read_grade
 from mimoagent.datasets.harbor.row import PRE_ARTIFACTS, HarborRow
 from mimoagent.datasets.manifest import Artifact, Hook
@@ -191,6 +191,9 @@ class Harbor(Dataset):
         # Last, to leave as little time as can be for planting a reward again.
         if "planted" in await self._clear(environment, _CLEAR_RESULTS, self.config.protect_tests):
             self.flags.add("reward_file_planted")
+            if self.config.protect_tests and not self._verifier.separate:
+                await environment.stop_processes()  # one of them may plant it again
+                await self._clear(environment, _CLEAR_RESULTS, wipe=True)
         output, status = await run_tests(
             environment,
             "/tests/test.sh",

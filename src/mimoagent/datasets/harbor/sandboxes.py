@@ -19,6 +19,7 @@ from mimoagent.errors import InfraError
 _MAKE_LOGS = """
 mkdir -p /logs/agent /logs/verifier /logs/artifacts
 chmod 777 /logs/agent /logs/verifier /logs/artifacts
+rm -f /logs/verifier/reward.txt /logs/verifier/reward.json
 """
 
 

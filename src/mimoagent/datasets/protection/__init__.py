@@ -22,6 +22,7 @@ from mimoagent.errors import InconclusiveError
 __all__ = ["Protection"]
 
 _SHARED_FILES = ("tox.ini", "setup.cfg", "pyproject.toml", "entry_points.txt")
+_SYSTEM_PYTHON = ("/usr/lib/python", "/etc/python")
 # The header of bytecode that Python runs without looking at its source.
 _UNCHECKED_BYTECODE = re.compile(rb"\r\n\x01\0\0\0")
 
@@ -56,15 +57,16 @@ class Protection:
         ]
         caches = [path for path in changed if _is_cache(path) and path in now.entries]
         changed = [path for path in changed if not _is_cache(path) and self._steers(path, now)]
-        shared = {path: now.entries[path] for path in changed if _is_shared(path) and path in now.entries}
-        current = await fetch(environment, shared)
+        needed = (path for path in changed if (_is_shared(path) or _is_finder(path)) and path in now.entries)
+        current = await fetch(environment, {path: now.entries[path] for path in needed})
+        finders = {_import_name(path): content.data for path, content in current.items() if _is_finder(path)}
         repairs = {}
         for path in changed:
             if not (_is_shared(path) and _is_plain(path, before) and _is_plain(path, now)):
                 repairs[path] = self._original(path)
                 continue
             data = current[path].data if path in current else b""
-            if (merged := self._merge(path, data)) != data:
+            if (merged := self._merge(path, data, finders)) != data:
                 repairs[path] = merged or self._original(path)
         flags = {self._flag(path, now) for path in repairs}
         if environment.owns_cwd and (repairs or caches):
@@ -80,7 +82,11 @@ class Protection:
         if _is_shared(path) or _is_hook(top) or posixpath.basename(path) in ("conftest.py", *SETTINGS):
             return True
         if top in now.installed or top in before.installed:
-            return _import_name(top) in map(_import_name, before.installed | before.project)
+            rivals = before.installed | before.project
+            if top not in rivals and posixpath.dirname(top) == "/usr/bin":
+                # A package brought it in. It matters only if the shell now finds it first.
+                rivals = frozenset(path for path in rivals if posixpath.dirname(path) in before.after_usr_bin)
+            return _import_name(top) in map(_import_name, rivals)
         if top == path and path.endswith(".pyc"):
             return path in now.entries
         # A project that has such a module of its own, as pytest itself does, is there to be edited.
@@ -89,17 +95,20 @@ class Protection:
         )
 
     def _had_python_of(self, path: str) -> bool:
+        known = self._baseline.installed
+        if path.startswith(_SYSTEM_PYTHON) and not any(other.startswith(_SYSTEM_PYTHON) for other in known):
+            return False
         version = re.search(r"/python[23]\.\d+/", path)
-        return not version or any(version[0] in other for other in self._baseline.installed)
+        return not version or any(version[0] in other for other in known)
 
     def _original(self, path: str) -> bytes | Entry | None:
         """The baseline's content or symlink. None if it has no such file."""
         return self._contents[path].data if path in self._contents else self._baseline.entries.get(path)
 
-    def _merge(self, path: str, current: bytes) -> bytes:
+    def _merge(self, path: str, current: bytes, finders: dict[str, bytes]) -> bytes:
         baseline = self._contents[path].data if path in self._contents else b""
         if path.endswith(".pth"):
-            return settings.merge_pth(baseline, current, self._baseline.root)
+            return settings.merge_pth(baseline, current, self._baseline.root, finders)
         if path.endswith(".toml"):
             return settings.merge_toml(baseline, current)
         if path.endswith("/entry_points.txt"):
@@ -160,6 +169,10 @@ def _is_plain(path: str, scan: Scan) -> bool:
 
 def _is_hook(top: str) -> bool:
     return _import_name(top) in STARTUP or _import_name(top).startswith("__editable__")
+
+
+def _is_finder(path: str) -> bool:
+    return posixpath.basename(path).startswith("__editable__") and path.endswith("_finder.py")
 
 
 def _import_name(path: str) -> str:

@@ -4,7 +4,7 @@ import hashlib
 import posixpath
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from shlex import quote
 from weakref import WeakValueDictionary
 
@@ -63,10 +63,9 @@ if [ "$ISOLATED" ]; then
     if [ -d "$d" ]; then real "$d"; else case $d in "$ROOT"/* | *\**) ;; *) printf '%s\n' "$d" ;; esac; fi
     if [ -L "$d/python3" ] && d=$(readlink -f "$d/python3"); then printf '%s\n' "${d%/*}"; fi
   done | sort -u
-fi >"$T/bins"
+fi >"$T/out/bins"
 cd "$CWD"; cd -P "$ROOT"; ROOT=$PWD
-printf %s "$ROOT" >"$T/out/root"
-cp "$T/bins" "$T/out/bins"
+printf '%s\0' "$ROOT" "$TASK_PATH" >"$T/out/facts"
 """
 
 _SCAN = rf"""
@@ -74,7 +73,7 @@ cd -P "$CWD"; HERE=$PWD
 [ "$(cd -P "$ROOT" && pwd)" = "$ROOT" ] || {{ echo "$ROOT was moved"; exit 1; }}
 record() {{ for f; do if [ -e "$f" ] || [ -L "$f" ]; then printf '%s\0' "$f"; fi; done; }}
 {{
-  find "$ROOT" -xdev {_named((".git", "node_modules", "site-packages"))} -prune \
+  find "$ROOT" -xdev {_named((".git", "node_modules", "site-packages", "dist-packages"))} -prune \
     -o {_ANYWHERE} ! -type d -print0 || :
   IFS=:; set -f; set -- ${{PYTHONPATH:-}}; set +f; unset IFS
   for d in "$ROOT" "$HERE" "$HERE"/src "$HERE"/lib "$HERE"/test "$HERE"/tests "$@"; do
@@ -99,7 +98,7 @@ record() {{ for f; do if [ -e "$f" ] || [ -L "$f" ]; then printf '%s\0' "$f"; fi
           "$d"/__editable__*.py "$d"/*-[iI][nN][fF][oO]/entry_points.txt "$d"/__pycache__/*customize.*
       done
     done
-  done <"$T/bins"
+  done <"$T/out/bins"
 }} >"$T/out/installed"
 
 : >"$T/out/sums"; : >"$T/out/others"
@@ -127,6 +126,8 @@ class Scan:
     root: str
     bins: bytes
     """The directories of the Python installations' programs, one to a line."""
+    after_usr_bin: frozenset[str]
+    """The directories that come after /usr/bin on the task's PATH."""
     entries: dict[str, Entry]
     project: frozenset[str]
     """The matching files and packages in the task's directory, above it, and on PYTHONPATH."""
@@ -156,7 +157,7 @@ async def scan(environment: Environment, root: str, earlier: Scan | None = None)
     found = await run_script(
         environment,
         _SCAN if earlier else _FIND_PYTHONS + _SCAN,
-        inputs={"bins": earlier.bins} if earlier else {},
+        inputs={"out/bins": earlier.bins} if earlier else {},
         variables={"ROOT": root, "ISOLATED": "1" if environment.isolated else ""},
         cause=CAUSE,
     )
@@ -172,8 +173,11 @@ async def scan(environment: Environment, root: str, earlier: Scan | None = None)
     project, installed = (
         frozenset(map(_normal, split_paths(found[name]))) for name in ("project", "installed")
     )
-    root, bins = (earlier.root, earlier.bins) if earlier else (decode(found["root"]), found["bins"])
-    return Scan(root, bins, entries, project, installed)
+    if earlier:
+        return replace(earlier, entries=entries, project=project, installed=installed)
+    root, search_path = split_paths(found["facts"])
+    later = f":{search_path}:".partition(":/usr/bin:")[2].split(":")
+    return Scan(root, found["bins"], frozenset(later), entries, project, installed)
 
 
 async def fetch(environment: Environment, entries: Mapping[str, Entry]) -> dict[str, Content]:

@@ -7,7 +7,7 @@ should hold. That is today's own bytes if the part is unchanged.
 import posixpath
 import re
 import tomllib
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import tomli_w
@@ -16,6 +16,7 @@ from mimoagent.datasets.files import is_inside
 from mimoagent.datasets.script import decode, encode
 
 _INI_SECTIONS = re.compile(r"pytest|tool:pytest|tox(:.*)?|testenv(:.*)?")
+_FINDER_MAPPING = re.compile(r"^MAPPING\b.*?\{(.*)", re.MULTILINE)
 _TOML_TABLES = (
     ("tool", "pytest"),
     ("tool", "tox"),
@@ -58,12 +59,19 @@ def without_new_plugins(current: bytes, known: Collection[str]) -> bytes:
     return encode("".join(f"{line}\n" for line in lines))
 
 
-def merge_pth(baseline: bytes, current: bytes, root: str) -> bytes:
-    """For a .pth file, which may gain the directories that an editable install of the task's code adds."""
+def merge_pth(baseline: bytes, current: bytes, root: str, finders: Mapping[str, bytes]) -> bytes:
+    """For a .pth file, which may gain the directories that an editable install of the task's code adds.
+
+    A new line that runs one of setuptools' `finders`, by module name, gives way to that finder's directories.
+    """
     before, after = (
         [line for line in decode(data).splitlines() if line.strip()] for data in (baseline, current)
     )
-    added = [line for line in after if line not in before and is_inside(posixpath.normpath(line), root)]
+    new = [line for line in after if line not in before]
+    for name, finder in finders.items():
+        if f"import {name}; {name}.install()" in new and (mapping := _FINDER_MAPPING.search(decode(finder))):
+            new += map(posixpath.dirname, re.findall(r": '([^'\\]+)'", mapping[1]))
+    added = [line for line in dict.fromkeys(new) if is_inside(posixpath.normpath(line), root)]
     if set(after) == {*before, *added}:
         return current
     return encode("".join(f"{line}\n" for line in (*before, *added)))
@@ -71,13 +79,17 @@ def merge_pth(baseline: bytes, current: bytes, root: str) -> bytes:
 
 def _split_ini(data: bytes) -> tuple[list[str], list[str]]:
     """The sections that steer a runner, and the others, split where pytest's parser splits them."""
-    sections = [["", ""]]
+    sections: list[tuple[str, list[str]]] = [("", [])]
     for line in decode(data).removeprefix("\ufeff").splitlines(keepends=True):
-        if header := re.fullmatch(r"\[(.*)\]", re.split("[#;]", line)[0].rstrip()):
-            sections.append([header[1].strip(), ""])
-        sections[-1][1] += line
-    steering = [text for name, text in sections if _INI_SECTIONS.fullmatch(name) or "pytest11" in text]
-    return steering, [text for _, text in sections if text not in steering]
+        if line[0] == "[" and (header := re.fullmatch(r"\[(.*)\]", re.split("[#;]", line)[0].rstrip())):
+            sections.append((header[1].strip(), []))
+        sections[-1][1].append(line)
+    steering: list[str] = []
+    others: list[str] = []
+    for name, lines in sections:
+        text = "".join(lines)
+        (steering if _INI_SECTIONS.fullmatch(name) or "pytest11" in text else others).append(text)
+    return steering, others
 
 
 def _entry_points(data: bytes) -> list[tuple[str, bool]]:

@@ -6,11 +6,12 @@ Paths are relative to `root`. A call is one round trip, and raises `Inconclusive
 """
 
 import asyncio
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Self
 
-from mimoagent.datasets.files import clearing, inner_path, is_inside, need_own_directory
+from mimoagent.datasets.files import clearing, inner_path, is_inside, need_own_directory, overwriting
 from mimoagent.datasets.patches import split_by_file, touched_paths
 from mimoagent.datasets.repository import ignore, scripts
 from mimoagent.datasets.script import decode, encode, join_paths, run_script, split_paths
@@ -21,6 +22,7 @@ __all__ = ["Repository", "apply_patch", "commit_baseline", "run_in_repository", 
 
 _LITTER = {"litter": ignore.LITTER_RULES.encode()}
 _CAPTURE_FAILED = "model_patch_capture_failed"
+_RISKY_CONFIG = re.compile(rb"fsmonitor|hookspath|worktree|^\[(filter|diff|include)", re.IGNORECASE)
 
 
 @dataclass(slots=True)
@@ -38,7 +40,7 @@ class Repository:
     """The commit at set-up, empty if there was none."""
     baseline: str
     """The id of the baseline's tree."""
-    _fingerprint: bytes
+    _fingerprint: list[bytes]
     _inputs: dict[str, bytes] = field(repr=False)
     tampered: bool = False
     """Whether `diff` found hooks, or config that could run code or hide changes, changed since set-up."""
@@ -60,7 +62,7 @@ class Repository:
             )
         inputs = await asyncio.to_thread(_remembered, found)
         return cls(
-            environment, root, prefix, git_dir, objects, scope, head, baseline, found["fingerprint"], inputs
+            environment, root, prefix, git_dir, objects, scope, head, baseline, _fingerprint(found), inputs
         )
 
     async def diff(
@@ -93,20 +95,29 @@ class Repository:
 
     async def apply(self, patch: str, *, cause: str = "model_patch_apply_failed") -> None:
         """Applies all of `patch` to the working tree, or nothing and raises."""
-        self._check_paths(touched_paths(patch), cause)
+        self.check_paths(touched_paths(patch), cause)
         await apply_patch(self.environment, patch, root=self.root, cause=cause)
 
     async def apply_with_rejects(self, patch: str) -> bool:
         """Applies the hunks that fit, and says whether all did."""
-        self._check_paths(touched_paths(patch), "model_patch_apply_failed")
+        self.check_paths(touched_paths(patch), "model_patch_apply_failed")
         return await apply_patch(self.environment, patch, root=self.root, partly=True)
 
     async def restore(self, paths: Iterable[str], *, cause: str = "reset_tests_failed") -> None:
         """Gives `paths` their baseline state, deleting those that it lacks. Follows no symlink."""
         need_own_directory(self.environment, "Restoring the tests")
         if paths := list(paths):
-            self._check_paths(paths, cause)
+            self.check_paths(paths, cause)
             await self._run(clearing(paths) + scripts.RESTORE, {"paths": join_paths(paths)}, cause)
+
+    def check_paths(self, paths: Iterable[str], cause: str) -> None:
+        """Raises unless all `paths` are in the part of the tree that we may change."""
+        for path in paths:
+            try:
+                if not is_inside(inner_path(path), self.scope) and self.scope != ".":
+                    raise ValueError(f"{path!r} is outside the working directory")
+            except ValueError as error:
+                raise InconclusiveError(f"{cause}: {error}", cause=cause) from None
 
     async def _diff(self, script: str, start: str, paths: list[str] | None, *, binary: bool) -> bytes:
         found = await self._run(
@@ -116,7 +127,7 @@ class Repository:
             FROM=start,
             BINARY="true" if binary else "auto",
         )
-        self.tampered |= found["fingerprint"] != self._fingerprint
+        self.tampered |= _fingerprint(found) != self._fingerprint
         return found["patch"]
 
     async def _run(
@@ -129,23 +140,16 @@ class Repository:
             self.environment, script, inputs={**self._inputs, **inputs}, cause=cause, variables=variables
         )
 
-    def _check_paths(self, paths: Iterable[str], cause: str) -> None:
-        for path in paths:
-            try:
-                if not is_inside(inner_path(path), self.scope) and self.scope != ".":
-                    raise ValueError(f"{path!r} is outside the working directory")
-            except ValueError as error:
-                raise InconclusiveError(f"{cause}: {error}", cause=cause) from None
 
-
-async def commit_baseline(environment: Environment, paths: Iterable[str] = ()) -> None:
+async def commit_baseline(environment: Environment, files: Mapping[str, str] | None = None) -> None:
     """Makes the working directory a repository with one commit, unless it is in one or git is missing.
 
-    `paths`, relative to the working directory, are committed in either case, even if they are ignored.
+    `files` are first written into the working directory, and committed in either case, even if ignored.
     """
     need_own_directory(environment, "Committing a baseline")
-    inputs = {**_LITTER, "paths": join_paths(paths)}
-    await run_in_repository(environment, scripts.COMMIT, inputs=inputs, cause="baseline_failed")
+    write, inputs = overwriting(files or {})
+    inputs |= {**_LITTER, "paths": join_paths(files or ())}
+    await run_in_repository(environment, write + scripts.COMMIT, inputs=inputs, cause="baseline_failed")
 
 
 async def apply_patch(
@@ -212,6 +216,12 @@ def _remembered(found: Mapping[str, bytes]) -> dict[str, bytes]:
         "rules": encode(exclude + ignore.flatten(dict(zip(listing[::2], listing[1::2], strict=True)))),
         "ignored": encode(exclude + ignore.exactly(split_paths(found["ignored"]))),
     }
+
+
+def _fingerprint(found: Mapping[str, bytes]) -> list[bytes]:
+    """Without the files' paths, which differ while the history is hidden."""
+    sums = [b" ".join(line.split(b" ")[:2]) for line in found["hooks"].splitlines()]
+    return sorted([*sums, *filter(_RISKY_CONFIG.search, found["config"].splitlines())])
 
 
 def _is_text(data: bytes) -> bool:

@@ -4,7 +4,10 @@ from mimoagent.datasets.repository.ignore import LITTER_PATHSPECS
 
 # Git sees no config but the repository's, and none of the task's GIT_* variables.
 ISOLATE = r"""
-unset $(env | sed -n 's/^\(GIT_[A-Z0-9_]*\)=.*/\1/p')
+export -p >"$T/exported"
+while IFS='=' read -r name _; do
+  case ${name##* } in GIT_*[!A-Z0-9_]*) ;; GIT_*) unset "${name##* }" ;; esac
+done <"$T/exported"
 TASK_HOME=${HOME:-} TASK_CONFIG=${XDG_CONFIG_HOME:-${HOME:-}/.config}
 export HOME="$T" XDG_CONFIG_HOME="$T" GIT_CONFIG_NOSYSTEM=1 GIT_ATTR_NOSYSTEM=1
 export GIT_NO_REPLACE_OBJECTS=1 GIT_ALLOW_PROTOCOL=none
@@ -25,6 +28,7 @@ COMMIT = r"""
 command -v git >/dev/null || exit 0
 if [ -z "$ROOT" ]; then
   [ "$HERE" != / ] || exit 0
+  cd "$HERE"
   git init -q --template= .
   printf '[user]\nname = agent\nemail = agent@localhost\n' >>.git/config
   git -c core.excludesFile="$T/litter" add -A .
@@ -83,11 +87,11 @@ TREE=$(git write-tree)
 
 # What in the real git directory could run code or hide files, to tell whether the agent changed it.
 FINGERPRINT = r"""
-{
+if [ -e "$REAL/hooks" ] || [ -e "$REAL/info/attributes" ] || [ -e "$REAL/refs/replace" ]; then
   find "$REAL/hooks" "$REAL/info/attributes" "$REAL/refs/replace" -type f ! -name '*.sample' \
-    -exec cksum {} + | cut -d' ' -f1,2
-  [ ! -f "$REAL/config" ] || grep -iE 'fsmonitor|hookspath|worktree|^\[(filter|diff|include)' "$REAL/config"
-} 2>/dev/null | sort >"$T/out/fingerprint" || :
+    -exec cksum {} + 2>/dev/null || :
+fi >"$T/out/hooks"
+if [ -f "$REAL/config" ]; then cat "$REAL/config" || :; fi >"$T/out/config"
 """
 
 BASELINE = (
@@ -123,7 +127,7 @@ others -c -x '!.gitignore' -- ':(glob)**/.gitignore' >"$T/list"
 
 # The host keeps a small tree whole, and of a large one what the commit lacks.
 pack() { printf '%s\n' "$@" | git pack-objects -q --revs --window=0 "$T/out/pack" >"$T/name"; }
-is_small() { [ -z "$(find "$@" -size "+$LIMIT")" ]; }
+is_small() { find "$@" -size "+$LIMIT" >"$T/large"; [ ! -s "$T/large" ]; }
 if LIMIT=100 && is_small "$GIT_DIR/index"; then
   pack "$TREE"
   if LIMIT=4096 && is_small "$T"/out/pack-*; then exit 0; fi

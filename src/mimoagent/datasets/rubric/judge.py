@@ -16,13 +16,11 @@ from mimoagent.datasets.rubric.scoring import Verdicts, read_verdicts, score
 from mimoagent.datasets.rubric.workspace import Workspace
 from mimoagent.environments.base import Environment
 from mimoagent.errors import (
-    InconclusiveError,
     InputError,
     LimitExceededError,
     MimoagentError,
     ModelQueryError,
     RewardError,
-    SandboxWreckedError,
 )
 from mimoagent.trajectory.messages import text_of
 from mimoagent.trajectory.recorder import Segment
@@ -71,18 +69,21 @@ class Judge:
             pass
 
     async def grade(self, context: AgentContext, patch: str, response: str) -> Grade:
-        """`context` has the judge's own model. A failure once the judge is at work is a `RewardError`."""
+        """`context` has the judge's own model. Its failure, or no verdict, is a `RewardError`.
+
+        A sandbox that breaks meanwhile is left to the control: the judge runs what the agent wrote.
+        """
         environment = context.environment
         files = self._files(context.recorder.segments, patch, response)
         async with self._workspace(environment, files) as workspace:
             environment.keep_processes()  # any that the task lets the agent leave
             try:
                 status, verdicts = await self._ask(context, workspace.directory, list(files))
-                await environment.stop_processes()
-                await workspace.restore()
-            except (ModelQueryError, SandboxWreckedError, InconclusiveError) as error:
-                fatal = isinstance(error, ModelQueryError) and error.fatal
-                raise RewardError(f"the judge failed: {error}", cause="judge_failed", fatal=fatal) from error
+            except ModelQueryError as error:
+                message = f"the judge failed: {error}"
+                raise RewardError(message, cause="judge_failed", fatal=error.fatal) from error
+            await environment.stop_processes()
+            await workspace.restore()
         if not verdicts.entries:
             message = f"the judge left no usable verdict file: {'; '.join(verdicts.defects)}"
             raise RewardError(message, cause="judge_verdicts_missing")

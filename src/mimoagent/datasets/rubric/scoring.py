@@ -11,7 +11,7 @@ from mimoagent.datasets.rubric.config import JudgeConfig, Rubric
 @dataclass(frozen=True, slots=True)
 class Verdicts:
     entries: dict[int, dict[str, Any]] = field(default_factory=dict)
-    """By the item's id. With none, the file is of no use."""
+    """By the item's id. Empty if the file decides no item, and so is of no use."""
     solution: dict[str, Any] = field(default_factory=dict)
     defects: list[str] = field(default_factory=list)
 
@@ -35,7 +35,7 @@ def read_verdicts(data: bytes, rubric: Rubric) -> Verdicts:
         defects.append(f"the ids {undecided} have no verdict that is the number 0 or 1")
     if rubric.solution and _index(solution.get("level"), len(rubric.solution.levels)) is None:
         defects.append(f"solution.level is not a number from 0 to {len(rubric.solution.levels) - 1}")
-    return Verdicts(entries, solution, defects)
+    return Verdicts(entries if len(undecided) < count else {}, solution, defects)
 
 
 def score(verdicts: Verdicts, rubric: Rubric, config: JudgeConfig) -> Grade:

@@ -1,9 +1,8 @@
 """A SWE-bench row: classic (repo and version), or with its own eval_script as in swebench 5."""
 
-import json
 from typing import Any, Literal, Self
 
-from pydantic import PositiveFloat, field_validator, model_validator
+from pydantic import PositiveFloat, model_validator
 
 from mimoagent.datasets.swebench.projects import find_recipe
 from mimoagent.datasets.task import Row
@@ -24,11 +23,6 @@ class SWEBenchRow(Row):
     eval_type: Literal["pass_and_fail", "fail_only"] = "pass_and_fail"
     image_assets: dict[str, Any] | None = None
     verifier_timeout_sec: PositiveFloat = 1800
-
-    @field_validator("image_assets", mode="before")
-    @classmethod
-    def _decode_assets(cls, assets: Any) -> Any:
-        return json.loads(assets or "null") if isinstance(assets, str) else assets
 
     @model_validator(mode="after")
     def _check_gradable(self) -> Self:

@@ -1,0 +1,95 @@
+"""Grades a sandbox by the verifier and the judge, and settles an unclear failure by a control."""
+
+import errno
+import logging
+import math
+
+from mimoagent.agents.base import AgentContext
+from mimoagent.datasets.base import Dataset, Grade
+from mimoagent.datasets.rubric.scoring import combine
+from mimoagent.environments.base import Environment
+from mimoagent.errors import RewardError, RolloutError
+from mimoagent.runner.outcome import AGENT_MAY_HAVE_CAUSED, Outcome
+from mimoagent.runner.resources import Resources, dataset_for, judge_for
+from mimoagent.runner.sandbox import TaskSandbox
+from mimoagent.runner.unit import Unit
+from mimoagent.trajectory.recorder import Recorder
+from mimoagent.trajectory.storage import to_json
+
+log = logging.getLogger(__name__)
+
+_HOST_IS_EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
+
+
+class Grader:
+    def __init__(self, unit: Unit, dataset: Dataset, resources: Resources) -> None:
+        self._unit = unit
+        self._dataset = dataset
+        self._judge = judge_for(unit, dataset)
+        self._resources = resources
+
+    @property
+    def is_wanted(self) -> bool:
+        return bool(self._dataset.has_verifier or self._judge) and not self._unit.profile.skip_reward
+
+    async def grade(self, environment: Environment, outcome: Outcome, recorder: Recorder) -> Grade:
+        async with self._resources.grading:
+            if (judge := self._judge) is None:
+                return await self._verify(environment)
+            # The judge goes first, because the verifier brings in the tests and undoes some of the work.
+            model = self._resources.model(judge.config.model)
+            context = AgentContext(model, environment, recorder, before_query=self._resources.count_call)
+            judged = await judge.grade(context, outcome.patch or "", outcome.submission)
+            if not judge.with_verifier:
+                return judged
+            return combine(await self._verify(environment), judged, judge.config)
+
+    async def control(self) -> str | None:
+        """Why the untouched task cannot be graded either, or None if it can."""
+        untouched = Grader(self._unit, dataset_for(self._unit), self._resources)
+        return await self._resources.control(self._unit, untouched._grade_untouched)
+
+    async def _grade_untouched(self) -> str | None:
+        sandbox = TaskSandbox(self._unit.profile.config, self._resources)
+        try:
+            environment = await sandbox.set_up(self._dataset, Outcome(0))
+            await self._dataset.take_patch(environment)
+            async with self._resources.grading:
+                if self._judge:
+                    await self._judge.check(environment)
+                if self._judge is None or self._judge.with_verifier:
+                    await self._verify(environment)
+        except (RewardError, *AGENT_MAY_HAVE_CAUSED) as error:
+            return str(error) or repr(error)
+        finally:
+            await sandbox.tear_down()
+        return None
+
+    async def _verify(self, environment: Environment) -> Grade:
+        new_sandbox = self._resources.sandbox_factory(self._unit.profile.config)
+        try:
+            grade = await self._dataset.grade(environment, new_sandbox)
+            finite = math.isfinite(grade.reward)
+        except Exception as error:
+            if isinstance(error, (RolloutError, *AGENT_MAY_HAVE_CAUSED)) and not _is_the_hosts(error):
+                raise
+            raise RewardError(f"the grader crashed: {error!r}", cause="grader_crashed") from error
+        if not finite:
+            raise RewardError(f"the grader gave the reward {grade.reward}", cause="reward_not_finite")
+        return _saveable(grade)
+
+
+def _is_the_hosts(error: Exception) -> bool:
+    """A lost connection or a timeout is an `OSError` too, but one from a sandbox always names a file."""
+    return isinstance(error, OSError) and (error.filename is None or error.errno in _HOST_IS_EXHAUSTED)
+
+
+def _saveable(grade: Grade) -> Grade:
+    """The details may come from the sandbox, so a fault in them must cost neither the reward nor the run."""
+    try:
+        extra = dict(grade.extra or {})
+        to_json(extra, indent=2)
+    except (TypeError, ValueError, RecursionError) as error:
+        log.warning("The grader's details cannot be saved as JSON: %s", error)
+        extra = {"extra_error": str(error)}
+    return Grade(grade.reward, str(grade.output or ""), extra)
