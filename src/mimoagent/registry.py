@@ -48,8 +48,11 @@ _BUILT_IN: dict[Kind, dict[str, str]] = {
         "swebench": "mimoagent.datasets.swebench.SWEBench",
     },
     "environment": {
+        "cube": "mimoagent.environments.cube.CubeEnvironment",
         "docker": "mimoagent.environments.docker.DockerEnvironment",
+        "kubernetes": "mimoagent.environments.kubernetes.KubernetesEnvironment",
         "local": "mimoagent.environments.local.LocalEnvironment",
+        "modal": "mimoagent.environments.modal.ModalEnvironment",
     },
     "model": {
         "anthropic": "mimoagent.models.anthropic.AnthropicModel",
