@@ -1,4 +1,4 @@
-# codex-agent in code mode, in Docker. Install mimoagent[codex], or set ptc to false.
+# codex-agent in code mode, in Docker. Install the `codex` extra, or set ptc to false.
 # Needs OPENAI_API_KEY, OPENAI_BASE_URL (unless it is OpenAI) and MIMOAGENT_MODEL_NAME (or -m).
 use_dataset_env: true
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from shlex import join, quote
 
 from mimoagent import cache
+from mimoagent.config import extras
 from mimoagent.environments.base import Environment
 from mimoagent.environments.spec import CommandResult
 from mimoagent.errors import InfraError, ToolError
@@ -125,7 +126,7 @@ def _from_codex_extra(machine: str) -> Path:
         bundled = Path(spec.origin).parent / "codex-path" / "rg"
         if bundled.is_file():
             return bundled
-    raise _unavailable("neither npm nor the codex extra is installed to supply one")
+    raise _unavailable(f"neither npm nor the `codex` extra ({extras.install_command('codex')}) supplies one")
 
 
 def _unpack(source: Path, target: Path) -> None:

@@ -158,5 +158,5 @@ def test_fail_only_needs_a_sign_that_the_suite_ran():
 
 def test_a_missing_extra_is_named_with_its_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "swebench.harness.grading", None)
-    with pytest.raises(InputError, match="uv sync --extra swebench"):
+    with pytest.raises(InputError, match=r"`swebench` extra.*pip install .*'swebench>="):
         judge("", log_parser="parse_log_gotest")

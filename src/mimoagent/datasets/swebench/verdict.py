@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from mimoagent.config import extras
 from mimoagent.datasets.swebench import parsers
 from mimoagent.datasets.swebench.projects import find_recipe
 from mimoagent.datasets.swebench.row import SWEBenchRow
@@ -89,15 +90,10 @@ def _status_of(test: str, statuses: dict[str, str]) -> str | None:
 
 def _from_extra(row: SWEBenchRow, name: str) -> tuple[parsers.Parser, re.Pattern[str]]:
     """An official parser, and the official sign that a suite ran, for parsers that report only failures."""
-    try:
+    with extras.required("swebench", f"{row.instance_id}: log_parser {name!r}"):
         from swebench.harness.grading import SUITE_RAN
         from swebench.harness.log_parsers import PARSER_REGISTRY
         from swebench.types import TestSpec
-    except ImportError as error:
-        raise InputError(
-            f"{row.instance_id}: log_parser {name!r} needs the `swebench` extra ({error}). "
-            "In mimoagent's checkout, run `uv sync --extra swebench` or `pip install -e '.[swebench]'`"
-        ) from None
     if name not in PARSER_REGISTRY:
         guess = nearest(name, PARSER_REGISTRY)
         hint = f" (did you mean {guess!r}?)" if guess else ""

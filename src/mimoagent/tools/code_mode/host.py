@@ -16,6 +16,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from mimoagent.config import extras
 from mimoagent.errors import InfraError, ToolError
 
 Json = dict[str, Any]
@@ -37,7 +38,7 @@ def find_program(configured: str | None) -> str:
     if found := shutil.which(Path(spec.origin).parent / "bin" / PROGRAM if spec and spec.origin else PROGRAM):
         return str(found)
     raise InfraError(
-        f"code mode needs {PROGRAM}: install mimoagent[codex], or set agent.ptc to false",
+        f"code mode (agent.ptc) needs {PROGRAM}, from {extras.describe('codex')}",
         cause="no_code_mode_host",
         fatal=True,
     )
