@@ -22,7 +22,14 @@ Ids = Annotated[Path | None, Option(metavar="FILE", help="Keep the ids that this
 Slice = Annotated[
     str, Option(metavar="A:B:C", help="Then keep this Python slice; a bare 5 is the first five.")
 ]
-Workers = Annotated[int, Option("-w", "--workers", min=1, help="How many rollouts run at once.")]
+Workers = Annotated[int, Option("-w", "--workers", min=1, help="How many agents work at once.")]
+MaxStarting = Annotated[
+    int | None, Option(min=1, help="Sandboxes that start and set up at once: the workers, on Docker up to 8.")
+]
+MaxGrading = Annotated[int | None, Option(min=1, help="Rollouts that are graded at once: the workers.")]
+MaxSandboxes = Annotated[
+    int | None, Option(min=1, help="Sandboxes alive at once: twice the workers, or 1 for a single worker.")
+]
 Retries = Annotated[int, Option(min=0, help="Fresh sandboxes to try after an infrastructure failure.")]
 ModelName = Annotated[str | None, Option("-m", "--model", help="Sets model.model_name.")]
 EnvironmentClass = Annotated[str | None, Option(help="Sets environment.environment_class.")]

@@ -19,10 +19,9 @@ def run(
     output: Annotated[str, Option("-o", "--output", metavar="DIR", help="The run directory.")] = ".",
     results_file: Annotated[str, Option(metavar="NAME", help="Its file of results.")] = "results.jsonl",
     workers: options.Workers = 1,
-    max_starting: Annotated[
-        int | None, Option(min=1, help="How many of them start and set up at once; on Docker 8.")
-    ] = None,
-    max_grading: Annotated[int | None, Option(min=1, help="How many of them are graded at once.")] = None,
+    max_starting: options.MaxStarting = None,
+    max_grading: options.MaxGrading = None,
+    max_sandboxes: options.MaxSandboxes = None,
     num_rollouts: Annotated[int, Option(min=1, help="Rollouts of each task.")] = 1,
     model: options.ModelName = None,
     environment_class: options.EnvironmentClass = None,
@@ -62,6 +61,7 @@ def run(
             workers=workers,
             max_starting=max_starting,
             max_grading=max_grading,
+            max_sandboxes=max_sandboxes,
             num_rollouts=num_rollouts,
             retries=retries,
             config_seed=config_seed,

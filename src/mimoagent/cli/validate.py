@@ -21,6 +21,7 @@ def validate(
     ids: options.Ids = None,
     slice: options.Slice = "",
     workers: options.Workers = 1,
+    max_sandboxes: options.MaxSandboxes = None,
     retries: options.Retries = 2,
     environment_class: options.EnvironmentClass = None,
     override_config: options.OverrideConfig = "",
@@ -39,7 +40,13 @@ def validate(
     loaded = load_config(config, options.overrides(None, environment_class, override_config), agent=False)
     tasks = options.select_tasks(dataset, split, shuffle, filter, ids, slice)
     with display.shown(output, summary=False) as show:
-        settings = RunOptions(output=output / "gradings", workers=workers, retries=retries, on_progress=show)
+        settings = RunOptions(
+            output=output / "gradings",
+            workers=workers,
+            max_sandboxes=max_sandboxes,
+            retries=retries,
+            on_progress=show,
+        )
         findings = console.run_until_interrupted(validation.validate(loaded, tasks, repeats, settings))
 
     worthy = [finding.instance_id for finding in findings if finding.verdict in validation.WORTH_TRAINING_ON]

@@ -33,16 +33,20 @@ class Grader:
         return bool(self._dataset.has_verifier or self._judge) and not self._unit.profile.skip_reward
 
     async def grade(self, environment: Environment, outcome: Outcome, recorder: Recorder) -> Grade:
-        async with self._resources.grading:
-            if (judge := self._judge) is None:
-                return await self._verify(environment)
-            # The judge goes first, because the verifier brings in the tests and undoes some of the work.
-            model = self._resources.model(judge.config.model)
-            context = AgentContext(model, environment, recorder, before_query=self._resources.count_call)
-            judged = await judge.grade(context, outcome.patch or "", outcome.submission)
-            if not judge.with_verifier:
-                return judged
-            return combine(await self._verify(environment), judged, judge.config)
+        async with self._resources.limits.grading:
+            with outcome.timing("grade"):
+                return await self._grade(environment, outcome, recorder)
+
+    async def _grade(self, environment: Environment, outcome: Outcome, recorder: Recorder) -> Grade:
+        if (judge := self._judge) is None:
+            return await self._verify(environment)
+        # The judge goes first, because the verifier brings in the tests and undoes some of the work.
+        model = self._resources.model(judge.config.model)
+        context = AgentContext(model, environment, recorder, before_query=self._resources.count_call)
+        judged = await judge.grade(context, outcome.patch or "", outcome.submission)
+        if not judge.with_verifier:
+            return judged
+        return combine(await self._verify(environment), judged, judge.config)
 
     async def control(self) -> str | None:
         """Why the untouched task cannot be graded either, or None if it can."""
@@ -54,7 +58,7 @@ class Grader:
         try:
             environment = await sandbox.set_up(self._dataset, Outcome(0))
             await self._dataset.take_patch(environment)
-            async with self._resources.grading:
+            async with self._resources.limits.grading:
                 if self._judge:
                     await self._judge.check(environment)
                 if self._judge is None or self._judge.with_verifier:

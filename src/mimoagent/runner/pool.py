@@ -13,6 +13,7 @@ from mimoagent.environments.waiting import uninterrupted
 from mimoagent.errors import InputError, RolloutError
 from mimoagent.runner.api import ConfigSource, as_tasks, load_configs
 from mimoagent.runner.config import secrets
+from mimoagent.runner.limits import Limits, allow_descriptors
 from mimoagent.runner.logs import run_logging
 from mimoagent.runner.preflight import check_units
 from mimoagent.runner.resources import Resources
@@ -56,15 +57,18 @@ class RolloutPool:
         workers: int = 1,
         max_starting: int | None = None,
         max_grading: int | None = None,
+        max_sandboxes: int | None = None,
         retries: int = 2,
     ) -> None:
         _require(1, workers=workers, max_starting=max_starting, max_grading=max_grading)
+        _require(1, max_sandboxes=max_sandboxes)
         _require(0, retries=retries)
         [(label, loaded)] = load_configs([config], overrides, agent=True).items()
         self._profile = Profile(label, loaded)
         self._folder = Folder(None, Masker(secrets(loaded)))
-        self._resources = Resources(max_starting, max_grading)
-        self._workers = asyncio.Semaphore(workers)
+        self._resources = Resources(Limits(workers, max_starting, max_grading, max_sandboxes))
+        self._admitted = asyncio.Semaphore(self._resources.limits.capacity)
+        """The others wait here, so that a retry or a control does not queue behind them all."""
         self._retries = retries
         self._numbers = itertools.count()
         self._is_open = False
@@ -77,6 +81,7 @@ class RolloutPool:
     async def __aenter__(self) -> Self:
         try:
             with run_logging(self._folder):
+                allow_descriptors(self._resources.limits.capacity)
                 await self._resources.start(self._profile.config)
         except BaseException:
             await self._resources.close()
@@ -90,7 +95,7 @@ class RolloutPool:
             await self.cancel(*self._running, *self._complete)
         finally:
             self._changed.set()
-            await uninterrupted(self._resources.close())
+            await self._resources.close()
 
     def submit(
         self,
@@ -138,7 +143,12 @@ class RolloutPool:
         for task in running:
             if not task.cancelling():
                 task.cancel()
-        await uninterrupted(_ended(running))
+        await uninterrupted(self._ended(running))
+
+    async def _ended(self, tasks: list[asyncio.Task[Group]]) -> None:
+        if tasks:
+            await asyncio.wait(tasks)
+        await self._resources.teardowns_ended()
 
     @property
     def pending(self) -> list[int]:
@@ -180,7 +190,7 @@ class RolloutPool:
         return _assemble(request, [task.result() for task in tasks])
 
     async def _run_rollout(self, unit: Unit) -> tuple[Result, list[Row], Merges]:
-        async with self._workers:
+        async with self._admitted:
             with run_logging(self._folder):
                 rollout, result = await run_unit(unit, self._resources, self._folder, self._retries)
         error = rollout.outcome.error
@@ -209,11 +219,6 @@ def _why_left_out(result: Result) -> str:
     if result.reward is None:
         return "no reward"
     return sequences.NOT_TRAINABLE if sequences.NOT_TRAINABLE in result.flags else "no token ids"
-
-
-async def _ended(tasks: list[asyncio.Task[Group]]) -> None:
-    if tasks:
-        await asyncio.wait(tasks)
 
 
 def _require(least: int, **values: int | None) -> None:

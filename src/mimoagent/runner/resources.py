@@ -1,21 +1,23 @@
-"""What the rollouts of a run share: model connections, the run's label, and the controls' verdicts."""
+"""What the rollouts of a run share: limits, model connections, a label, and the controls' verdicts."""
 
 import asyncio
 import dataclasses
 import logging
 import os
 import secrets
-from collections.abc import Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, nullcontext
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any
 
 from mimoagent import registry
 from mimoagent.datasets.base import Dataset, Grade, NewSandbox
 from mimoagent.datasets.rubric.judge import Judge
 from mimoagent.environments.base import RUN_LABEL, Environment, EnvironmentConfig
 from mimoagent.environments.spec import SandboxSpec
+from mimoagent.environments.waiting import uninterrupted
 from mimoagent.errors import InfraError, InputError, ModelQueryError
 from mimoagent.models.base import Model, ModelConfig
 from mimoagent.runner.config import Config, grading_config, model_keys, models_in
+from mimoagent.runner.limits import Limits
 from mimoagent.runner.unit import Unit
 
 log = logging.getLogger(__name__)
@@ -61,12 +63,11 @@ def backend_for(config: Config) -> type[Environment]:
 
 
 class Resources:
-    def __init__(self, max_starting: int | None = None, max_grading: int | None = None) -> None:
+    def __init__(self, limits: Limits | None = None) -> None:
         self.run_id = secrets.token_hex(6)
         self.tokens = 0
-        self.grading = _limit(max_grading)
-        self._max_starting = max_starting
-        self._starting: dict[type[Environment], AbstractAsyncContextManager[None]] = {}
+        self.limits = limits or Limits()
+        self._teardowns: set[asyncio.Task[None]] = set()
         self._calls = 0
         self._call_limit = _call_limit()
         self._models: dict[int, Model] = {}
@@ -80,12 +81,16 @@ class Resources:
         for model in models_in(config):
             await self._shared_model(model).start()
 
-    def starting(self, config: Config) -> AbstractAsyncContextManager[None]:
-        """Held while a sandbox starts and is set up."""
-        backend = backend_for(config)
-        if backend not in self._starting:
-            self._starting[backend] = _limit(self._max_starting or backend.starts_at_once)
-        return self._starting[backend]
+    def tear_down_later(self, teardown: Coroutine[Any, Any, None]) -> None:
+        """No result waits for it, but `close` does."""
+        task = asyncio.create_task(teardown)
+        self._teardowns.add(task)
+        task.add_done_callback(self._teardowns.discard)
+
+    async def teardowns_ended(self) -> None:
+        """Waits for those that have begun."""
+        if self._teardowns:
+            await asyncio.wait(self._teardowns)
 
     def model(self, config: ModelConfig) -> Model:
         """One rollout's view of the model."""
@@ -126,14 +131,14 @@ class Resources:
             raise
 
     async def close(self) -> None:
+        await uninterrupted(self._close())
+
+    async def _close(self) -> None:
         for control in self._controls.values():
             control.cancel()
         await asyncio.gather(*self._controls.values(), return_exceptions=True)
+        await self.teardowns_ended()
         await asyncio.gather(*(model.close() for model in self._models.values()))
-
-
-def _limit(count: int | None) -> AbstractAsyncContextManager[None]:
-    return asyncio.Semaphore(count) if count else nullcontext()
 
 
 async def _clear_up(backend: type[Environment], config: EnvironmentConfig) -> None:

@@ -66,24 +66,25 @@ class Rollout:
             outcome.error = error
         except asyncio.CancelledError as error:
             if (task := asyncio.current_task()) and task.cancelling():
+                await self._sandbox.tear_down()
                 raise
             outcome.error = RuntimeError("something that the rollout waited for was cancelled")
             outcome.error.__cause__ = error
         finally:
-            with outcome.timing("stop"):
-                await self._sandbox.tear_down()
+            self._resources.tear_down_later(self._sandbox.tear_down())
         return outcome
 
     async def _work_and_grade(self, dataset: Dataset) -> None:
         outcome, replay = self.outcome, self.unit.profile.replay
         grader = Grader(self.unit, dataset, self._resources)
+        await self._sandbox.line_up()
         environment = await self._sandbox.set_up(dataset, outcome, for_agent=not replay)
         try:
             await (self._replay(replay, dataset, environment) if replay else self._act(dataset, environment))
             with outcome.timing("grade"):
                 await self._collect(dataset, environment)
-                if grader.is_wanted:
-                    outcome.grade = await grader.grade(environment, outcome, self.recorder)
+            if grader.is_wanted:
+                outcome.grade = await grader.grade(environment, outcome, self.recorder)
         except ModelQueryError:
             with suppress(MimoagentError, OSError):  # the work so far is worth keeping, though not grading
                 await self._collect(dataset, environment)
@@ -104,8 +105,8 @@ class Rollout:
         except AGENT_MAY_HAVE_CAUSED as error:
             raise InfraError(f"the agent could not be installed: {error}", cause="install_failed") from error
         try:
-            with outcome.timing("agent"):
-                async with agent.context.budget.enforced():
+            async with self._sandbox.worker(environment), agent.context.budget.enforced():
+                with outcome.timing("agent"):
                     result = await self._converse(agent)
         except LimitExceededError as limit:
             result = AgentResult(str(limit), "LimitsExceeded", limit.stop_reason)
@@ -156,11 +157,12 @@ class Rollout:
 
     async def _replay(self, replay: Replay, dataset: Dataset, environment: Environment) -> None:
         self.outcome.status, self.outcome.stop_reason = "Recalculated", "recalculated"
-        with self.outcome.timing("agent"):
-            if replay.kind == "reference":
-                await dataset.apply_reference(environment)
-            elif replay.run and (patch := saved_patch(replay.run, self.unit.task.id)):
-                await dataset.apply_patch(environment, patch)
+        async with self._sandbox.worker(environment):
+            with self.outcome.timing("agent"):
+                if replay.kind == "reference":
+                    await dataset.apply_reference(environment)
+                elif replay.run and (patch := saved_patch(replay.run, self.unit.task.id)):
+                    await dataset.apply_patch(environment, patch)
 
     async def _collect(self, dataset: Dataset, environment: Environment) -> None:
         if not dataset.keeps_processes:

@@ -2,7 +2,8 @@
 
 import dataclasses
 import logging
-from contextlib import AsyncExitStack
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 
 from mimoagent import registry
 from mimoagent.datasets.base import Dataset
@@ -10,7 +11,7 @@ from mimoagent.environments.base import Environment
 from mimoagent.errors import InfraError, InputError
 from mimoagent.runner.config import Config
 from mimoagent.runner.outcome import AGENT_MAY_HAVE_CAUSED, Outcome
-from mimoagent.runner.resources import Resources
+from mimoagent.runner.resources import Resources, backend_for
 
 log = logging.getLogger(__name__)
 
@@ -19,13 +20,20 @@ class TaskSandbox:
     def __init__(self, config: Config, resources: Resources) -> None:
         self._config = config
         self._resources = resources
+        self._limits = resources.limits
+        self._place_in_line = AsyncExitStack()
         self._started = AsyncExitStack()
 
+    async def line_up(self) -> None:
+        """Keeps set-up from running far ahead of the workers. `worker` or `tear_down` must follow."""
+        await self._place_in_line.enter_async_context(self._limits.line)
+
     async def set_up(self, dataset: Dataset, clock: Outcome, *, for_agent: bool = False) -> Environment:
-        """No agent has acted yet, so whatever fails here is infrastructure. `tear_down` must follow."""
+        """`tear_down` must follow."""
         config = self._config
-        try:
-            async with self._resources.starting(config):
+        await self._started.enter_async_context(self._limits.sandboxes)
+        with _before_any_agent():
+            async with self._limits.starting(backend_for(config)):
                 with clock.timing("start"):
                     spec = dataset.sandbox()
                     if for_agent:
@@ -35,14 +43,33 @@ class TaskSandbox:
                     await self._started.enter_async_context(environment)
                 with clock.timing("setup"):
                     await dataset.setup(environment)
-        except (*AGENT_MAY_HAVE_CAUSED, InputError) as error:
-            raise InfraError(f"set-up failed: {error}", cause="setup_failed") from error
         environment.keep_processes()
         return environment
 
+    @asynccontextmanager
+    async def worker(self, environment: Environment) -> AsyncIterator[None]:
+        """Waits for a worker, and leaves the place in line to the next sandbox."""
+        has_to_wait = self._limits.workers.locked()
+        async with self._limits.workers:
+            await self._place_in_line.aclose()
+            if has_to_wait:  # or a sandbox that broke meanwhile would be put down to the agent
+                with _before_any_agent():
+                    await environment.execute(":")
+            yield
+
     async def tear_down(self) -> None:
         """A result stands even if its sandbox will not go."""
+        await self._place_in_line.aclose()
         try:
             await self._started.aclose()
         except Exception as error:  # noqa: BLE001
             log.warning("A sandbox could not be removed (`mimoagent gc` will): %s", error)
+
+
+@contextmanager
+def _before_any_agent() -> Iterator[None]:
+    """Whatever fails here is infrastructure."""
+    try:
+        yield
+    except (*AGENT_MAY_HAVE_CAUSED, InputError) as error:
+        raise InfraError(f"set-up failed: {error}", cause="setup_failed") from error

@@ -13,6 +13,7 @@ from mimoagent.errors import InfraError, RolloutError
 from mimoagent.runner import layout
 from mimoagent.runner.config import secrets
 from mimoagent.runner.directory import RunDirectory
+from mimoagent.runner.limits import Limits, allow_descriptors
 from mimoagent.runner.logs import log_line, rollout_logging, run_logging
 from mimoagent.runner.outputs import finish
 from mimoagent.runner.preflight import check_units
@@ -35,10 +36,14 @@ class RunOptions:
     workers: int = 1
     max_starting: int | None = None
     max_grading: int | None = None
+    max_sandboxes: int | None = None
     retries: int = 2
     redo_existing: bool = False
     keep_changed: bool = False
     on_progress: Callable[[Progress], None] | None = None
+
+    def limits(self) -> Limits:
+        return Limits(self.workers, self.max_starting, self.max_grading, self.max_sandboxes)
 
 
 async def run_units(units: Sequence[Unit], options: RunOptions) -> list[Result]:
@@ -73,7 +78,7 @@ class _Scheduler:
         output = options.output
         self._directory = None if output is None else RunDirectory(Path(output), options.results_file, mask)
         self._folder = self._directory.folder if self._directory else Folder(None, mask)
-        self._resources = Resources(options.max_starting, options.max_grading)
+        self._resources = Resources(options.limits())
         self._progress = Progress(total=len(units), _tokens=lambda: self._resources.tokens)
         self._results: dict[str, Result] = {}
 
@@ -107,10 +112,11 @@ class _Scheduler:
         for profile in dict.fromkeys(unit.profile for unit in pending):
             await self._resources.start(profile.config)
         self._report()
-        queue = iter(pending)
+        queue, at_once = iter(pending), min(self._resources.limits.capacity, len(pending))
+        allow_descriptors(at_once)
         try:
             async with asyncio.TaskGroup() as group:
-                for _ in range(min(self._options.workers, len(pending))):
+                for _ in range(at_once):
                     group.create_task(self._work(queue))
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
