@@ -19,7 +19,7 @@ from pydantic import Field, PositiveFloat, field_validator
 from mimoagent.config.block import Block
 from mimoagent.environments import files, mounts
 from mimoagent.environments.commands import Command, CommandRunner, encode
-from mimoagent.environments.pool import ChannelPool
+from mimoagent.environments.pool import SHELL, ChannelPool
 from mimoagent.environments.spec import CommandResult, Leftover, SandboxSpec
 from mimoagent.environments.stream import Stream
 from mimoagent.environments.waiting import uninterrupted
@@ -29,6 +29,7 @@ DEFAULT_MAX_OUTPUT = 1 << 20
 DEFAULT_MAX_FILE = 256 << 20
 RUN_LABEL = "mimoagent-run"
 _LONGEST_ARGUMENT = 100_000  # Linux allows 128 KiB
+_OPEN_TIMEOUT = 120
 _TRANSFER_TIMEOUT = 120
 _SLOWEST_TRANSFER = 1 << 20  # bytes a second
 _VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
@@ -146,6 +147,11 @@ class Environment(ABC):
     @abstractmethod
     async def open_stream(self, argv: Sequence[str], user: str | None = None) -> Stream:
         """Starts `argv` in the sandbox, as a user (name or uid) or else as the image's own."""
+
+    async def open_shell(self, user: str | None) -> Stream:
+        """A stream to a new shell, to carry commands. Raises `OSError`."""
+        async with asyncio.timeout(_OPEN_TIMEOUT):
+            return await self.open_stream([SHELL], user)
 
     async def explain_loss(self, detail: str) -> MimoagentError:
         """The error for a sandbox that no longer answers. Override it to tell whose fault that is."""

@@ -12,6 +12,7 @@ from mimoagent.environments.commands import Command, encode
 from mimoagent.environments.framing import Frame
 from mimoagent.environments.spec import CommandResult
 from mimoagent.environments.stream import Stream
+from mimoagent.environments.waiting import timeout_without
 
 _EXECUTOR = resources.files(__package__).joinpath("executor.sh").read_text()
 _SHORT_REPLY = 1 << 16
@@ -81,7 +82,7 @@ class Channel:
         )
 
     async def sweep(
-        self, targets: Targets, *, kill: bool, ours: Iterable[int], exclusive: bool, timeout: float
+        self, targets: Targets, *, kill: bool, ours: Iterable[int | str], exclusive: bool, timeout: float
     ) -> tuple[int, int] | None:
         """How many processes it found and how many it may not kill, or None if the channel broke."""
         arguments = (
@@ -123,7 +124,7 @@ class Channel:
         announce = "" if frame.started else f"printf '%s<' {frame.nonce}; "
         self.usable = False
         try:
-            async with asyncio.timeout(timeout):
+            async with timeout_without(timeout, lambda: self._stream.outage):
                 with contextlib.suppress(OSError):
                     request = f"{before}{announce}{function} {frame.nonce} {arguments}\n"
                     await self._converse(frame, encode(request), stdin)
@@ -142,6 +143,7 @@ class Channel:
             await self._send_until_ended(stdin)
         while frame.status is None:
             await self._wait_for_news()
+        self._stream.acknowledge()
         self._may_be_noisy = frame.left_processes
         if frame.left_processes:
             await self._stream.write(f"_m_renew_relay {frame.nonce}\n".encode())

@@ -126,6 +126,7 @@ _m_is_target() {
     [ "$1" = "$_m_root" ] && return
     case $_m_found in *" $_m_parent "*) return 0 ;; esac
     _m_read_tag "$1"
+    case $_m_ours in *' untagged '*) [ "$_m_tag" = "$_m_untagged" ] && return 1 ;; esac
     case $_m_ours in
         *" $_m_session "*) [ "$_m_tag" = "$_m_untagged" ] && return 1 ;;
         *) case $_m_found in *" $_m_session "*) return 0 ;; esac ;;
@@ -138,8 +139,9 @@ _m_is_target() {
 }
 
 # Signals the processes whose tag is from $3 to $4 (if $5 is 1: all others but ours), process $6, and their
-# families. $1: nonce, $2: 0 to count or 9 to kill, $7: our sessions, $8: 1 if every process that we can see
-# is the sandbox's. Prints how many it found and how many of them it may not signal. It never forks.
+# families. $1: nonce, $2: 0 to count or 9 to kill, $7: our sessions, and `untagged` if all untagged processes
+# are ours, $8: 1 if every process that we can see is the sandbox's.
+# Prints how many it found and how many of them it may not signal. It never forks.
 _m_sweep() {
     _m_low=$3 _m_high=$4 _m_inverse=$5 _m_root=$6 _m_ours=" $7 "
     _m_found=' ' _m_before= _m_count=0 _m_refused=0 _m_spins=0

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 from collections import Counter, defaultdict
-from collections.abc import Sequence
 from typing import ClassVar, Protocol
 
 from mimoagent.environments.channel import Channel, Shell, Targets
@@ -26,7 +25,7 @@ _SWEEP_TIMEOUT = 30
 class Backend(Protocol):
     isolated: ClassVar[bool]
 
-    async def open_stream(self, argv: Sequence[str], user: str | None = None) -> Stream: ...
+    async def open_shell(self, user: str | None) -> Stream: ...
 
     async def explain_loss(self, detail: str) -> MimoagentError: ...
 
@@ -38,6 +37,8 @@ class ChannelPool(CommandRunner):
     def __init__(self, backend: Backend) -> None:
         self.exclusive = False
         """Whether every process that the sandbox can see is its own."""
+        self.spare_untagged = False
+        """Whether processes that no command started are left alone, whatever their session."""
         self._backend = backend
         self._channels: set[Channel] = set()
         self._idle: defaultdict[str | None, list[Channel]] = defaultdict(list)
@@ -111,9 +112,10 @@ class ChannelPool(CommandRunner):
     async def _sweep_as(self, user: str | None, targets: Targets, kill: bool) -> tuple[int, int]:
         for attempt in range(_ATTEMPTS):
             channel = await self._acquire(user, fresh=attempt > 0)
+            ours: list[int | str] = [*self._sessions, *(["untagged"] if self.spare_untagged else [])]
             try:
                 counts = await channel.sweep(
-                    targets, kill=kill, ours=self._sessions, exclusive=self.exclusive, timeout=_SWEEP_TIMEOUT
+                    targets, kill=kill, ours=ours, exclusive=self.exclusive, timeout=_SWEEP_TIMEOUT
                 )
             finally:
                 self._release(channel)
@@ -174,8 +176,7 @@ class ChannelPool(CommandRunner):
         raise await self._backend.explain_loss(detail)
 
     async def _greet(self, user: str | None, stream: Stream | None, timeout: float) -> Channel:
-        async with asyncio.timeout(timeout):
-            channel = Channel(stream or await self._backend.open_stream([SHELL], user), user)
+        channel = Channel(stream or await self._backend.open_shell(user), user)
         self._channels.add(channel)
         try:
             if not await channel.greet(timeout) or self._closed:

@@ -13,6 +13,9 @@ _EXIT_GRACE = 2
 class Stream(ABC):
     """The stdin and stdout of one process, with one reader and one writer at a time."""
 
+    broken = False
+    """Whether it ended because its connection did, so that the process may still be running."""
+
     @abstractmethod
     async def read(self) -> bytes:
         """The next bytes of stdout, or none when the stream has ended or broken."""
@@ -29,6 +32,15 @@ class Stream(ABC):
     def stderr(self) -> str:
         """The end of what the process or the transport complained of, for error messages."""
         return ""
+
+    @property
+    def outage(self) -> float:
+        """Seconds that it has spent mending its connection. They do not count towards a timeout."""
+        return 0
+
+    def acknowledge(self) -> None:
+        """Says that the process has read all that was written, so none of it need be sent again."""
+        return
 
 
 class ProcessStream(Stream):

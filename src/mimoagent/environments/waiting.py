@@ -1,7 +1,8 @@
-"""Waits that cancellation cannot cut short."""
+"""Waits that cancellation cannot cut short, and timeouts that an outage does not use up."""
 
 import asyncio
-from collections.abc import Coroutine
+import contextlib
+from collections.abc import AsyncIterator, Callable, Coroutine
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -19,3 +20,24 @@ async def uninterrupted(work: Coroutine[Any, Any, T]) -> T:
     if cancellation:
         raise cancellation from (None if task.cancelled() else task.exception())
     return task.result()
+
+
+@contextlib.asynccontextmanager
+async def timeout_without(seconds: float, excused: Callable[[], float]) -> AsyncIterator[None]:
+    """Like `asyncio.timeout`, but longer by as much as `excused()` grows meanwhile."""
+    loop = asyncio.get_running_loop()
+    end = loop.time() + seconds - excused()
+
+    def check() -> None:
+        nonlocal timer
+        if (left := end + excused() - loop.time()) > 0:
+            timer = loop.call_later(max(left, 0.05), check)
+        else:
+            limit.reschedule(loop.time())
+
+    async with asyncio.timeout(None) as limit:
+        timer = loop.call_later(seconds, check)
+        try:
+            yield
+        finally:
+            timer.cancel()

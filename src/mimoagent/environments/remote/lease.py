@@ -1,0 +1,98 @@
+"""A sandbox ends itself unless its owner keeps saying that it is alive."""
+
+import asyncio
+import logging
+import random
+import time
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from mimoagent.environments.pool import SHELL
+from mimoagent.environments.remote.scripts import RefusedError
+from mimoagent.errors import InfraError, MimoagentError, SandboxWreckedError
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+# As PID 1 it reaps orphans, and no signal from inside can end it. It goes by the clock, since a command
+# can kill its `sleep`.
+_HOLDER = """: mimoagent-lease
+trap : INT; trap 'end=' USR1; end=
+while IFS=. read -r now _ </proc/uptime; left=$((${end:=$((now + $0))} - now)); [ $left -gt 0 ]; do
+    sleep $left & wait $! || kill -9 $!
+done 2>/dev/null"""
+RENEW = """renewed=false
+for p in /proc/[0-9]*; do
+    read -r line <$p/cmdline
+    case $line in *'-c: mimoagent-lease') kill -USR1 ${p#/proc/} && renewed=true ;; esac
+done 2>/dev/null
+$renewed"""
+_RENEWALS_PER_LEASE = 4
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 5.0
+_REFUSALS = 3
+
+
+def holder_argv(seconds: int) -> list[str]:
+    return [SHELL, "-c", _HOLDER, str(seconds)]
+
+
+class Lease:
+    """The owner's side. It takes the sandbox for ended once no renewal has got through for `seconds`."""
+
+    def __init__(self, seconds: int, renew: Callable[[], Awaitable[None]]) -> None:
+        self._seconds = seconds
+        self._renew = renew
+        self._ends = float("inf")
+        self._failure: OSError | None = None
+        self._renewing: asyncio.Task[None] | None = None
+
+    def begin(self) -> None:
+        self._ends = time.monotonic() + self._seconds
+        self._renewing = asyncio.create_task(self._keep_renewing())
+
+    async def end(self) -> None:
+        if self._renewing:
+            self._renewing.cancel()
+            await asyncio.wait([self._renewing])
+
+    def verdict(self) -> MimoagentError | None:
+        """The error for a lease that has run out."""
+        if time.monotonic() < self._ends:
+            return None
+        if isinstance(self._failure, RefusedError):
+            return SandboxWreckedError(f"the sandbox is too broken to renew its lease: {self._failure}")
+        why = f": {self._failure}" if self._failure else ""
+        return InfraError(
+            f"the sandbox's lease ran out, as it was not reached for {self._seconds} s{why}",
+            cause="lease_expired",
+        )
+
+    async def persist(self, attempt: Callable[[], Awaitable[T]]) -> T:
+        """Tries until the sandbox is reached. Raises `RefusedError`, or the error of a lost sandbox."""
+        pause, refusals = _FIRST_PAUSE, 0
+        while not (error := self.verdict()):
+            try:
+                return await attempt()
+            except OSError as failure:
+                log.debug("The sandbox was not reached: %r", failure)
+                self._failure = failure
+                if (refusals := refusals + isinstance(failure, RefusedError)) == _REFUSALS:
+                    raise
+            await asyncio.sleep(pause * random.uniform(0.5, 1))
+            pause = min(2 * pause, _LONGEST_PAUSE)
+        raise error
+
+    async def _keep_renewing(self) -> None:
+        while True:
+            await asyncio.sleep(self._seconds / _RENEWALS_PER_LEASE * random.uniform(0.8, 1))
+            try:
+                await self.persist(self._renew_once)
+            except RefusedError:
+                continue
+            except MimoagentError:
+                return  # the next command will say so
+
+    async def _renew_once(self) -> None:
+        asked = time.monotonic()
+        await self._renew()
+        self._ends, self._failure = asked + self._seconds, None
