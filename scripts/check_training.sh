@@ -23,4 +23,4 @@ environment harbor-venv "${HARBOR_PYTHON:-python3.12}" --no-deps harbor==0.26.0
 
 export MIMOAGENT_TEST_TORCH_PYTHON=$dir/torch-venv/bin/python MIMOAGENT_TEST_HARBOR_PYTHON=$dir/harbor-venv/bin/python
 export MIMOAGENT_TEST_REQUIRE_ENGINES=1
-exec python -m pytest -rP tests/training/test_llama.py tests/training/test_peers.py "$@"
+exec python -m pytest -rP tests/training/test_llama.py tests/training/test_formats.py "$@"
