@@ -26,6 +26,10 @@ _SECRET_NAME = re.compile(r"auth|key|token|secret|cookie", re.IGNORECASE)
 
 class HttpModelConfig(ModelConfig):
     variable_prefix: ClassVar[str] = "OPENAI"
+    header_variables: ClassVar[dict[str, str]] = {
+        "ORG_ID": "OpenAI-Organization",
+        "PROJECT_ID": "OpenAI-Project",
+    }
     default_base_url: ClassVar[str] = "https://api.openai.com/v1"
     gives_token_ids: ClassVar[bool] = False
 
@@ -59,7 +63,7 @@ class HttpModelConfig(ModelConfig):
             raise ValueError(
                 f"base_url (or ${self.variable_prefix}_BASE_URL) must look like http://host:port/v1"
             )
-        if any("@" in urlsplit(url).netloc for url in self.urls()):  # the SDKs' transport cannot send it
+        if any("@" in urlsplit(url).netloc for url in self.urls()):  # it would clash with the key's header
             raise ValueError("base_url cannot hold a user or password; use model_kwargs.extra_headers")
         if not all(key and key.isascii() and key.isprintable() for key in self.keys_in_use()):
             raise ValueError("an API key is empty, or has characters that an HTTP header cannot hold")
@@ -102,10 +106,15 @@ class HttpModelConfig(ModelConfig):
         keys = self.api_key_pool or [self.api_key or self._variable("API_KEY") or "EMPTY"]
         return [key.strip() for key in keys]
 
+    def headers_from_variables(self) -> dict[str, str]:
+        """Those that the provider's official SDK would send."""
+        named = [(header, self._variable(name)) for name, header in self.header_variables.items()]
+        named += [line.partition(":")[::2] for line in self._variable("CUSTOM_HEADERS").splitlines()]
+        return {name.strip(): value.strip() for name, value in named if value.strip()}
+
     def api_keys(self) -> set[str]:
         keys = {self.api_key, *self.api_key_pool, self._variable("API_KEY")}
-        # The SDKs add the headers in this variable by themselves.
-        named = [line.partition(":")[::2] for line in self._variable("CUSTOM_HEADERS").splitlines()]
+        named = [*self.headers_from_variables().items()]
         for name in ("extra_headers", "extra_query"):
             named += (self.model_kwargs.get(name) or {}).items()
         for name, value in named:

@@ -30,19 +30,19 @@ class HttpModel(Model, Generic[Encoded]):
     Config: ClassVar[type[HttpModelConfig]] = HttpModelConfig
     config: HttpModelConfig
 
-    client_class: ClassVar[str] = "openai.AsyncOpenAI"
     path: ClassVar[str]
     assembler: ClassVar[Callable[[], Assembler]]
 
     def __init__(self, config: HttpModelConfig) -> None:
         super().__init__(config)
-        self._transports = [Transport(config, url, self.path, self.client_class) for url in config.urls()]
+        self._transports = [Transport(config, url, self.path) for url in config.urls()]
         self._replicas = Replicas(self._transports)
         self._route = Route(self._replicas)
         first, *others = (transport.name for transport in self._transports)
         self._retrier = Retrier(config, f"{first} (with its replicas)" if others else first)
         self._keys = itertools.cycle(config.keys_in_use())
         self._key = config.keys_in_use()[0]
+        self._headers_from_variables = config.headers_from_variables()
         # Only a rollout's view has one: the run's model would keep every message for ever.
         self._cache: dict[int, tuple[Message, Encoded]] | None = None
 
@@ -57,7 +57,7 @@ class HttpModel(Model, Generic[Encoded]):
     def _parse(self, body: Json, calls: CallReader, fields: Json) -> Reply: ...
 
     def _headers(self) -> dict[str, str]:
-        return {}
+        return {"Authorization": f"Bearer {self._key}"}
 
     def for_rollout(self) -> Self:
         view = copy.copy(self)
@@ -137,13 +137,13 @@ class HttpModel(Model, Generic[Encoded]):
         return fields
 
     def _request(self, body: bytes, fields: Json, options: Mapping[str, Any]) -> Request:
-        headers: Json = self._headers()
+        headers: Json = self._headers() | self._headers_from_variables
         query: Json = {}
         for layer in (self.config.model_kwargs, options):
             headers |= layer.get("extra_headers") or {}
             query |= layer.get("extra_query") or {}
         headers = {name: str(value).strip() for name, value in headers.items() if value is not None}
-        return Request(body, self._key, bool(fields.get("stream")), headers, query)
+        return Request(body, bool(fields.get("stream")), headers, query)
 
     def _encoded(self, messages: Sequence[Message]) -> list[Encoded]:
         cache = {} if self._cache is None else self._cache

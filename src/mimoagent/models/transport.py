@@ -1,19 +1,22 @@
-"""Sends bytes through an official SDK, once, and gives back the reply's body or raises a `Failure`."""
+"""Sends a request once, and gives back the reply's body or raises a `Failure`."""
 
 import asyncio
-import importlib
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Protocol
-from urllib.parse import urlsplit
+from functools import partial
+from typing import TYPE_CHECKING, Any, Protocol
 
 from mimoagent.models import failures, wire
 from mimoagent.models.config import HttpModelConfig
 from mimoagent.models.failures import Failure, Kind
 from mimoagent.models.wire import Json
 
-_LOOPBACK = ("127.0.0.1", "localhost", "::1")
+if TYPE_CHECKING:
+    from aiohttp import ClientResponse
+
+    from mimoagent.models.connection import Connections
+
 _CONNECT_TIMEOUT = 5.0
 # A burst of calls keeps this process and the server busy, which must not pass for a dead address.
 _CONNECT_TIMEOUT_PER_OPEN_CALL = 0.05
@@ -26,7 +29,6 @@ MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 @dataclass(frozen=True, slots=True)
 class Request:
     body: bytes
-    key: str = field(repr=False)
     stream: bool = False
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     query: Mapping[str, Any] = field(default_factory=dict, repr=False)
@@ -46,113 +48,84 @@ class Assembler(Protocol):
 class Transport:
     """The connections to one endpoint, which all keys share."""
 
-    def __init__(self, config: HttpModelConfig, url: str, path: str, client_class: str) -> None:
+    def __init__(self, config: HttpModelConfig, url: str, path: str) -> None:
         self.name = url.partition("?")[0] + path  # a query may hold a key
         self._config = config
         self._url = url
         self._path = path
-        self._sdk_name, self._client_name = client_class.split(".")
-        self._opening: asyncio.Future[None] | None = None
-        self._clients: dict[str, Any] = {}
+        self._opening: asyncio.Future[Connections] | None = None
         self._open_calls = 0
 
-    async def open(self) -> None:
-        if self._clients:
-            return
+    async def open(self) -> "Connections":
         if self._opening is None:
-            # Importing an SDK takes a second or more.
-            self._opening = asyncio.get_running_loop().run_in_executor(None, self._make_clients)
-        await asyncio.shield(self._opening)
-
-    def _make_clients(self) -> None:
-        import httpx2
-
-        self._sdk = importlib.import_module(self._sdk_name)
-        # 0 is aiohttp's "no limit". Idle connections go before uvicorn's 5 s, or a request races its close.
-        limits = httpx2.Limits(max_connections=0, keepalive_expiry=4)
-        is_local = self._url.startswith("http:") and urlsplit(self._url).hostname in _LOOPBACK
-        # $HTTP_PROXY cannot reach this machine's loopback.
-        self._http = self._sdk.DefaultAioHttpClient(limits=limits, trust_env=not is_local)
-        make = getattr(self._sdk, self._client_name)
-        self._clients = {
-            key: make(api_key=key, base_url=self._url, max_retries=0, http_client=self._http)
-            for key in self._config.keys_in_use()
-        }
+            self._opening = asyncio.get_running_loop().run_in_executor(None, _connect, self._url)
+        return self._opening.result() if self._opening.done() else await asyncio.shield(self._opening)
 
     async def close(self) -> None:
         opening, self._opening = self._opening, None
-        if opening is not None and not opening.done():
-            await asyncio.wait([opening])
-        if self._clients:
-            self._clients = {}
-            await self._http.aclose()
+        if opening is not None:
+            await (await opening).close()
 
     async def send(self, request: Request, assembler: Assembler) -> Json:
+        connections = await self.open()
         import aiohttp
-        import httpx2
 
         silence = total = self._config.timeout
         if request.stream:
             silence, total = min(silence, self._config.stall_timeout), max(total, _LEAST_TIME_FOR_A_STREAM)
-        connect = _CONNECT_TIMEOUT + _CONNECT_TIMEOUT_PER_OPEN_CALL * self._open_calls
-        options = {
-            "headers": {"Content-Type": "application/json", **request.headers},
-            "params": request.query,
-            "timeout": httpx2.Timeout(None, connect=connect, read=silence),
-        }
         self._open_calls += 1
         try:
-            async with asyncio.timeout(total):
-                response = await self._post(request, options)
-                try:
-                    return await _read(response, assembler)
-                finally:
-                    await response.aclose()
-        except self._sdk.APIStatusError as error:
-            response = error.response
-            raise failures.from_status(response.status_code, response.content, response.headers) from None
-        except (self._sdk.APIError, httpx2.HTTPError, aiohttp.ClientError, OSError) as error:
+            async with asyncio.timeout(total), await self._post(connections, request, silence) as response:
+                if response.status >= 300:
+                    raise failures.from_status(response.status, await response.read(), response.headers)
+                return await _read(response, assembler)
+        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
             raise _connection_failure(error, silence) from None
         finally:
             self._open_calls -= 1
 
-    async def _post(self, request: Request, options: Json) -> Any:
+    async def _post(self, connections: "Connections", request: Request, silence: float) -> "ClientResponse":
         import aiohttp
-        import httpx2
 
-        post = self._clients[request.key].post
-        arguments = {"cast_to": httpx2.Response, "content": request.body, "options": options, "stream": True}
-        path = self._url.removesuffix("/v1") + request.root_path if request.root_path else self._path
+        url = connections.url(
+            request.root_path or self._path, request.query, beside_v1=bool(request.root_path)
+        )
+        connect = _CONNECT_TIMEOUT + _CONNECT_TIMEOUT_PER_OPEN_CALL * self._open_calls
+        post = partial(connections.post, url, request.body, request.headers, connect=connect, silence=silence)
         started = time.monotonic()
         try:
-            return await post(path, **arguments)
-        except self._sdk.APIConnectionError as error:
-            cause = _aiohttp_cause(error)
-            was_dropped = isinstance(cause, aiohttp.ServerDisconnectedError | aiohttp.ClientOSError)
-            was_open = not isinstance(cause, aiohttp.ClientConnectorError)
-            if not (was_dropped and was_open and time.monotonic() - started < _STALE_CONNECTION_FAILS_WITHIN):
+            return await post()
+        except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError) as error:
+            was_open = not isinstance(error, aiohttp.ClientConnectorError)
+            if not (was_open and time.monotonic() - started < _STALE_CONNECTION_FAILS_WITHIN):
                 raise
         # The server had closed a kept connection, as llama.cpp does after each stream. That is no fault.
-        return await post(path, **arguments)
+        return await post()
 
 
-async def _read(response: Any, assembler: Assembler) -> Json:
+def _connect(url: str) -> "Connections":
+    from mimoagent.models.connection import Connections  # aiohttp is slow to import
+
+    return Connections(url)
+
+
+async def _read(response: "ClientResponse", assembler: Assembler) -> Json:
     content_type = response.headers.get("content-type", "")
     if "text/html" in content_type:
         raise Failure(Kind.UNREACHABLE, "it answers with a web page, not as a model API")
     try:
         if "text/event-stream" in content_type:  # some servers ignore what was asked for
             return await _read_stream(response, assembler)
-        body: Json = wire.decode(await response.aread())
+        body: Json = wire.decode(await response.read())
         failures.raise_if_error(body)
     except MALFORMED as error:
         raise malformed(error) from None
     return body
 
 
-async def _read_stream(response: Any, assembler: Assembler) -> Json:
+async def _read_stream(response: "ClientResponse", assembler: Assembler) -> Json:
     splitter = wire.EventSplitter()
-    async for chunk in response.aiter_bytes():
+    async for chunk in response.content.iter_any():
         for data in splitter.feed(chunk):
             if data != b"[DONE]":
                 event = wire.decode(data)
@@ -169,19 +142,9 @@ def malformed(error: Exception) -> Failure:
     return Failure(Kind.BROKEN_REPLY, f"the reply is malformed ({type(error).__name__}: {error})")
 
 
-def _aiohttp_cause(error: BaseException) -> BaseException:
-    """The SDKs call every lost connection a timeout; aiohttp's error, down the chain, knows better."""
-    import aiohttp
-
-    while error.__cause__ and not isinstance(error, aiohttp.ClientError | TimeoutError):
-        error = error.__cause__
-    return error
-
-
 def _connection_failure(error: BaseException, silence: float) -> Failure:
     import aiohttp
 
-    error = _aiohttp_cause(error)
     if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError | aiohttp.InvalidURL):
         return Failure(Kind.UNREACHABLE, str(error))
     if isinstance(error, TimeoutError):

@@ -15,9 +15,12 @@ from mimoagent.models.http import HttpModel, body_fields
 from mimoagent.models.wire import Json
 from mimoagent.trajectory.messages import Message, ToolSchema
 
+API_VERSION = "2026-10-21"  # that of the official SDK whose types the requests and replies follow
+
 
 class AnthropicConfig(HttpModelConfig):
     variable_prefix: ClassVar[str] = "ANTHROPIC"
+    header_variables: ClassVar[dict[str, str]] = {}
     default_base_url: ClassVar[str] = "https://api.anthropic.com"
 
     protocol: str = "anthropic"
@@ -33,7 +36,6 @@ class AnthropicModel(HttpModel[request.Encoded]):
     Config = AnthropicConfig
     config: AnthropicConfig
 
-    client_class = "anthropic.AsyncAnthropic"
     path = "/v1/messages"
     assembler = reply.StreamAssembler
 
@@ -47,8 +49,8 @@ class AnthropicModel(HttpModel[request.Encoded]):
         return view
 
     def _headers(self) -> dict[str, str]:
-        # The SDK sends the key as a bearer token, which some compatible servers do not read.
-        return {"X-Api-Key": self._key}
+        # Some compatible servers read the key only as a bearer token, and others only here.
+        return super()._headers() | {"X-Api-Key": self._key, "anthropic-version": API_VERSION}
 
     def _encode_message(self, message: Message) -> request.Encoded:
         return request.encode_message(message)

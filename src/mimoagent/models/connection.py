@@ -1,0 +1,85 @@
+"""The way to an endpoint: its proxy, the certificates to trust, and connections that are kept open."""
+
+import os
+import ssl
+import urllib.request
+from collections.abc import Mapping
+from typing import Any
+
+import aiohttp
+from multidict import CIMultiDict
+from yarl import URL
+
+from mimoagent.version import __version__
+
+_LOOPBACK = ("127.0.0.1", "localhost", "::1")
+_KEEP_ALIVE = 4  # seconds; under uvicorn's 5, or a request races the server's close
+_HEADERS = {
+    "Accept": "application/json",
+    "Content-Type": "application/json",
+    "User-Agent": f"mimoagent/{__version__}",
+}
+
+
+class Connections:
+    """Making one reads files, so do that in a thread."""
+
+    def __init__(self, url: str) -> None:
+        self._base = URL(url)
+        self._proxy = _proxy_for(self._base)
+        self._trust = _trusted_certificates() if self._base.scheme == "https" else True
+        self._session: aiohttp.ClientSession | None = None
+
+    def url(self, path: str, query: Mapping[str, Any], *, beside_v1: bool = False) -> URL:
+        base = self._base.raw_path.rstrip("/")
+        path = (base.removesuffix("/v1") if beside_v1 else base) + path
+        url = self._base.with_path(path, encoded=True, keep_query=True)
+        return url.update_query(_query_pairs(query)) if query else url
+
+    async def post(
+        self, url: URL, body: bytes, headers: Mapping[str, str], *, connect: float, silence: float
+    ) -> aiohttp.ClientResponse:
+        if self._session is None:
+            self._session = aiohttp.ClientSession(
+                connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE, ssl=self._trust),
+                cookie_jar=aiohttp.DummyCookieJar(),  # a balancer's would pin all rollouts to one server
+                proxy=self._proxy,
+            )
+        merged = CIMultiDict(_HEADERS)
+        for name, value in headers.items():
+            merged[name] = value
+        timeout = aiohttp.ClientTimeout(connect=connect, sock_read=silence)
+        return await self._session.post(url, data=body, headers=merged, timeout=timeout)
+
+    async def close(self) -> None:
+        if self._session:
+            await self._session.close()
+
+
+def _proxy_for(url: URL) -> str | None:
+    """Found once: aiohttp's `trust_env` would read the variables and ~/.netrc in a thread at every call."""
+    if url.scheme == "http" and url.host in _LOOPBACK:  # a proxy cannot reach this machine's loopback
+        return None
+    proxies = urllib.request.getproxies()
+    proxy = proxies.get(url.scheme) or proxies.get("all")
+    if not proxy or urllib.request.proxy_bypass(f"{url.host}:{url.port}"):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def _trusted_certificates() -> ssl.SSLContext:
+    context = ssl.create_default_context()
+    if not {"SSL_CERT_FILE", "SSL_CERT_DIR"} & os.environ.keys():  # some builds of Python find no store
+        import certifi
+
+        context.load_verify_locations(certifi.where())
+    return context
+
+
+def _query_pairs(query: Mapping[str, Any]) -> list[tuple[str, str]]:
+    return [
+        (name, str(item).lower() if isinstance(item, bool) else str(item))
+        for name, value in query.items()
+        for item in (value if isinstance(value, list) else [value])
+        if item is not None
+    ]
