@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from mimoagent.cli import demo, doctor, export, gc, payload, run, validate
+from mimoagent.cli import demo, doctor, export, gc, payload, run, stats, validate, view
 from mimoagent.errors import InputError, MimoagentError
 from mimoagent.version import __version__
 
@@ -17,19 +17,22 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # they can show variables, and so keys
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (run.run, demo.demo, validate.validate, export.export, doctor.doctor, gc.gc, payload.payload):
+for command in (
+    *(run.run, demo.demo, validate.validate, stats.stats, view.view),
+    *(export.export, doctor.doctor, gc.gc, payload.payload),
+):
     app.command()(command)
 
 
-def main() -> None:
+def main(**run_defaults: object) -> None:
     arguments = sys.argv[1:]
     if arguments == ["--version"]:
         print(f"mimoagent {__version__}")
         return
-    if arguments and arguments[0].startswith("-") and arguments[0] not in ("-h", "--help"):
+    if run_defaults or (arguments and arguments[0].startswith("-") and arguments[0] not in ("-h", "--help")):
         arguments = ["run", *arguments]
     try:
-        app(arguments, prog_name="mimoagent")
+        app(arguments, prog_name="mimoagent", default_map={"run": run_defaults})
     except MimoagentError as error:
         from mimoagent.cli.console import complain
 

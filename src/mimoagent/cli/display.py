@@ -1,15 +1,19 @@
 """Shows a run: a line per result, a live bar where there is a terminal, and the closing summary."""
 
+import asyncio
 import datetime
+import shlex
 import sys
-from collections.abc import Iterator
+from collections.abc import Awaitable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from mimoagent.cli.console import say
+from mimoagent.runner.layout import RESULTS_FILE
 from mimoagent.runner.progress import Progress
 
+T = TypeVar("T")
 _ERROR_CHARS = 300
 
 
@@ -31,12 +35,29 @@ class Display:
             position = f"[{progress.done:>{len(str(progress.total))}}/{progress.total}]"
             say(f"{position} {result.unit_id}: {result.exit_status}{reward}{error}")
 
+    async def with_status_lines(self, work: Awaitable[T], interval: float) -> T:
+        """For a log file, which has no live bar."""
+
+        async def repeat() -> None:
+            while interval:
+                await asyncio.sleep(interval)
+                if self.progress:
+                    say(_status(self.progress))
+
+        repeating = asyncio.create_task(repeat())
+        try:
+            return await work
+        finally:
+            repeating.cancel()
+
     def close(self) -> None:
         self._live.close()
 
 
 @contextmanager
-def shown(output: str | Path | None, *, summary: bool = True) -> Iterator[Display]:
+def shown(
+    output: str | Path | None, *, summary: bool = True, results_file: str = RESULTS_FILE
+) -> Iterator[Display]:
     """Gives the `on_progress` of a run, and prints the summary however the run ends."""
     display = Display()
     try:
@@ -44,10 +65,10 @@ def shown(output: str | Path | None, *, summary: bool = True) -> Iterator[Displa
     finally:
         display.close()
         if display.progress and summary:
-            say("\n" + "\n".join(_summary(display.progress, output)))
+            say("\n" + "\n".join(_summary(display.progress, output, results_file)))
 
 
-def _summary(progress: Progress, output: str | Path | None) -> Iterator[str]:
+def _summary(progress: Progress, output: str | Path | None, results_file: str) -> Iterator[str]:
     yield f"{progress.done} of {_count(progress.total, 'rollout')} done in {_clock(progress.elapsed)}"
     for status, number in progress.statuses.most_common():
         yield f"  {number:>6}  {status}"
@@ -68,8 +89,25 @@ def _summary(progress: Progress, output: str | Path | None) -> Iterator[str]:
         yield f"Tokens: {progress.tokens:,}"
     if output is not None:
         yield f"Output: {output}"
+        option = [] if results_file == RESULTS_FILE else ["--results-file", results_file]
+        where = shlex.join([str(output), *option])
+        yield f"  Statistics:    mimoagent stats {where}"
+        yield f"  Trajectories:  mimoagent view {where}"
     if errors or progress.done < progress.total:
         yield "The same command runs the missing and failed rollouts again."
+
+
+def _status(progress: Progress) -> str:
+    left = progress.seconds_left
+    parts = [
+        f"{progress.done}/{progress.total} done",
+        f"{progress.running} running",
+        f"pass {progress.passed / progress.graded:.0%}" if progress.graded else "pass -",
+        _count(progress.errors.total(), "error"),
+        f"{progress.tokens:,} tokens",
+        f"{'?' if left is None else _clock(left)} left",
+    ]
+    return " | ".join(parts)
 
 
 @contextmanager
@@ -80,16 +118,7 @@ def _live_bar(progress: Progress) -> Iterator[None]:
     from rich.text import Text
 
     def render() -> Any:
-        left = progress.seconds_left
-        parts = [
-            f"{progress.done}/{progress.total} done",
-            f"{progress.running} running",
-            f"pass {progress.passed / progress.graded:.0%}" if progress.graded else "pass -",
-            _count(progress.errors.total(), "error"),
-            f"{progress.tokens:,} tokens",
-            f"{'?' if left is None else _clock(left)} left",
-        ]
-        return Group(Text(" | ".join(parts)), ProgressBar(progress.total, progress.done))
+        return Group(Text(_status(progress)), ProgressBar(progress.total, progress.done))
 
     with Live(get_renderable=render, refresh_per_second=2, transient=True):
         yield

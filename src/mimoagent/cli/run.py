@@ -34,11 +34,23 @@ def run(
     keep_changed: Annotated[
         bool, Option("--keep-changed", help="Resume although the config or a row has changed.")
     ] = False,
+    no_retry: Annotated[
+        str, Option(metavar="A,B", help="On resume, keep the errors whose status holds one of these.")
+    ] = "",
     skip_reward: Annotated[bool, Option("--skip-reward", help="Do not grade.")] = False,
     recalc_input: Annotated[
         str | None,
         Option(metavar="gt|DIR", help="Run no agent: grade the reference, or an earlier run's patches."),
     ] = None,
+    ray_address: Annotated[
+        str | None,
+        Option(metavar="auto|local|HOST", help="Run on Ray. The workers and limits are then each actor's."),
+    ] = None,
+    num_actors: Annotated[int | None, Option(min=1, help="Ray actors: 8.")] = None,
+    actor_num_cpus: Annotated[float | None, Option(min=0, help="CPUs that Ray reserves for each: 1.")] = None,
+    log_interval: Annotated[
+        float, Option(min=0, metavar="SECONDS", help="Print the progress this often; 0 is never.")
+    ] = 0,
 ) -> None:
     """Roll an agent out on a dataset, and grade each rollout.
 
@@ -51,7 +63,7 @@ def run(
     console.prepare()
     overrides = options.overrides(model, environment_class, override_config)
     tasks = options.select_tasks(dataset, split, shuffle, filter, ids, slice)
-    with display.shown(output or ".") as show:
+    with display.shown(output or ".", results_file=results_file) as show:
         work = run_rollouts_async(
             [*config],
             tasks,
@@ -67,9 +79,13 @@ def run(
             config_seed=config_seed,
             redo_existing=redo_existing,
             keep_changed=keep_changed,
+            no_retry=no_retry,
             skip_reward=skip_reward,
             recalc_input=recalc_input,
+            ray_address=ray_address,
+            num_actors=num_actors,
+            actor_num_cpus=actor_num_cpus,
             on_progress=show,
         )
-        results = console.run_until_interrupted(work)
+        results = console.run_until_interrupted(show.with_status_lines(work, log_interval))
     raise Exit(int(any(result.error for result in results)))

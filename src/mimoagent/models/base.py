@@ -15,8 +15,18 @@ from mimoagent.trajectory.tokens import CallTokens
 FinishReason = Literal["stop", "tool_calls", "length", "content_filter"]
 
 
+class Prices(Block):
+    """Dollars per million tokens. The cache's default to `input`."""
+
+    input: float = Field(ge=0)
+    output: float = Field(ge=0)
+    cache_read: float | None = Field(None, ge=0)
+    cache_creation: float | None = Field(None, ge=0)
+
+
 class ModelConfig(Block):
     protocol: str = "chat"
+    prices: Prices | None = None
     model_name: str = Field(
         default_factory=lambda: os.environ.get("MIMOAGENT_MODEL_NAME", ""), validate_default=True
     )

@@ -21,8 +21,9 @@ from mimoagent.models.base import AnyModelConfig, ModelConfig
 
 _AGENT_BLOCKS = ("agent", "model", "user_agent")
 _KEY_VARIABLES = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY")
-# How a model is reached does not change what it says, so these may differ when a run is resumed.
+# How a model is reached or billed does not change what it says, so these may differ when a run is resumed.
 _CONNECTION_KEYS = {
+    "prices",
     *("api_key", "api_key_pool", "base_url", "api_base", "timeout", "max_retries"),
     *("outage_timeout", "stall_timeout", "max_tries", "retry_wait", "max_retry_wait"),
 }
@@ -78,11 +79,14 @@ def model_keys(config: Config) -> frozenset[str]:
     return frozenset(filter(None, keys | {os.environ.get(name, "") for name in _KEY_VARIABLES}))
 
 
+def passed_variables(config: Config) -> list[str]:
+    """The names of the host's variables that may reach a sandbox."""
+    return [*getattr(config.environment, "forward_env", []), *grading_config(config).task_env_allowlist]
+
+
 def secrets(config: Config) -> set[str]:
     found = set(model_keys(config))
-    forwarded = getattr(config.environment, "forward_env", [])
-    readable = [*forwarded, *grading_config(config).task_env_allowlist]
-    mask_fields([_as_given(config), {name: os.environ.get(name) for name in readable}], found)
+    mask_fields([_as_given(config), {name: os.environ.get(name) for name in passed_variables(config)}], found)
     return found
 
 

@@ -33,7 +33,7 @@ class RunDirectory:
         self.results: dict[str, Result] = {}
         """What the directory held when it was opened."""
         self._results_path = path / results_file
-        self._staging = path / ".staging"
+        self._staging = path / layout.STAGING
 
     @contextmanager
     def opened(self) -> Iterator[None]:

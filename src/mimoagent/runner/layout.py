@@ -8,6 +8,7 @@ from mimoagent.trajectory.recorder import RECORD_FILE
 RESULTS_FILE = "results.jsonl"
 RUN_FILE = "run.json"
 RUN_LOG = "mimoagent.log"
+STAGING = ".staging"
 
 TRAJECTORY_FILE = "traj.json"
 EXTRA_FILE = "reward_extra_info.json"

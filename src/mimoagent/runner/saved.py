@@ -8,7 +8,7 @@ import itertools
 import sqlite3
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -83,7 +83,10 @@ def read_groups(
     paths: Sequence[str | Path], results_file: str = layout.RESULTS_FILE
 ) -> Iterator[list[SavedRollout]]:
     """The rollouts of one task in one run, ordered by task, then run, then their number."""
-    runs = _named_runs([Path(path) for path in paths], results_file)
+    runs = named_runs([Path(path) for path in paths])
+    for run in runs:
+        if not (run.path / results_file).is_file():
+            raise InputError(f"{run.path} is not a run's directory: it has no {results_file}")
     with closing(sqlite3.connect("")) as index:
         index.execute(f"PRAGMA cache_size = -{_CACHE_KIB}")
         index.execute(
@@ -94,7 +97,7 @@ def read_groups(
             index.executemany("INSERT OR REPLACE INTO results VALUES (?, ?, ?, ?, ?)", rows)
         ordered = index.execute("SELECT task, run, line FROM results ORDER BY task, run, number, unit")
         for (_, number), group in itertools.groupby(ordered, key=lambda row: row[:2]):
-            yield [_with_reward(SavedRollout(runs[number], from_line(row[2]))) for row in group]
+            yield [with_reward(SavedRollout(runs[number], from_line(row[2]))) for row in group]
 
 
 @contextmanager
@@ -106,11 +109,9 @@ def damage_in(path: Path) -> Iterator[None]:
         raise InputError(f"{path} is damaged ({type(error).__name__}: {error})") from None
 
 
-def _named_runs(paths: list[Path], results_file: str) -> list[SavedRun]:
+def named_runs(paths: Sequence[Path]) -> list[SavedRun]:
     runs, names = dict[Path, SavedRun](), Counter[str]()
     for path in paths:
-        if not (path / results_file).is_file():
-            raise InputError(f"{path} is not a run's directory: it has no {results_file}")
         real = path.resolve()
         if real in runs:
             raise InputError(f"{path} is given twice")
@@ -124,8 +125,8 @@ def _row(run: int, result: Result) -> tuple[bytes, int, int, bytes, bytes]:
     return task, run, result.rollout, unit, to_line(result).encode()
 
 
-def _with_reward(rollout: SavedRollout) -> SavedRollout:
-    """The original keeps a reward only in the trajectory, and writes 0 where its grader failed."""
+def with_reward(rollout: SavedRollout) -> SavedRollout:
+    """The original keeps a reward and counts only in the trajectory, and writes 0 where its grader failed."""
     result = rollout.result
     if result.format_version or result.error:
         return rollout
@@ -134,6 +135,9 @@ def _with_reward(rollout: SavedRollout) -> SavedRollout:
     except InputError:  # whoever reads the files will hear of it
         return rollout
     reward = trajectory and trajectory.info.get("reward")
+    with suppress(LookupError, TypeError, ValueError):
+        counts = msgspec.convert(trajectory and trajectory.info["model_stats"], dict[str, int])
+        result = msgspec.structs.replace(result, steps=counts.pop("api_calls"), tokens=counts)
     if category := extra.get("error_category"):
         cause = str(extra.get("error") or category)
         result = msgspec.structs.replace(

@@ -1,0 +1,103 @@
+"""The figures of a set of results. Their names are the keys of `mimoagent stats --json`."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+import msgspec
+
+from mimoagent.analysis import groups, usage
+from mimoagent.analysis.intervals import Interval
+from mimoagent.analysis.runs import Manifest, cause_of
+from mimoagent.runner.result import Result
+
+
+class Figures(msgspec.Struct, kw_only=True):
+    name: str
+    models: list[str]
+    tasks: int
+    rollouts: int
+    """Those with a result: `graded`, `errors` and `ungraded`."""
+    graded: int
+    errors: int
+    ungraded: int
+    unrun: int
+    passed: int
+    score: float | None
+    """Passed over all rollouts, the unrun ones too."""
+    score_interval: Interval | None
+    pass_rate: float | None
+    """Passed over graded rollouts."""
+    pass_rate_interval: Interval | None
+    mean_reward: float | None
+    mean_reward_interval: Interval | None
+    pass_at_k: dict[int, float]
+    pass_at_k_interval: dict[int, Interval | None]
+    pass_at_k_left_out: dict[int, int]
+    groups: dict[str, int]
+    group_shares: dict[str, float]
+    errors_by_cause: dict[str, int]
+    stop_reasons: dict[str, int]
+    flags: dict[str, int]
+    steps: usage.Spread | None
+    tokens: usage.Spread | None
+    tokens_by_role: dict[str, dict[str, int]]
+    cost: usage.Cost | None
+    seconds: usage.Spread | None
+    seconds_by_phase: dict[str, float]
+
+
+def figures(name: str, results: Sequence[Result], manifest: Manifest, unrun: int = 0) -> Figures:
+    tasks = groups.tally(results).values()
+    graded, passed = sum(task.graded for task in tasks), sum(task.passed for task in tasks)
+    causes = _counted(cause_of(result) for result in results if result.error)
+    errors = sum(causes.values())
+    ungraded = len(results) - graded - errors
+
+    score, score_interval = groups.rate((task.passed, task.rollouts) for task in tasks)
+    if unrun:  # which tasks they belong to is not known, and nor are they a sample
+        score, score_interval = passed / (len(results) + unrun), None
+    if not graded and (ungraded or not errors):
+        score = score_interval = None
+    pass_rate, pass_rate_interval = groups.rate((task.passed, task.graded) for task in tasks)
+    mean_reward, mean_reward_interval = groups.mean_reward(tasks)
+
+    shapes = Counter((task.graded, task.passed) for task in tasks)
+    at_k = {k: groups.pass_at(k, shapes) for k in range(1, max(shapes, default=(0, 0))[0] + 1)}
+    kinds = Counter(task.kind for task in tasks if task.graded)
+    group_counts: dict[str, int] = {kind: kinds[kind] for kind in ("all_pass", "mixed", "all_fail")}
+    return Figures(
+        name=name,
+        models=list(_counted(result.model_name_or_path for result in results)),
+        tasks=len(tasks),
+        rollouts=len(results),
+        graded=graded,
+        errors=errors,
+        ungraded=ungraded,
+        unrun=unrun,
+        passed=passed,
+        score=score,
+        score_interval=score_interval,
+        pass_rate=pass_rate,
+        pass_rate_interval=pass_rate_interval,
+        mean_reward=mean_reward,
+        mean_reward_interval=mean_reward_interval,
+        pass_at_k={k: value for k, (value, _) in at_k.items() if value is not None},
+        pass_at_k_interval={k: interval for k, (_, interval) in at_k.items()},
+        pass_at_k_left_out={k: sum(n for (size, _), n in shapes.items() if size < k) for k in at_k},
+        groups=group_counts,
+        group_shares={kind: count / kinds.total() for kind, count in group_counts.items() if kinds},
+        errors_by_cause=causes,
+        stop_reasons=_counted(result.stop_reason for result in results),
+        flags=_counted(flag for result in results for flag in result.flags),
+        steps=usage.spread(result.steps for result in results),
+        tokens=usage.spread(result.tokens.get("total_tokens", 0) for result in results),
+        tokens_by_role=usage.token_totals(results),
+        cost=usage.cost(results, manifest),
+        seconds=usage.spread(result.seconds.get("total", 0) for result in results),
+        seconds_by_phase=usage.time_by_phase(results),
+    )
+
+
+def _counted(names: Iterable[str | None]) -> dict[str, int]:
+    """The most common first. Ties go by name, so that the order in which rollouts ended does not show."""
+    return dict(sorted(Counter(filter(None, names)).items(), key=lambda item: (-item[1], item[0])))

@@ -1,0 +1,105 @@
+"""Everything that `mimoagent stats` says of some runs."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import msgspec
+
+from mimoagent.analysis.comparison import Comparison, Side, compare
+from mimoagent.analysis.figures import Figures, figures
+from mimoagent.analysis.runs import Run, cause_of, key_of
+from mimoagent.errors import InputError
+from mimoagent.runner.result import Result
+from mimoagent.trajectory.storage import FORMAT_VERSION, to_json
+
+_NONE = "(none)"
+_SWEBENCH_ID = re.compile(r"(.+)__(.+)-\d+")
+_ALIASES = {"model": "model_name_or_path", "task": "instance_id", "flag": "flags"}
+
+
+class RunReport(msgspec.Struct):
+    figures: Figures
+    unreadable_lines: int
+    configs: list[Figures]
+    """Empty unless there are several."""
+    comparisons: list[Comparison]
+    """Of each other config with the first."""
+    by: list[Figures]
+
+    def as_json(self) -> dict[str, Any]:
+        fields = msgspec.structs.asdict(self)
+        return msgspec.structs.asdict(fields.pop("figures")) | fields
+
+
+class Report(msgspec.Struct):
+    runs: list[RunReport]
+    comparisons: list[Comparison]
+    """Of each later run with the first."""
+
+    def as_json(self) -> dict[str, Any]:
+        runs = [run.as_json() for run in self.runs]
+        body = runs[0] if len(runs) == 1 else {"runs": runs, "comparisons": self.comparisons}
+        return body | {"format_version": FORMAT_VERSION}
+
+
+def report(runs: Sequence[Run], by: str | None = None) -> Report:
+    sides = [Side(run.name, list(run.results.values()), run.manifest) for run in runs]
+    return Report([_run_report(run, by) for run in runs], _against_first(sides))
+
+
+def _run_report(run: Run, by: str | None) -> RunReport:
+    results = list(run.results.values())
+    configs = _configs(run) if len({result.config for result in results}) > 1 else []
+    return RunReport(
+        figures(run.name, results, run.manifest, run.unrun),
+        run.unreadable,
+        [figures(*side) for side in configs],
+        _against_first(configs),
+        [figures(*side) for side in _split(run, by)] if by and results else [],
+    )
+
+
+def _against_first(sides: Sequence[Side]) -> list[Comparison]:
+    return [compare(sides[0], side) for side in sides[1:]]
+
+
+def _configs(run: Run) -> list[Side]:
+    """In the order of the `-c` options, where the run has saved it."""
+    order = {digest: place for place, digest in enumerate(run.manifest.configs)}
+    return sorted(_split(run, "config"), key=lambda side: order.get(side.results[0].config_digest, 0))
+
+
+def _split(run: Run, field: str) -> list[Side]:
+    """A rollout with a list of values, such as its flags, counts under each."""
+    value_of = _reader(run, _ALIASES.get(field, field))
+    parts = defaultdict[str, list[Result]](list)
+    for result in run.results.values():
+        value = value_of(result)
+        for each in (value or [None]) if isinstance(value, list) else [value]:
+            name = _NONE if each in (None, "") else each if isinstance(each, str) else to_json(each)
+            parts[name].append(result)
+    return [Side(name, parts[name], run.manifest) for name in sorted(parts, key=natural_order)]
+
+
+def _reader(run: Run, field: str) -> Callable[[Result], Any]:
+    if field == "error_cause":
+        return cause_of
+    if field in Result.__struct_fields__:
+        return lambda result: getattr(result, field)
+    if added := run.added_field(field):
+        return lambda result: added.get(key_of(result))
+    if field == "repo":
+        return lambda result: (
+            (match := _SWEBENCH_ID.fullmatch(result.instance_id)) and "/".join(match.groups())
+        )
+    raise InputError(
+        f"--by {field}: no line of {run.results_path} has such a field. "
+        "Try config, model, task, repo, exit_status, stop_reason, error_cause or flags."
+    )
+
+
+def natural_order(name: str) -> str:
+    """A sort key that puts `task-9` before `task-10`."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(12), name)

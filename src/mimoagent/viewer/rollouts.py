@@ -1,0 +1,112 @@
+"""All that the page shows of one rollout. A damaged file costs only its own part."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from mimoagent.analysis import usage
+from mimoagent.errors import InputError
+from mimoagent.runner import layout
+from mimoagent.runner.saved import SavedRollout, Trajectory, damage_in
+from mimoagent.trajectory import views
+from mimoagent.trajectory.recorder import RECORD_FILE, read_record
+from mimoagent.viewer import files
+from mimoagent.viewer.conversation import threads
+from mimoagent.viewer.masks import loss_masks
+from mimoagent.viewer.progress import record_header
+from mimoagent.viewer.shelf import Entry, NotFoundError
+from mimoagent.viewer.timeline import timeline
+
+_LOG_BYTES = 2_000_000
+
+
+class RolloutFiles:
+    def __init__(self, entry: Entry) -> None:
+        self._entry = entry
+        self._saved = SavedRollout(entry.run.saved, entry.result)
+        alias = layout.trajectory_alias(Path(entry.result.instance_id).name)
+        self._trajectory_file = layout.TRAJECTORY_FILE if entry.result.format_version else alias
+        self._names = [self._trajectory_file, RECORD_FILE, layout.EXTRA_FILE, layout.ROLLOUT_LOG]
+
+    def path(self, name: str) -> Path:
+        if name not in self._names:
+            raise NotFoundError(f"A rollout has no file {name!r}.")
+        return files.confined(self._saved.run.path, self._saved.path / name)
+
+    def stamps(self) -> dict[str, tuple[int, int]]:
+        """Of the files that exist and may be shown."""
+        found = {}
+        for name in self._names:
+            with _noting([]):
+                found[name] = files.stamp(self.path(name))
+        return {name: stamp for name, stamp in found.items() if stamp[0]}
+
+    def page(self) -> dict[str, Any]:
+        result, problems = self._entry.result, list[str]()
+        page = self._entry.brief() | {
+            "result": result,
+            "steps": result.steps,
+            "tokens": result.tokens.get("total_tokens"),
+            "cost": usage.cost([result], self._entry.run.manifest),
+            "files": list(self.stamps()),
+            "problems": problems,
+            "threads": [],
+            "timeline": [],
+            "info": {},
+            "settings": {},
+            "extra": {},
+            "captured": False,
+        }
+        with _noting(problems):
+            page |= self._conversation(self._trajectory(problems))
+        if self._entry.outcome != "running":
+            with _noting(problems):
+                self.path(layout.EXTRA_FILE)
+                page["extra"] = self._saved.extra()
+        return page
+
+    def masks(self) -> dict[str, Any]:
+        with damage_in(self._saved.path):
+            return loss_masks(self._trajectory([]).segments)
+
+    def log(self) -> dict[str, Any]:
+        path = self.path(layout.ROLLOUT_LOG)
+        text, skipped = files.tail(path, _LOG_BYTES) if path.exists() else ("", 0)
+        return {"text": text, "skipped": skipped}
+
+    def _conversation(self, trajectory: Trajectory) -> dict[str, Any]:
+        segments, result = trajectory.segments, self._entry.result
+        with damage_in(self._saved.path):
+            started = record_header(self.path(RECORD_FILE)).get("time")
+            shown = {
+                "threads": threads(segments),
+                "timeline": timeline(segments, result.seconds, started),
+                "info": trajectory.info,
+                "settings": trajectory.config,
+                "captured": any("tokens" in note for note in views.model_calls(segments)),
+            }
+            if self._entry.outcome == "running":
+                counts = views.model_stats(segments)
+                shown |= {"steps": counts["api_calls"], "tokens": counts["total_tokens"]}
+        return shown
+
+    def _trajectory(self, problems: list[str]) -> Trajectory:
+        """The record stands in while there is no finished trajectory, or no readable one."""
+        if self._entry.outcome != "running":
+            with _noting(problems):
+                self.path(self._trajectory_file)
+                if trajectory := self._saved.trajectory():
+                    return trajectory
+        record = self.path(RECORD_FILE)
+        header, segments = read_record(record) if record.exists() else ({}, {})
+        return Trajectory({}, header.get("config") or {}, segments)
+
+
+@contextmanager
+def _noting(problems: list[str]) -> Iterator[None]:
+    try:
+        yield
+    except (InputError, OSError) as error:
+        if str(error) not in problems:
+            problems.append(str(error))

@@ -1,0 +1,105 @@
+"""The runs that are being viewed, kept up to date with the disk."""
+
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from mimoagent.analysis.report import Report, report
+from mimoagent.analysis.runs import Key, Run, key_of, outcome_of
+from mimoagent.errors import InputError
+from mimoagent.runner import layout
+from mimoagent.runner.result import Result
+from mimoagent.viewer.files import confined
+from mimoagent.viewer.progress import IN_PROGRESS, Begun, begun
+
+_REST = 10
+"""After a look at the disk, the next waits this many times as long, so that a run keeps its CPU."""
+_LEAST_REST_SECONDS = 0.2
+
+
+class NotFoundError(InputError):
+    pass
+
+
+class Entry(NamedTuple):
+    run: Run
+    result: Result
+
+    @property
+    def outcome(self) -> str:
+        return "running" if self.result.exit_status is IN_PROGRESS else outcome_of(self.result)
+
+    def brief(self) -> dict[str, Any]:
+        """Enough to draw it as a cell, and to link to it."""
+        result = self.result
+        return {
+            "run": self.run.name,
+            "unit": result.unit_id,
+            "task": result.instance_id,
+            "rollout": result.rollout,
+            "config": result.config,
+            "outcome": self.outcome,
+            "status": result.exit_status,
+            "reward": result.reward,
+        }
+
+
+class Shelf:
+    def __init__(self, runs: Sequence[Run]) -> None:
+        self.runs = list(runs)
+        self.begun: dict[str, dict[Key, Begun]] = {run.name: {} for run in runs}
+        self._next_look = 0.0
+        self._report: tuple[list[int], Report] | None = None
+
+    @property
+    def revision(self) -> object:
+        """Changes when a rollout begins or ends."""
+        return [(run.revision, sorted(self.begun[run.name])) for run in self.runs]
+
+    def refresh(self) -> None:
+        if time.monotonic() < self._next_look:
+            return
+        spent = 0.0
+        for run in self.runs:
+            confined(run.saved.path, run.results_path)
+            confined(run.saved.path, run.saved.path / layout.RUN_FILE)
+            run.refresh()
+            started = time.monotonic()
+            self.begun[run.name] = {key_of(found.result): found for found in begun(run)}
+            spent += time.monotonic() - started
+        self._next_look = time.monotonic() + max(_LEAST_REST_SECONDS, _REST * spent)
+
+    def report(self) -> Report:
+        revisions = [run.revision for run in self.runs]
+        if self._report is None or self._report[0] != revisions:
+            self._report = revisions, report(self.runs)
+        return self._report[1]
+
+    def run(self, name: str) -> Run:
+        for run in self.runs:
+            if run.name == name:
+                return run
+        raise NotFoundError(f"No run named {name!r} is open. These are: {', '.join(self.begun)}.")
+
+    def results(self, run: Run) -> dict[Key, Result]:
+        """A rollout that is being run again is shown as in progress."""
+        return run.results | {key: found.result for key, found in self.begun[run.name].items()}
+
+    def entries(self, name: str = "") -> Iterator[Entry]:
+        """Of one run, or of all."""
+        runs = [self.run(name)] if name else self.runs
+        return (Entry(run, result) for run in runs for result in self.results(run).values())
+
+    def entry(self, name: str, unit: str) -> Entry:
+        run = self.run(name)
+        for result in self.results(run).values():
+            if result.unit_id == unit:
+                return Entry(run, result)
+        raise NotFoundError(f"The run {name} has no rollout {unit!r}.")
+
+    def of_task(self, task: str) -> list[Entry]:
+        return [
+            Entry(run, result)
+            for run in self.runs
+            for _, result in sorted(item for item in self.results(run).items() if item[0][0] == task)
+        ]
