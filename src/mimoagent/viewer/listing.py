@@ -47,7 +47,8 @@ def table(shelf: Shelf, query: Query) -> dict[str, Any]:
         name: Counter([value for entry in everything for value in values(entry) if value])
         for name, values in _FACETS.items()
     }
-    return {"rows": [_row(entry) for entry in shown], "facets": facets, "all": len(everything), **paging}
+    counts = {"all": len(everything), "runs": 1 if query.get("run") else len(shelf.runs)}
+    return {"rows": [_row(entry) for entry in shown], "facets": facets, **counts, **paging}
 
 
 def grid(shelf: Shelf, query: Query) -> dict[str, Any]:
@@ -72,7 +73,8 @@ def grid(shelf: Shelf, query: Query) -> dict[str, Any]:
             for run, results in zip(shelf.runs, by_run, strict=True)
         ]
 
-    return {"tasks": [{"task": task, "runs": cells(task)} for task in shown], **paging}
+    rows = [{"task": task, "runs": cells(task)} for task in shown]
+    return {"tasks": rows, "runs": [run.name for run in shelf.runs], **paging}
 
 
 def _by_task(results: Iterable[Result]) -> dict[str, list[Result]]:

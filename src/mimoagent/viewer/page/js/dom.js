@@ -1,0 +1,53 @@
+// All elements are made here, and a string only ever becomes a text node.
+
+/** `h("a.chip.small", {href}, "text", [more])`. Attributes are optional; `null` and `false` are left out. */
+export function h(selector, ...children) {
+  const [tag, ...classes] = selector.split(".");
+  const element = document.createElement(tag || "div");
+  if (classes.length) element.className = classes.join(" ");
+  if (children[0]?.constructor === Object) setAttributes(element, children.shift());
+  for (const child of nodes(children)) element.append(child);
+  return element;
+}
+
+function setAttributes(element, attributes) {
+  for (const [name, value] of Object.entries(attributes)) {
+    if (value == null || value === false) continue;
+    if (name === "style") for (const entry of Object.entries(value)) element.style.setProperty(...entry);
+    else if (name === "class") element.className += ` ${value}`;
+    else if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
+    else element.setAttribute(name, value);
+  }
+}
+
+const nodes = (children) => children.flat(Infinity).filter((child) => child != null && child !== false && child !== "");
+
+export function fill(element, ...children) {
+  element.replaceChildren();
+  for (const child of nodes(children)) element.append(child);
+}
+
+/** Fills an element anew without taking the focus from the link or button that has it. */
+export function redraw(element, ...children) {
+  const identity = (control) => control.dataset.key ?? control.getAttribute("href") ?? control.textContent;
+  const focused = element.contains(document.activeElement) && identity(document.activeElement);
+  fill(element, children);
+  if (!focused) return;
+  const controls = [...element.querySelectorAll("a, button, select, summary")];
+  controls.find((control) => identity(control) === focused)?.focus({ preventScroll: true });
+}
+
+/** A `<details>` that is built when first opened. `memory` keeps whether it is open, across redraws. */
+export function disclosure(selector, { memory, key, open = false }, summary, build) {
+  const details = h(`details${selector}`, h("summary", summary));
+  const complete = () => details.open && details.children.length === 1 && details.append(h(".inside", build()));
+  details.open = memory?.get(key) ?? open;
+  complete();
+  details.addEventListener("toggle", () => {
+    memory?.set(key, details.open);
+    complete();
+  });
+  return details;
+}
+
+export const percent = (share) => `${share * 100}%`;

@@ -1,0 +1,72 @@
+// A row per task, a square per rollout.
+
+import { Feed } from "../api.js";
+import { h, redraw } from "../dom.js";
+import { OUTCOMES, count } from "../format.js";
+import { cell, choices, legend, pageKeys, pager, stepFocus } from "../parts.js";
+import { link } from "../route.js";
+import { GROUPS } from "./figures.js";
+
+const CELL_PIXELS = 21;
+const MOST_NAME_CHARS = 40;
+
+export class Grid {
+  element = h("section.card", { hidden: true });
+  #feed = new Feed("grid", (data) => this.#draw(data), (message) => this.#fail(message));
+  #params;
+  #reveal = false;
+
+  keys = {
+    j: () => stepFocus(this.element.querySelectorAll(".task .cells"), 1),
+    k: () => stepFocus(this.element.querySelectorAll(".task .cells"), -1),
+    l: () => stepFocus(this.element.querySelectorAll(".cell"), 1),
+    h: () => stepFocus(this.element.querySelectorAll(".cell"), -1),
+    ...pageKeys(this.element),
+  };
+
+  update({ run, kind, order, page }) {
+    this.#reveal = Boolean(this.#params && ((kind && kind !== this.#params.kind) || (page && page !== this.#params.page)));
+    this.#params = { run, kind, order, page };
+    this.#feed.ask(this.#params);
+  }
+
+  stop() {
+    this.#feed.stop();
+  }
+
+  #fail(message) {
+    this.element.hidden = !this.#params.page; // anything else is wrong with the whole overview, which says so
+    redraw(this.element, h("p.notice.error", message));
+  }
+
+  #draw(data) {
+    const { kind, order } = this.#params;
+    const rollouts = data.tasks.flatMap((task) => task.runs.flat());
+    const outcomes = Object.keys(OUTCOMES).filter((outcome) => rollouts.some((rollout) => rollout.outcome === outcome));
+    const toolbar = h(
+      ".toolbar",
+      h("h2", count(data.total, "task")),
+      choices("kind", kind, { "": "All", ...GROUPS }, { page: null }),
+      choices("order", order, { "": "By name", hardest: "Hardest first", easiest: "Easiest first" }, { page: null }),
+      legend(outcomes.map((outcome) => [outcome, OUTCOMES[outcome].name])),
+    );
+    const runs = data.runs.length > 1 && h("p.muted", `Each row, from the left: ${data.runs.join(", ")}.`);
+    this.element.hidden = !data.total && !kind;
+    redraw(this.element, toolbar, runs, data.total ? rows(data) : h("p.muted", "No task is of this kind."), pager(data, data.tasks.length));
+    if (this.#reveal) this.element.scrollIntoView();
+    this.#reveal = false;
+  }
+}
+
+function rows({ tasks, runs }) {
+  const widths = runs.map((_, at) => Math.max(1, ...tasks.map((task) => task.runs[at].length)) * CELL_PIXELS);
+  const nameChars = Math.min(MOST_NAME_CHARS, Math.max(...tasks.map(({ task }) => task.length)));
+  const row = ({ task, runs: groups }) =>
+    h(
+      ".task",
+      h("a.name", { href: link("table", { task }), title: task }, task),
+      h(".cells", groups.map((group, at) => h(".group", { style: { width: `${widths[at]}px` } }, group.map((rollout) => cell(rollout))))),
+    );
+  const cellsWidth = widths.reduce((total, width) => total + width + 14, 0);
+  return h(".tasks", { style: { "column-width": `calc(${nameChars}ch + ${cellsWidth}px)` } }, tasks.map(row));
+}

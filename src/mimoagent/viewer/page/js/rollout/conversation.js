@@ -1,0 +1,119 @@
+// The conversation tab. As a rollout goes on, only the items that have changed are drawn again.
+
+import { fill, h } from "../dom.js";
+import { count } from "../format.js";
+import { empty } from "../parts.js";
+import { children, drawItem, matches } from "./items.js";
+
+/** Messages never change, so an item changes only by gaining a result or a child. */
+function signature(item) {
+  const results = (item.calls ?? []).map(({ result }) => (result ? (result.nested?.length ?? 0) : "-"));
+  return `${item.count ?? ""}(${results})[${children(item).map(signature)}]`;
+}
+
+/** The ids from one of `items` down to `id`. */
+function pathTo(items, id) {
+  for (const item of items) {
+    const below = item.id === id ? [] : pathTo(children(item), id);
+    if (below) return [item.id, ...below];
+  }
+  return null;
+}
+
+export class Conversation {
+  element = h(".conversation");
+  #list = h(".items");
+  #scroller;
+  #items = [];
+  #drawn = new Map();
+  #options = { memory: new Map(), open: false, find: "" };
+  #selected;
+  #difference;
+
+  constructor(scroller) {
+    this.#scroller = scroller;
+  }
+
+  show(data, find, linkTo) {
+    const [main, ...others] = data.threads;
+    const isRunning = data.outcome === "running";
+    if (find !== this.#options.find) this.#options.memory.clear();
+    if (find !== this.#options.find || isRunning !== this.#options.isRunning) this.#drawn.clear();
+    Object.assign(this.#options, { find, linkTo, isRunning });
+    const all = main?.role === "policy" ? [...main.items, ...others] : data.threads;
+    this.#items = find ? all.filter((item) => matches(item, find)) : all;
+    this.#reconcile();
+    if (!this.#list.isConnected) fill(this.element, h("div"), this.#list, h("div"));
+    const nothing = !all.length && !isRunning && empty("No conversation", "No model was called. The Log tab shows how far the rollout came.");
+    fill(this.element.firstChild, nothing, find && h("p.muted", `${count(this.#items.length, "item")} with “${find}”`));
+    fill(this.element.lastChild, isRunning && h("p.waiting", h("i.dot.live"), "In progress. New steps appear here."));
+  }
+
+  /** Opens the threads around an item, and goes to it. */
+  reveal(id) {
+    const path = pathTo(this.#items, id);
+    if (!path) return;
+    for (const around of path.slice(0, -1)) this.#options.memory.set(around, true);
+    this.#drawn.delete(path[0]);
+    this.#reconcile();
+    this.#select(this.#find(id));
+  }
+
+  /** Goes on from the selected item, or from the top of the screen if the reader has scrolled away. */
+  move(by) {
+    const all = [...this.#list.children];
+    if (!this.element.isConnected || !all.length) return;
+    const screen = this.#scroller.getBoundingClientRect();
+    const isOnScreen = (element) => element.getBoundingClientRect().bottom > screen.top + 60 && element.getBoundingClientRect().top < screen.bottom;
+    const selected = all.findIndex((element) => element.contains(this.#find(this.#selected)) && isOnScreen(element));
+    const at = selected >= 0 ? selected : Math.max(0, all.findIndex(isOnScreen)) - Math.sign(by);
+    this.#select(all[Math.min(all.length - 1, Math.max(0, at + by))]);
+  }
+
+  toggleAll() {
+    this.#options.open = !this.#options.open;
+    this.#options.memory.clear();
+    this.#drawn.clear();
+    this.#reconcile();
+    this.#find(this.#selected)?.scrollIntoView();
+  }
+
+  markDifference(id) {
+    this.#find(this.#difference)?.classList.remove("parting");
+    this.#difference = id;
+    this.#mark();
+  }
+
+  #find(id) {
+    return id ? this.#list.querySelector(`[data-id="${CSS.escape(id)}"]`) : null;
+  }
+
+  #select(element) {
+    this.#find(this.#selected)?.classList.remove("selected");
+    this.#selected = element?.dataset.id;
+    this.#mark();
+    element?.scrollIntoView();
+  }
+
+  #mark() {
+    this.#find(this.#selected)?.classList.add("selected");
+    this.#find(this.#difference)?.classList.add("parting");
+  }
+
+  #reconcile() {
+    const drawn = new Map();
+    for (const item of this.#items) {
+      const [now, before] = [signature(item), this.#drawn.get(item.id)];
+      drawn.set(item.id, before?.signature === now ? before : { signature: now, element: drawItem(item, this.#options) });
+    }
+    this.#drawn = drawn;
+    const wanted = new Set([...drawn.values()].map(({ element }) => element));
+    for (const element of [...this.#list.children]) if (!wanted.has(element)) element.remove();
+    let next = this.#list.firstChild;
+    for (const element of wanted) {
+      if (element === next) next = next.nextSibling;
+      else this.#list.insertBefore(element, next);
+    }
+    this.#mark();
+  }
+}

@@ -1,0 +1,150 @@
+// A rollout: its heading, timeline and tabs. It follows the rollout for as long as it is shown.
+
+import { Feed } from "../api.js";
+import { fill, h, redraw } from "../dom.js";
+import { failure, loading, searchBox, setUnlessTyping } from "../parts.js";
+import { changed, replace } from "../route.js";
+import { Conversation } from "./conversation.js";
+import { details, log } from "./details.js";
+import { parsePatch, patch } from "./diff.js";
+import { grade } from "./grade.js";
+import { heading } from "./heading.js";
+import { masks } from "./masks.js";
+import { timeline } from "./timeline.js";
+
+const NEAR_THE_END = 80;
+// A tab with a `question` draws the server's answer to it; the others draw the rollout.
+const TABS = {
+  conversation: { title: "Conversation" },
+  patch: { title: "Patch", draw: patch, note: (data) => changes(data.extra.model_patch) },
+  grade: { title: "Grade", draw: grade },
+  log: { title: "Log", draw: log, question: "log" },
+  details: { title: "Details", draw: details },
+  mask: { title: "Loss mask", draw: masks, question: "masks", when: (data) => data.captured },
+};
+
+function changes(text) {
+  const files = parsePatch(text);
+  const total = (name) => files.reduce((sum, file) => sum + file[name], 0);
+  return files.length > 0 && h("span.changes", h("span.plus", `+${total("added")}`), h("span.minus", `−${total("removed")}`));
+}
+
+export class Panel {
+  element = h("article.panel", { tabindex: -1 }, loading());
+  conversation = new Conversation(this.element);
+  data;
+  #heading = h("header.heading");
+  #timeline = h("div");
+  #tabLinks = h("nav.tabs");
+  #difference = h("span");
+  #search = searchBox("Find", (find) => replace(changed({ find })));
+  #body = h(".tab");
+  #memory = new Map();
+  #feed = new Feed("rollout", (data) => this.#receive(data), (message) => this.#fail(message));
+  #tabFeed;
+  #params;
+  #shown = {};
+
+  /** `suffix` ends the names of this panel's own parameters in the URL. */
+  constructor(run, unit, suffix, onData) {
+    Object.assign(this, { run, unit, suffix, onData });
+    this.#feed.ask({ run, unit });
+  }
+
+  get tabs() {
+    return Object.keys(TABS).filter((name) => this.data && (TABS[name].when?.(this.data) ?? true));
+  }
+
+  update(params) {
+    this.#params = params;
+    if (this.data) this.#draw();
+  }
+
+  remove() {
+    this.#feed.stop();
+    this.#tabFeed?.stop();
+    this.element.remove();
+  }
+
+  focusSearch() {
+    this.#search.focus();
+  }
+
+  neighbour(by) {
+    const group = this.data?.group ?? [];
+    return group[group.findIndex(({ run, unit }) => run === this.run && unit === this.unit) + by];
+  }
+
+  linkTo({ run, unit }) {
+    return changed({ [`run${this.suffix}`]: run, [`unit${this.suffix}`]: unit, [`at${this.suffix}`]: null });
+  }
+
+  linkToItem(id) {
+    return changed({ tab: null, find: null, [`at${this.suffix}`]: id });
+  }
+
+  markDifference(found) {
+    this.conversation.markDifference(found?.step?.id);
+    if (!found || this.suffix) return fill(this.#difference);
+    const [left, right] = found.both;
+    const href = changed({ tab: null, find: null, at: left?.id, at2: right?.id });
+    fill(this.#difference, left || right ? h("a", { href }, `They part at step ${(left ?? right).number}`) : "They take the same steps");
+  }
+
+  #fail(message) {
+    this.data = undefined;
+    this.#shown = {};
+    fill(this.element, failure(message));
+  }
+
+  #receive(data) {
+    const { element } = this;
+    const isAtTheEnd = element.scrollHeight - element.scrollTop - element.clientHeight < NEAR_THE_END;
+    const follows = this.data?.outcome === "running" && isAtTheEnd && this.#shown.tab === "conversation";
+    if (!this.data) fill(element, this.#heading, this.#timeline, h(".tabbar", this.#tabLinks, this.#difference, this.#search), this.#body);
+    this.data = data;
+    fill(this.#timeline, timeline(data, (id) => this.#jump(id)));
+    this.#draw();
+    if (follows) element.scrollTop = element.scrollHeight;
+    this.onData();
+  }
+
+  #jump(id) {
+    this.#shown.at = undefined;
+    if (this.linkToItem(id) === location.hash) this.#draw();
+    else replace(this.linkToItem(id));
+  }
+
+  #draw() {
+    const { data } = this;
+    const { find = "", [`at${this.suffix}`]: at } = this.#params;
+    const tab = this.tabs.includes(this.#params.tab) ? this.#params.tab : "conversation";
+    const tabLink = (name) =>
+      h("a", { href: changed({ tab: name }), "data-key": name, "aria-current": name === tab && "page" }, TABS[name].title, TABS[name].note?.(data));
+    redraw(this.#heading, heading(this, this.#params));
+    redraw(this.#tabLinks, this.tabs.map(tabLink));
+    this.#search.hidden = tab !== "conversation" || Boolean(this.suffix);
+    setUnlessTyping(this.#search, find);
+
+    const isNewTab = tab !== this.#shown.tab;
+    if (isNewTab) this.#openTab(tab);
+    if (tab === "conversation") {
+      this.conversation.show(data, find, (id) => this.linkToItem(id));
+      if (at && (isNewTab || at !== this.#shown.at)) this.conversation.reveal(at);
+    } else if (!TABS[tab].question && (isNewTab || data !== this.#shown.data)) {
+      redraw(this.#body, TABS[tab].draw(data, this.#memory));
+    }
+    this.#shown = { tab, at, data };
+  }
+
+  #openTab(tab) {
+    const { question, draw } = TABS[tab];
+    this.#tabFeed?.stop();
+    this.element.scrollTop = Math.min(this.element.scrollTop, this.#timeline.offsetTop + this.#timeline.offsetHeight);
+    fill(this.#body, tab === "conversation" ? this.conversation.element : loading());
+    if (!question) return;
+    const onAnswer = (answer) => redraw(this.#body, draw(answer, this.#memory, this));
+    this.#tabFeed = new Feed(question, onAnswer, (message) => fill(this.#body, failure(message)));
+    this.#tabFeed.ask({ run: this.run, unit: this.unit });
+  }
+}
