@@ -14,7 +14,8 @@ from mimoagent.environments.docker import DockerConfig, DockerEnvironment
 from mimoagent.environments.local import LocalConfig, LocalEnvironment
 from mimoagent.environments.spec import SandboxSpec
 from mimoagent.environments.stream import ProcessStream
-from tests.support import engines
+from tests.environments import services
+from tests.support import cluster, engines
 
 
 class PrefixEnvironment(Environment):
@@ -52,7 +53,19 @@ def busybox(spec=None, **keys):
     return docker(spec, image=engines.need_image("testbed/busybox"), **keys)
 
 
-ISOLATED = {"debian": docker, "busybox": busybox}
+def kubernetes(spec=None, **keys):
+    return cluster.sandbox(spec, **{"cwd": "/work", **keys})
+
+
+def modal(spec=None, **keys):
+    return services.environment("modal", spec, **keys)
+
+
+def cube(spec=None, **keys):
+    return services.environment("cube", spec, **keys)
+
+
+ISOLATED = {"debian": docker, "busybox": busybox, "kubernetes": kubernetes, "modal": modal, "cube": cube}
 """Destructive commands run only on these."""
 ALL = {"local": local, "prefix": prefix, **ISOLATED}
 

@@ -49,6 +49,10 @@ class ChannelPool(CommandRunner):
         self._sweeping = asyncio.Lock()
         self._closed = False
 
+    @property
+    def busy(self) -> bool:
+        return any(self._busy.values())
+
     async def connect(self, stream: Stream | None = None) -> None:
         """Opens the first channel, on `stream` if starting the sandbox gave one to a shell."""
         try:

@@ -17,7 +17,7 @@ from tests.environments.services.base import BaseService, Container, docker, ser
 
 DOMAIN = "cube.invalid"
 # A template has services of its own, envd among them.
-_INIT = ["/bin/sh", "-c", "setsid sleep 88888 & while :; do sleep 99999; done"]
+_INIT = ["/bin/sh", "-c", "trap : INT; setsid sleep 88888 & while :; do sleep 99999; done"]
 
 
 def refusal(status, message, **fields):

@@ -1,0 +1,190 @@
+"""A sandbox that is a CubeSandbox microVM, with snapshots of its disk and memory."""
+
+import contextlib
+import copy
+import dataclasses
+import logging
+import math
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Self, TypeVar
+
+from mimoagent.config import extras
+from mimoagent.environments.base import EnvironmentConfig
+from mimoagent.environments.commands import Tags
+from mimoagent.environments.cube.config import CubeConfig
+from mimoagent.environments.cube.envd import Envd, NoDaemonError
+from mimoagent.environments.pool import ChannelPool
+from mimoagent.environments.remote import RemoteEnvironment, as_user
+from mimoagent.environments.remote.starting import Creation, wait_out
+from mimoagent.environments.spec import SandboxSpec
+from mimoagent.environments.stream import Stream
+from mimoagent.errors import InfraError, InputError, MimoagentError, SandboxWreckedError
+
+if TYPE_CHECKING:
+    from mimoagent.environments.cube.api import Api, Sandbox
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+_SAME_OUTAGE = 120
+"""Failures that are fewer seconds apart belong to one outage."""
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    """A sandbox's disk and memory, and what we knew of it. It stays with the service until it is deleted."""
+
+    id: str
+    """It can serve as a `template_id`."""
+    cwd: str
+    env: Mapping[str, str] = field(repr=False)
+    provided: Mapping[str, Path] = field(repr=False)
+    tags: Tags = field(repr=False)
+
+
+class CubeEnvironment(RemoteEnvironment):
+    Config = CubeConfig
+    own_processes = True
+    config: CubeConfig
+
+    def __init__(self, config: EnvironmentConfig, spec: SandboxSpec | None = None) -> None:
+        super().__init__(config, spec)
+        self._origin: Snapshot | None = None
+        self._creation: Creation[Sandbox] = Creation()
+        self._envd: Envd | None = None
+        self._first_failure = self._last_failure = -math.inf
+
+    @property
+    def sandbox_id(self) -> str:
+        return str(self._creation.made.sandbox_id)
+
+    @classmethod
+    def check_spec(cls, config: EnvironmentConfig, spec: SandboxSpec) -> None:
+        super().check_spec(config, spec)
+        if spec.build and not spec.image:
+            raise InputError("the task has only a Dockerfile, and the cube backend runs only templates")
+
+    @classmethod
+    async def check_engine(cls, config: EnvironmentConfig) -> None:
+        sandbox = cls(config)
+        try:
+            await sandbox._api().check()
+        except OSError as error:
+            message = f"CubeSandbox cannot be reached at {sandbox.config.api_url}: {error}"
+            raise InfraError(message, cause="engine_lost", fatal=True) from None
+
+    async def start(self) -> None:
+        await super().start()
+        if self._origin:
+            self._adopt(self._origin)
+
+    async def create(self) -> None:
+        api, template = self._api(), self._origin.id if self._origin else self.config.template_id or ""
+        sandbox = await self._insist(lambda: self._creation.run(api.create(template, self.spec)))
+        self._envd = Envd(sandbox.envd)
+
+    async def destroy(self) -> None:
+        envd, self._envd = self._envd, None
+        if envd:
+            await envd.close()
+        if sandbox := await self._creation.settle():
+            try:
+                await self._api().kill(sandbox)
+            except (OSError, InfraError) as error:
+                log.warning("%s is left to its lease: %s", sandbox.sandbox_id, error)
+
+    async def renew_lease(self) -> None:
+        await self._api().renew(self._creation.made)
+
+    async def open_stream(self, argv: Sequence[str], user: str | None = None) -> Stream:
+        if self._envd is None:
+            raise InfraError("the sandbox is not running", cause="sandbox_stopped")
+        try:
+            stream = await self._envd.start(as_user(argv, user))
+        except OSError as failure:
+            await self._give_up_in_time(failure)
+            raise
+        self._first_failure = self._last_failure = -math.inf
+        return stream
+
+    async def explain_loss(self, detail: str) -> MimoagentError:
+        if verdict := self.lease.verdict():
+            return verdict
+        try:
+            state = await self.lease.persist(self._state)
+        except MimoagentError as error:
+            return error
+        if state == "running":
+            return SandboxWreckedError(f"the sandbox is broken: {detail}")
+        return InfraError(f"the sandbox {self.sandbox_id} was lost: it is {state}", cause="sandbox_lost")
+
+    async def snapshot(self) -> Snapshot:
+        """Saves the disk and the memory, background processes included. Call it between commands."""
+        async with self._detached():
+            snapshot_id = await self._insist(lambda: self._api().snapshot(self._creation.made))
+        tags = copy.copy(self._started().tags)
+        return Snapshot(snapshot_id, self.cwd, dict(self.env), dict(self._provided), tags)
+
+    async def rollback(self, snapshot: Snapshot) -> None:
+        """Puts this sandbox back as it was. Call it between commands."""
+        async with self._detached():
+            await self._insist(lambda: self._api().rollback(self._creation.made, snapshot.id))
+        self._adopt(snapshot)
+
+    def clone(self, snapshot: Snapshot) -> Self:
+        """A new sandbox in that state, for `async with`. It has this one's network policy and labels."""
+        clone = type(self)(self.config, dataclasses.replace(self.spec, cwd=snapshot.cwd))
+        clone._origin = snapshot
+        return clone
+
+    async def delete_snapshot(self, snapshot: Snapshot) -> None:
+        await self._insist(lambda: self._api().delete_snapshot(snapshot.id))
+
+    @contextlib.asynccontextmanager
+    async def _detached(self) -> AsyncIterator[None]:
+        """Ends our shells meanwhile, since every restored copy of them would stay for good."""
+        old = self._started()
+        assert isinstance(old, ChannelPool)
+        if old.busy:
+            raise RuntimeError("a command is still running in the sandbox")
+        await old.close()
+        try:
+            yield
+        finally:
+            self._runner = new = ChannelPool(self)
+            new.exclusive, new.spare_untagged = old.exclusive, old.spare_untagged
+            await new.connect()
+            new.tags = old.tags
+
+    def _adopt(self, snapshot: Snapshot) -> None:
+        self.cwd, self.env, self._provided = snapshot.cwd, dict(snapshot.env), dict(snapshot.provided)
+        self._started().tags = copy.copy(snapshot.tags)
+
+    async def _give_up_in_time(self, failure: OSError) -> None:
+        """The lease does not bound this wait: the API renews it, while streams go through the proxy."""
+        if (now := time.monotonic()) - self._last_failure > _SAME_OUTAGE:
+            self._first_failure = now
+        self._last_failure = now
+        with contextlib.suppress(OSError):
+            await self._state()  # which raises if the sandbox is gone
+        if now - self._first_failure < self.config.lease:
+            return
+        detail = f"no stream to it opened for {self.config.lease} s: {failure}"
+        if isinstance(failure, NoDaemonError):
+            raise await self.explain_loss(detail)
+        raise InfraError(f"the sandbox {self.sandbox_id} was lost: {detail}", cause="sandbox_lost")
+
+    async def _state(self) -> str:
+        """Raises `InfraError` if the sandbox is gone."""
+        return await self._api().state(self._creation.made)
+
+    async def _insist(self, attempt: Callable[[], Awaitable[T]]) -> T:
+        return await wait_out("CubeSandbox", self.config.lease, attempt)
+
+    def _api(self) -> "Api":
+        with extras.required("cube", "environment_class: cube"):
+            from mimoagent.environments.cube.api import Api
+        return Api(self.config)
