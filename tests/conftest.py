@@ -18,6 +18,14 @@ def no_model_settings(monkeypatch, tmp_path_factory):
     monkeypatch.setenv("MIMOAGENT_GLOBAL_CONFIG_DIR", str(tmp_path_factory.getbasetemp() / "no-config"))
 
 
+@pytest.fixture(autouse=True)
+def no_cluster(monkeypatch, tmp_path_factory):
+    """Kubernetes is the default backend, and no test may reach the developer's own cluster."""
+    monkeypatch.setenv("KUBECONFIG", str(tmp_path_factory.getbasetemp() / "no-kubeconfig"))
+    for name in ("KUBERNETES_SERVICE_HOST", "K8S_NAMESPACE"):
+        monkeypatch.delenv(name, raising=False)
+
+
 @pytest.fixture(scope="session")
 def debian():
     return engines.need_image("testbed/debian")

@@ -1,14 +1,20 @@
 """A task: one validated row, and the dataset type that knows what to do with it."""
 
-import hashlib
-import json
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
+import xxhash
 from pydantic import BaseModel, ConfigDict, model_validator
 
 from mimoagent.datasets.coercion import coerce
+
+
+@functools.lru_cache(maxsize=256)
+def _shared(names: frozenset[str]) -> set[str]:
+    return set(names)
 
 
 class Row(BaseModel):
@@ -35,11 +41,16 @@ class Row(BaseModel):
     queries: list[str] | None = None
     user_message: dict[str, Any] | None = None
     rubric: dict[str, Any] | None = None
+    routing: dict[str, Any] | None = None
 
     @model_validator(mode="before")
     @classmethod
     def _coerce(cls, data: Any) -> Any:
         return coerce(cls, data) if isinstance(data, (dict, Mapping)) else data
+
+    def model_post_init(self, context: Any) -> None:
+        # This set is a third of a small row's memory, and rows are frozen, so they can share it.
+        object.__setattr__(self, "__pydantic_fields_set__", _shared(frozenset(self.model_fields_set)))
 
     def user_turns(self) -> list[str | dict[str, Any]]:
         """What the user says to the agent, turn by turn."""
@@ -64,4 +75,4 @@ class Task:
     def digest(self) -> str:
         """Changes when the task's content does, so that resume never mixes results."""
         content = [self.dataset_type, self.row.fingerprint()]
-        return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]
+        return xxhash.xxh3_64_hexdigest(msgspec.json.encode(content, order="sorted"))

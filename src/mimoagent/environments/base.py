@@ -4,12 +4,13 @@ A backend supplies `start`, `stop` and `open_stream`.
 """
 
 import asyncio
+import contextlib
 import errno
 import os
 import posixpath
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from shlex import quote
 from typing import ClassVar, Self
@@ -133,8 +134,13 @@ class Environment(ABC):
         return []
 
     @classmethod
+    async def sandboxes_of(cls, config: EnvironmentConfig, run: str) -> list[Leftover]:
+        """Those with this `RUN_LABEL`, for a caller who knows sooner than we can that their owner is dead."""
+        return []
+
+    @classmethod
     async def remove_leftovers(cls, config: EnvironmentConfig, leftovers: Iterable[Leftover]) -> None:
-        """Removes what `leftovers` found."""
+        """Removes what `leftovers` or `sandboxes_of` found."""
         return
 
     @abstractmethod
@@ -252,6 +258,11 @@ class Environment(ABC):
     async def count_processes(self) -> int:
         """How many processes `stop_processes` would kill."""
         return await self._started().sweep(kill=False)
+
+    @contextlib.contextmanager
+    def agent_at_work(self) -> Iterator[None]:
+        """Surrounds the agent's part of a rollout, for settings that set-up and grading are free of."""
+        yield
 
     def keep_processes(self) -> None:
         """Spares what the commands so far left running, such as the services that set-up started."""

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +36,8 @@ class SandboxSpec:
     memory_mb: int | None = None
     block_network: bool = False
     labels: Mapping[str, str] = field(default_factory=dict)
+    routing: Mapping[str, Any] = field(default_factory=dict)
+    """The row's `routing`: where a backend with several places should run it."""
     mounts: Mapping[str, Path] = field(default_factory=dict)
     """What `Environment.provide` will be asked for, by target. A backend that can mount it does."""
     model_keys: frozenset[str] = field(default=frozenset(), repr=False)

@@ -70,7 +70,7 @@ class Grader:
         return None
 
     async def _verify(self, environment: Environment) -> Grade:
-        new_sandbox = self._resources.sandbox_factory(self._unit.profile.config)
+        new_sandbox = self._resources.sandbox_factory(self._unit.profile.config, self._unit.task.row.routing)
         try:
             grade = await self._dataset.grade(environment, new_sandbox)
             finite = math.isfinite(grade.reward)

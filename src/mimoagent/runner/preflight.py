@@ -1,5 +1,6 @@
 """What can be known to fail is refused before any sandbox starts."""
 
+import dataclasses
 from collections.abc import Sequence
 
 from mimoagent.errors import InputError
@@ -34,4 +35,7 @@ def check_unit(unit: Unit) -> None:
             "Use Docker: --environment-class docker"
         )
     judge_for(unit, dataset)
-    backend.check_spec(config.environment, dataset.sandbox())
+    spec = dataset.sandbox()
+    if unit.task.row.routing:
+        spec = dataclasses.replace(spec, routing=unit.task.row.routing)
+    backend.check_spec(config.environment, spec)

@@ -63,18 +63,20 @@ def backend_for(config: Config) -> type[Environment]:
 
 
 class Resources:
-    def __init__(self, limits: Limits | None = None) -> None:
-        self.run_id = secrets.token_hex(6)
+    def __init__(self, limits: Limits | None = None, run_id: str | None = None) -> None:
+        self.run_id = run_id or secrets.token_hex(6)
         self.tokens = 0
         self.limits = limits or Limits()
         self._teardowns: set[asyncio.Task[None]] = set()
-        self._calls = 0
+        self.calls = 0
+        self.calls_elsewhere = 0
+        """Those that the run's other processes have made, as last heard."""
         self._call_limit = _call_limit()
         self._models: dict[int, Model] = {}
         self._controls: dict[tuple[str, str], asyncio.Future[str | None]] = {}
 
     async def start(self, config: Config) -> None:
-        """Checks the engine and clears it up, and spares the first rollout's clock the loading of an SDK."""
+        """Checks the engine and clears it up, and spares the first rollout's clock the loading of aiohttp."""
         backend = backend_for(config)
         await backend.check_engine(config.environment)
         await _clear_up(backend, config.environment)
@@ -101,21 +103,21 @@ class Resources:
             self._models[id(config)] = registry.resolve("model", config.protocol)(config)
         return self._models[id(config)]
 
-    def sandbox_factory(self, config: Config) -> NewSandbox:
+    def sandbox_factory(self, config: Config, routing: dict[str, Any] | None = None) -> NewSandbox:
         def new_sandbox(spec: SandboxSpec) -> Environment:
             labels = {**spec.labels, RUN_LABEL: self.run_id}
-            spec = dataclasses.replace(spec, labels=labels, model_keys=model_keys(config))
+            spec = dataclasses.replace(spec, labels=labels, routing=routing or {}, model_keys=model_keys(config))
             return backend_for(config)(config.environment, spec)
 
         return new_sandbox
 
     def count_call(self) -> None:
-        if 0 < self._call_limit <= self._calls:
+        if 0 < self._call_limit <= self.calls + self.calls_elsewhere:
             message = (
                 f"the run has made the {self._call_limit} model calls that ${CALL_LIMIT_VARIABLE} allows"
             )
             raise ModelQueryError(message, cause="global_call_limit", fatal=True)
-        self._calls += 1
+        self.calls += 1
 
     async def control(self, unit: Unit, grade_untouched: Callable[[], Awaitable[str | None]]) -> str | None:
         """What is wrong with the untouched task, if anything. Found once per task, however many ask."""

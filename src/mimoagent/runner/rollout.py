@@ -80,7 +80,11 @@ class Rollout:
         await self._sandbox.line_up()
         environment = await self._sandbox.set_up(dataset, outcome, for_agent=not replay)
         try:
-            await (self._replay(replay, dataset, environment) if replay else self._act(dataset, environment))
+            if replay:
+                await self._replay(replay, dataset, environment)
+            else:
+                with environment.agent_at_work():
+                    await self._act(dataset, environment)
             with outcome.timing("grade"):
                 await self._collect(dataset, environment)
             if grader.is_wanted:
@@ -198,5 +202,5 @@ async def _stop(agent: Agent) -> None:
     """Whatever has become of the sandbox, grading will find out."""
     try:
         await agent.stop()
-    except AGENT_MAY_HAVE_CAUSED as error:
+    except (*AGENT_MAY_HAVE_CAUSED, LimitExceededError) as error:
         log.warning("The agent could not clear up: %s", error)

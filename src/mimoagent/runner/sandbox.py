@@ -39,7 +39,7 @@ class TaskSandbox:
                     if for_agent:
                         mounts = await registry.resolve("agent", config.agent.type).mounts(config.agent)
                         spec = dataclasses.replace(spec, mounts={**spec.mounts, **mounts})
-                    environment = self._resources.sandbox_factory(config)(spec)
+                    environment = self._resources.sandbox_factory(config, dataset.row.routing)(spec)
                     await self._started.enter_async_context(environment)
                 with clock.timing("setup"):
                     await dataset.setup(environment)

@@ -1,0 +1,91 @@
+"""The pod that a config and a task ask for."""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from mimoagent.environments.docker.owner import OWNER_LABEL, owner_of
+from mimoagent.environments.kubernetes.config import KubernetesConfig, Routing, millicores, size_in_bytes
+from mimoagent.environments.spec import SandboxSpec
+
+CONTAINER = "main"
+BLOCKED_LABEL = "mimoagent-block-network"
+
+
+@dataclass(frozen=True, slots=True)
+class ImageUser:
+    uid: int
+    gid: int
+    home: str
+
+
+def describe_pod(
+    config: KubernetesConfig, spec: SandboxSpec, argv: Sequence[str], image_user: ImageUser | None
+) -> dict[str, Any]:
+    """With an `image_user` other than root the pod runs as root, and each exec changes user."""
+    labels = {key: label_value(value) for key, value in {**config.labels, **spec.labels}.items()}
+    if config.block_network or spec.block_network:
+        labels[BLOCKED_LABEL] = "true"
+    container: dict[str, Any] = {
+        "name": CONTAINER,
+        "image": config.image_for(spec),
+        "imagePullPolicy": config.image_pull_policy,
+        "command": list(map(_literal, argv)),
+        "resources": _resources(config, spec),
+        "securityContext": {"capabilities": {"add": config.capabilities}},
+    }
+    if image_user and image_user.uid:
+        container["securityContext"] |= {"runAsUser": 0, "runAsGroup": 0}
+        container["env"] = [{"name": "HOME", "value": _literal(image_user.home)}]
+    routed = Routing.model_validate(spec.routing).node_selector
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {
+            "labels": labels,
+            "annotations": {**config.annotations, OWNER_LABEL: owner_of(os.getpid())},
+        },
+        "spec": {
+            **config.pod_spec,
+            "containers": [container],
+            "restartPolicy": "Never",
+            "activeDeadlineSeconds": config.pod_timeout,
+            "terminationGracePeriodSeconds": 1,
+            "automountServiceAccountToken": False,
+            "enableServiceLinks": False,
+            "hostPID": False,
+            "shareProcessNamespace": False,
+            "hostNetwork": config.host_network,
+            "nodeSelector": {**config.node_selector, **routed},
+            "tolerations": config.tolerations,
+            "imagePullSecrets": [{"name": name} for name in config.image_pull_secrets],
+        },
+    }
+
+
+def _resources(config: KubernetesConfig, spec: SandboxSpec) -> dict[str, dict[str, str]]:
+    """A request above its limit would be refused, so it is lowered. A limit of 0 is none."""
+    cpu = max(round(spec.cpus * 1000), 1) if spec.cpus else millicores(config.cpu_limit)
+    memory = (spec.memory_mb or 0) << 20 or size_in_bytes(config.memory_limit)
+    limits, requests = {}, {}
+    for name, request, limit, unit in [
+        ("cpu", millicores(config.cpu_request), cpu, "m"),
+        ("memory", size_in_bytes(config.memory_request), memory, ""),
+        ("ephemeral-storage", 0, size_in_bytes(config.disk_limit or "0"), ""),
+    ]:
+        if limit:
+            limits[name] = f"{limit}{unit}"
+        if limit or request:
+            requests[name] = f"{min(request, limit or request)}{unit}"
+    return {"limits": limits, "requests": requests}
+
+
+def label_value(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_.-]", "-", text).lstrip("_.-")[:63].rstrip("_.-")
+
+
+def _literal(text: str) -> str:
+    """The kubelet expands `$(NAME)`, and reads `$$` as `$`."""
+    return text.replace("$", "$$")

@@ -1,0 +1,170 @@
+"""One pod, from the request for it to the proof that it is gone."""
+
+import asyncio
+import contextlib
+import dataclasses
+import logging
+import secrets
+import time
+from collections.abc import Callable, Sequence
+
+from mimoagent.environments.kubernetes import status
+from mimoagent.environments.kubernetes.api import Json, RefusalError
+from mimoagent.environments.kubernetes.cluster import CLIENT_LABEL, Cluster, back_off
+from mimoagent.environments.kubernetes.config import KubernetesConfig
+from mimoagent.environments.kubernetes.exec_stream import ExecStream
+from mimoagent.environments.kubernetes.manifest import CONTAINER
+from mimoagent.environments.waiting import uninterrupted
+from mimoagent.errors import InfraError, MimoagentError, SandboxWreckedError
+
+log = logging.getLogger(__name__)
+
+PULL_RETRIES = 120
+"""Seconds for the kubelet's first four tries: a busy node or registry often fails the first."""
+STATUS_LAG = 10
+DELETION_TIMEOUT = 60
+# The status and reason are those of any other refusal.
+_QUOTA_MESSAGES = ("exceeded quota", "status unknown for quota")
+
+
+class Pod:
+    def __init__(self, cluster: Cluster, config: KubernetesConfig) -> None:
+        self.name = f"mimoagent-{secrets.token_hex(8)}"
+        self._cluster = cluster
+        self._config = config
+        self._path = f"{cluster.pods}/{self.name}"
+        self._status = status.Status()
+        self._may_exist = self._gone = False
+        self._changed = asyncio.Event()
+
+    async def start(self, manifest: Json) -> None:
+        config = self._config
+        manifest["metadata"]["name"] = self.name
+        manifest["metadata"]["labels"][CLIENT_LABEL] = self._cluster.id
+        self._cluster.observe(self.name, self._take)
+        await self._create(manifest)
+        self._cluster.expect(self.name)
+        if not await self._reaches(lambda: self._status.scheduled, config.schedule_timeout):
+            raise self._held_up(f"found no node in {config.schedule_timeout} s", "pod_unschedulable")
+        await self._reaches(lambda: self._status.running or self._status.pull_failing, config.pull_timeout)
+        if self._status.pull_failing:
+            await self._wait_for_retried_pull()
+        if not self._status.running:
+            raise self._held_up(f"did not start in {config.pull_timeout} s", "sandbox_start_failed")
+
+    async def exec(self, argv: Sequence[str]) -> ExecStream:
+        """Raises `OSError`, or the error of a pod that has ended."""
+        if self._status.end:
+            raise self._status.end
+        query = [("container", CONTAINER), *((name, "true") for name in ("stdin", "stdout", "stderr"))]
+        query += [("command", word) for word in argv]
+        try:
+            return ExecStream(await self._cluster.api.open_socket(f"{self._path}/exec", query))
+        except RefusalError as refusal:
+            if refusal.status == 403:
+                message = f"we may not exec in {self.name}; see deploy/kubernetes-rbac.yaml"
+                raise InfraError(message, cause="engine_refused", fatal=True) from None
+            with contextlib.suppress(RefusalError):
+                await self._refresh()
+            raise self._status.end or ConnectionError(f"exec was refused with {refusal}") from None
+
+    async def explain_loss(self, detail: str) -> MimoagentError:
+        """A pod that the cluster still vouches for, and in which nothing runs, was broken from inside."""
+        if not await self._wait(lambda: self._status.end is not None, STATUS_LAG):
+            try:
+                await self._cluster.persist(self._refresh, DELETION_TIMEOUT)
+            except (RefusalError, InfraError) as error:
+                return InfraError(f"the pod {self.name} was lost: {detail}; {error}", cause="sandbox_lost")
+        return self._status.end or SandboxWreckedError(f"the sandbox is broken: {detail}")
+
+    async def delete(self) -> None:
+        """Never raises: a rollout's result must not be lost over what the lease and `gc` will mend."""
+        try:
+            if self._may_exist and not self._gone:
+                await delete_pod(self._cluster, self.name)
+                if not await self._wait(lambda: self._gone, DELETION_TIMEOUT):
+                    await self._refresh()
+                if not self._gone:
+                    log.warning("The pod %s is still terminating", self.name)
+        except RefusalError as refusal:
+            if refusal.status != 404:
+                log.warning("Deleting the pod %s: %s", self.name, refusal)
+        except (OSError, InfraError) as error:
+            log.warning("Deleting the pod %s: %s", self.name, error)
+        finally:
+            self._cluster.forget(self.name)
+
+    async def _create(self, manifest: Json) -> None:
+        cluster, config = self._cluster, self._config
+
+        async def post() -> None:
+            await cluster.take_turn(config.pods_per_second)
+            self._may_exist = True
+            # If it were cut short, the pod could appear after we have deleted it.
+            await uninterrupted(cluster.api.call("POST", cluster.pods, manifest))
+
+        deadline, pause = time.monotonic() + config.schedule_timeout, 1.0
+        while True:
+            try:
+                await cluster.persist(post, config.lease)
+                return
+            except RefusalError as refusal:
+                if refusal.reason == "AlreadyExists":  # the answer to an earlier try was lost
+                    return
+                if refusal.status != 403 or not any(text in str(refusal) for text in _QUOTA_MESSAGES):
+                    message = f"the cluster refuses the pod: {refusal}"
+                    raise InfraError(
+                        message, cause="pod_refused", fatal=refusal.status in (401, 404)
+                    ) from None
+                if time.monotonic() >= deadline:
+                    message = f"no room in the quota for {config.schedule_timeout} s: {refusal}"
+                    raise InfraError(message, cause="quota_exceeded") from None
+            pause = await back_off(pause)
+
+    async def _wait_for_retried_pull(self) -> None:
+        """A pod shows the last failure while its next pull is under way, so a slow one is given up too."""
+        if not await self._reaches(
+            lambda: self._status.running, min(PULL_RETRIES, self._config.pull_timeout)
+        ):
+            raise self._held_up("cannot pull its image", "image_pull_failed")
+
+    def _held_up(self, what: str, cause: str) -> InfraError:
+        return InfraError(
+            f"the pod {self.name} {what}: {self._status.hindrance or 'no reason given'}", cause=cause
+        )
+
+    async def _reaches(self, condition: Callable[[], bool], seconds: float) -> bool:
+        reached = await self._wait(lambda: condition() or self._status.end is not None, seconds)
+        if self._status.end:
+            raise self._status.end
+        return reached
+
+    async def _wait(self, condition: Callable[[], bool], seconds: float) -> bool:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while not condition():
+                    self._changed.clear()
+                    await self._changed.wait()
+        return condition()
+
+    async def _refresh(self) -> None:
+        try:
+            self._take(await self._cluster.api.call("GET", self._path))
+        except RefusalError as refusal:
+            if refusal.status != 404:
+                raise
+            self._take(None)
+
+    def _take(self, pod: Json | None) -> None:
+        self._gone |= pod is None
+        if not self._status.end:  # the first cause stands, whatever is done to the remains
+            self._status = (
+                status.read_status(pod)
+                if pod
+                else dataclasses.replace(self._status, end=status.deleted(self.name))
+            )
+        self._changed.set()
+
+
+async def delete_pod(cluster: Cluster, name: str) -> None:
+    await cluster.persist(lambda: cluster.api.call("DELETE", f"{cluster.pods}/{name}"), 30)
