@@ -165,7 +165,7 @@ def test_what_would_fail_every_rollout_stops_the_run(tmp_path, fault):
         environment = {**os.environ, "DOCKER_HOST": f"unix://{tmp_path}/no.sock"}
         done = cli(*flags, "-w", "2", "--override-config", json.dumps(changes), expect=1, env=environment)
     assert said in done.stderr.splitlines()[-1]
-    assert len(list((tmp_path / "out").glob("t*"))) <= 2
+    assert len(list((tmp_path / "out").glob("t*"))) <= 4  # two at work, and two set up ahead
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
@@ -182,8 +182,7 @@ def test_an_interrupt_removes_the_sandboxes_and_keeps_the_results(tmp_path, busy
     with ScriptedModel(script) as model:
         flags = [*arguments(tmp_path, config(model, environment), map(task, "abc")), "-w", "2"]
         process = start_cli(*flags, start_new_session=True)
-        wait_until(lambda: len(model.requests) == 4)
-        assert len(containers_with(label)) == 2
+        wait_until(lambda: len(model.requests) == 4 and len(containers_with(label)) == 2)
         os.killpg(process.pid, number)  # as a terminal does
         printed = process.communicate(timeout=120)[0]
         assert process.returncode == 130
