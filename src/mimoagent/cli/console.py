@@ -1,6 +1,7 @@
 """The terminal. What tasks and models wrote is printed as text: no markup, no escape sequences."""
 
 import asyncio
+import gc
 import logging
 import os
 import re
@@ -13,6 +14,7 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 INTERRUPTED = 130
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000  # at Python's 700, collecting takes a tenth of the start
 
 
 def printable(text: str) -> str:
@@ -35,6 +37,7 @@ def _print(text: str, stream: Any) -> None:
 
 def prepare() -> None:
     """What the command line does and the library must not: take over logging, and read the user's .env."""
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     from mimoagent.config.files import load_global_env
 
     logger = logging.getLogger("mimoagent")
@@ -73,6 +76,7 @@ def run_until_interrupted(work: Coroutine[Any, Any, T]) -> T:
             asyncio.get_running_loop().add_signal_handler(number, interrupt)
         return await task
 
+    gc.freeze()  # or each full collection would walk all modules and rows, while the rollouts wait
     try:
         return asyncio.run(main())
     except asyncio.CancelledError:

@@ -2,7 +2,6 @@
 
 import posixpath
 from collections.abc import Iterable, Mapping
-from pathlib import PurePosixPath
 from shlex import quote
 
 from mimoagent.datasets.script import run_script
@@ -12,7 +11,7 @@ from mimoagent.errors import InfraError
 
 def inner_path(path: str) -> str:
     """`path` in normal form. Raises `ValueError` unless it names something inside its directory."""
-    parts = PurePosixPath(path).parts
+    parts = _parts(path)
     if not parts or path.startswith("/") or ".." in parts or "\0" in path:
         raise ValueError(f"{path!r} is not a relative path inside the working directory")
     if ".git" in map(str.lower, parts):
@@ -26,7 +25,11 @@ def is_inside(path: str, directory: str) -> bool:
 
 def parents_of(paths: Iterable[str]) -> list[str]:
     """The directories that lead to relative `paths`, each before those inside it."""
-    return sorted({str(parent) for path in paths for parent in PurePosixPath(path).parents[:-1]})
+    return sorted({"/".join(parts[:end]) for parts in map(_parts, paths) for end in range(1, len(parts))})
+
+
+def _parts(path: str) -> list[str]:
+    return [part for part in path.split("/") if part not in ("", ".")]  # pathlib is too slow for every row
 
 
 def clearing(paths: Iterable[str]) -> str:

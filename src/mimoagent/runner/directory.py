@@ -17,7 +17,7 @@ from mimoagent.errors import InputError
 from mimoagent.runner import layout
 from mimoagent.runner.config import masked
 from mimoagent.runner.result import Result, from_line, to_line
-from mimoagent.runner.results_file import append_line, tidy
+from mimoagent.runner.results_file import append_line, drop_replaced, tidy
 from mimoagent.runner.unit import Profile, Unit
 from mimoagent.trajectory.recorder import check_format_version
 from mimoagent.trajectory.storage import FORMAT_VERSION, Folder, from_json, to_json, writing
@@ -34,6 +34,7 @@ class RunDirectory:
         """What the directory held when it was opened."""
         self._results_path = path / results_file
         self._staging = path / layout.STAGING
+        self._has_replaced = False
 
     @contextmanager
     def opened(self) -> Iterator[None]:
@@ -45,8 +46,8 @@ class RunDirectory:
 
     def tidy(self) -> None:
         """Drops the lines that this run has replaced."""
-        if self.results:
-            tidy(self._results_path)
+        if self._has_replaced:
+            drop_replaced(self._results_path)
         with suppress(OSError):
             self._finish_moves()
 
@@ -94,7 +95,7 @@ class RunDirectory:
         if result.unit_id not in self.results:
             append_line(self._results_path, line)
             return
-        stage = self._stage(result.unit_id)
+        stage, self._has_replaced = self._stage(result.unit_id), True
         with writing(stage):
             names = [path.name for path in stage.iterdir()]
         results_file = str(self._results_path.relative_to(self.path))

@@ -1,6 +1,7 @@
 """What became of one rollout: a line of results.jsonl."""
 
 import re
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -42,6 +43,9 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
         return f"Result({self.unit_id!r}, {self.exit_status!r}, reward={self.reward})"
 
 
+_decode = msgspec.json.Decoder(Result).decode
+
+
 def to_line(result: Result) -> str:
     fields = msgspec.structs.asdict(result)
     del fields["trajs"]
@@ -50,6 +54,9 @@ def to_line(result: Result) -> str:
 
 def from_line(line: bytes) -> Result:
     """Also reads the original's lines, which have little but a status. Raises `ValueError`."""
+    if b'"format_version"' in line:
+        with suppress(ValueError):
+            return _decode(line)
     data = from_json(line)
     if isinstance(data, dict) and "format_version" not in data:
         status, instance_id = str(data.get("exit_status")), data.get("instance_id")

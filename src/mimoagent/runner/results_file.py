@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from mimoagent.errors import InputError
@@ -37,30 +37,50 @@ def append_line(path: Path, line: str) -> None:
 def tidy(path: Path) -> dict[str, Result]:
     """Leaves one whole line per unit, and returns the results. Unreadable lines are set aside, not lost."""
     results: dict[str, Result] = {}
-    kept: dict[str, bytes] = {}
+    _tidy(path, lambda result: results.__setitem__(result.unit_id, result))
+    return results
+
+
+def drop_replaced(path: Path) -> None:
+    """`tidy`, without holding the results."""
+    _tidy(path, lambda _: None)
+
+
+def _tidy(path: Path, take: Callable[[Result], None]) -> None:
+    offsets: dict[str, int] = {}
     unreadable: list[bytes] = []
-    untidy = False
+    untidy, offset = False, 0
     for line, result in _lines(path):
-        untidy = untidy or result is None or result.unit_id in kept or not line.endswith(b"\n")
-        line = line.rstrip(b"\r\n") + b"\n"
+        untidy = untidy or result is None or result.unit_id in offsets or not line.endswith(b"\n")
         if result:
-            results[result.unit_id], kept[result.unit_id] = result, line
+            take(result)
+            offsets[result.unit_id] = offset
         elif line.strip():
-            unreadable.append(line)
+            unreadable.append(_ended(line))
+        offset += len(line)
     if unreadable:
         aside = path.with_name(f"{path.name}.unreadable")
         with writing(aside), aside.open("ab") as file:
             file.writelines(unreadable)
         log.warning("%s: %d unreadable lines were moved to %s", path, len(unreadable), aside.name)
     if untidy:
-        partial = path.with_name(f".{path.name}.partial")
-        with writing(path):
-            with partial.open("wb") as file:
-                file.writelines(kept.values())
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(path)
-    return results
+        _keep_lines(path, offsets.values())
+
+
+def _keep_lines(path: Path, offsets: Iterable[int]) -> None:
+    partial = path.with_name(f".{path.name}.partial")
+    with writing(path):
+        with path.open("rb") as old, partial.open("wb") as new:
+            for offset in offsets:
+                old.seek(offset)
+                new.write(_ended(old.readline()))
+            new.flush()
+            os.fsync(new.fileno())
+        partial.replace(path)
+
+
+def _ended(line: bytes) -> bytes:
+    return line.rstrip(b"\r\n") + b"\n"
 
 
 def _lines(path: Path) -> Iterator[tuple[bytes, Result | None]]:

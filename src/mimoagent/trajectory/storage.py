@@ -32,7 +32,7 @@ def from_json(data: bytes) -> Any:
 
 
 @contextmanager
-def writing(path: Path) -> Iterator[None]:
+def writing(path: Path | str) -> Iterator[None]:
     """Output that cannot be saved makes every further rollout pointless."""
     try:
         yield
@@ -52,8 +52,9 @@ class Folder:
 
     def append(self, name: str, text: str) -> None:
         if self.path is not None:
-            with writing(self.path / name):
-                self._put(self.path / name, "ab", text)
+            path = f"{self.path}/{name}"  # at every message, where pathlib would cost more than the write
+            with writing(path):
+                self._put(path, os.O_APPEND, text)
 
     def write(self, name: str, text: str) -> None:
         """Readers see the old content or the new, never a part."""
@@ -61,7 +62,7 @@ class Folder:
             path = self.path / name
             partial = path.with_name(f".{path.name}.partial")
             with writing(path):
-                self._put(partial, "wb", text)
+                self._put(str(partial), os.O_TRUNC, text)
                 partial.replace(path)
 
     def link(self, name: str, alias: str) -> None:
@@ -73,12 +74,16 @@ class Folder:
                 except OSError:  # some network file systems have no hard links
                     self.write(alias, (self.path / name).read_text(encoding="utf-8"))
 
-    def _put(self, path: Path, mode: str, text: str) -> None:
-        data = self.mask(text).encode(errors="backslashreplace")
+    def _put(self, path: str, mode: int, text: str) -> None:
+        data = memoryview(self.mask(text).encode(errors="backslashreplace"))
+        flags = os.O_WRONLY | os.O_CREAT | mode
         try:
-            file = path.open(mode)
+            descriptor = os.open(path, flags, 0o666)
         except FileNotFoundError:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            file = path.open(mode)
-        with file:
-            file.write(data)
+            Path(path).parent.mkdir(parents=True, exist_ok=True)
+            descriptor = os.open(path, flags, 0o666)
+        try:
+            while data:
+                data = data[os.write(descriptor, data) :]
+        finally:
+            os.close(descriptor)
