@@ -109,6 +109,15 @@ def name_of(kind: Kind, plugin: Any) -> Any:
     return name
 
 
+def not_importable() -> list[tuple[Kind, type[Any]]]:
+    """The classes given to `name_of` that another process could not find by their names."""
+    return [
+        (kind, plugin)
+        for (kind, name), plugin in _resolved.items()
+        if name.startswith("__main__.") or "<locals>" in name
+    ]
+
+
 def nearest(word: str, choices: Iterable[str]) -> str | None:
     """The choice that `word` most looks like a slip for."""
     by_lower_case = {choice.lower(): choice for choice in choices}

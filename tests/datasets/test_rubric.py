@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from mimoagent import Grade, InputError, load_config, load_tasks, run_rollouts
 from mimoagent.datasets.rubric.config import JudgeConfig, parse_rubric
 from mimoagent.datasets.rubric.scoring import combine, read_verdicts, score
-from mimoagent.runner.scheduler import RunOptions
+from mimoagent.runner.options import RunOptions
 from mimoagent.runner.validation import validate
 from mimoagent.testing import Call, Fault, ScriptedModel, Turn
 from mimoagent.trajectory.messages import Usage

@@ -33,7 +33,7 @@ def validate(
     from mimoagent import load_config
     from mimoagent.cli import console, display
     from mimoagent.runner import validation
-    from mimoagent.runner.scheduler import RunOptions
+    from mimoagent.runner.options import RunOptions
     from mimoagent.trajectory.storage import Folder, to_json
 
     console.prepare()

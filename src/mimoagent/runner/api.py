@@ -1,7 +1,8 @@
 """The library's entry points. The command line is their client."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Iterable, Mapping
+import functools
+from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
@@ -11,16 +12,19 @@ from mimoagent.datasets.task import Task
 from mimoagent.errors import InputError
 from mimoagent.runner.config import Config, load_config
 from mimoagent.runner.layout import RESULTS_FILE
+from mimoagent.runner.limits import capacity
+from mimoagent.runner.options import RunOptions
 from mimoagent.runner.progress import Progress
 from mimoagent.runner.replay import parse_replay, replayable
 from mimoagent.runner.result import Result
-from mimoagent.runner.scheduler import RunOptions, run_units
+from mimoagent.runner.scheduler import Executor, run_units
 from mimoagent.runner.unit import Profile, label_configs, plan_units
 
 ConfigSource = Config | str | Path | Mapping[str, Any]
 TaskSource = str | Path | Iterable[Task] | Iterable[Mapping[str, Any]]
 P = ParamSpec("P")
 T = TypeVar("T")
+_ACTORS = 8
 
 
 async def run_rollouts_async(
@@ -39,8 +43,12 @@ async def run_rollouts_async(
     config_seed: int = 42,
     redo_existing: bool = False,
     keep_changed: bool = False,
+    no_retry: str | Sequence[str] = (),
     skip_reward: bool = False,
     recalc_input: str | Path | None = None,
+    ray_address: str | None = None,
+    num_actors: int | None = None,
+    actor_num_cpus: float | None = None,
     on_progress: Callable[[Progress], None] | None = None,
 ) -> list[Result]:
     """Makes `num_rollouts` rollouts of each task and returns their results, in order.
@@ -55,10 +63,13 @@ async def run_rollouts_async(
         ("max-starting", max_starting, 1),
         ("max-grading", max_grading, 1),
         ("num-rollouts", num_rollouts, 1),
+        ("num-actors", num_actors, 1),
         ("retries", retries, 0),
     ]:
         if value is not None and value < least:
             raise InputError(f"--{name} must be at least {least}, not {value}")
+    capacity(workers, max_sandboxes)  # refuses too few
+    execute = _executor(ray_address, num_actors, actor_num_cpus)
     if Path(results_file).is_absolute() or ".." in Path(results_file).parts or not Path(results_file).name:
         raise InputError(f"--results-file {results_file!r} must be a name under the output directory")
     replay = parse_replay(recalc_input, results_file) if recalc_input else None
@@ -69,6 +80,7 @@ async def run_rollouts_async(
     configs = load_configs(sources, overrides, agent=replay is None)
     profiles = [Profile(label, config, replay, skip_reward) for label, config in configs.items()]
     units = plan_units(as_tasks(tasks), profiles, num_rollouts, config_seed)
+    statuses = no_retry.split(",") if isinstance(no_retry, str) else no_retry
     options = RunOptions(
         output=output,
         results_file=results_file,
@@ -79,9 +91,20 @@ async def run_rollouts_async(
         retries=retries,
         redo_existing=redo_existing,
         keep_changed=keep_changed,
+        no_retry=[status.strip() for status in statuses if status.strip()],
         on_progress=on_progress,
     )
-    return await run_units(replayable(units, replay, results_file) if replay else units, options)
+    return await run_units(replayable(units, replay, results_file) if replay else units, options, execute)
+
+
+def _executor(address: str | None, actors: int | None, cpus: float | None) -> Executor | None:
+    if address is None:
+        if actors is not None or cpus is not None:
+            raise InputError("--num-actors and --actor-num-cpus need --ray-address")
+        return None
+    from mimoagent.runner.ray import Cluster, run_on
+
+    return functools.partial(run_on, Cluster(address, actors or _ACTORS, 1 if cpus is None else cpus))
 
 
 def load_configs(

@@ -43,6 +43,9 @@ class Progress:
         finished = self.done - self.resumed
         return self.elapsed / finished * (self.total - self.done) if finished > 0 else None
 
+    def count_tokens(self, source: Callable[[], int]) -> None:
+        self._tokens = source
+
     def add(self, result: Result) -> None:
         self.done += 1
         self.statuses[result.exit_status] += 1

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from mimoagent.errors import InputError
 from mimoagent.runner.directory import RunDirectory
+from mimoagent.runner.options import RunOptions
 from mimoagent.runner.result import Result
 from mimoagent.runner.unit import Profile, Unit
 
@@ -12,26 +13,28 @@ log = logging.getLogger(__name__)
 _SHOWN = 5
 
 
-def kept_results(
-    directory: RunDirectory, units: Sequence[Unit], *, redo: bool, keep_changed: bool
-) -> dict[str, Result]:
+def kept_results(directory: RunDirectory, units: Sequence[Unit], options: RunOptions) -> dict[str, Result]:
     """The earlier results that stand in for units of this run."""
     planned = {unit.id: unit for unit in units}
     _check_group_size(directory, units)
     staying = {
         unit_id: result
         for unit_id, result in directory.results.items()
-        if result.error is None and not (redo and unit_id in planned)
+        if _is_final(result, options.no_retry) and not (options.redo_existing and unit_id in planned)
     }
     if changes := list(_changes(directory, list(staying.values()), planned)):
         message = f"{directory.path} holds results from before a change: {'; '.join(changes)}."
-        if not keep_changed:
+        if not options.keep_changed:
             raise InputError(
                 f"{message}\nChoose another -o, replace them with --redo-existing, "
                 "or keep them and go on with --keep-changed."
             )
         log.warning("%s They are kept.", message)
     return {unit_id: result for unit_id, result in staying.items() if unit_id in planned}
+
+
+def _is_final(result: Result, no_retry: Sequence[str]) -> bool:
+    return result.error is None or any(part.lower() in result.exit_status.lower() for part in no_retry)
 
 
 def _check_group_size(directory: RunDirectory, units: Sequence[Unit]) -> None:

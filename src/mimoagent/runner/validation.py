@@ -6,10 +6,11 @@ from dataclasses import dataclass
 
 from mimoagent.datasets.task import Task
 from mimoagent.runner.config import Config
+from mimoagent.runner.options import RunOptions
 from mimoagent.runner.replay import REFERENCE, UNTOUCHED
 from mimoagent.runner.resources import dataset_for
 from mimoagent.runner.result import Result
-from mimoagent.runner.scheduler import RunOptions, run_units
+from mimoagent.runner.scheduler import run_units
 from mimoagent.runner.unit import Profile, Unit
 
 WORTH_TRAINING_ON = ("valid", "unverified")

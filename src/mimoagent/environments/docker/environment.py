@@ -45,6 +45,17 @@ class DockerEnvironment(Environment):
 
     @classmethod
     async def leftovers(cls, config: EnvironmentConfig) -> list[Leftover]:
+        owners = await cls._owners(config)
+        dead = await asyncio.to_thread(lambda: set(filter(is_dead, set(owners.values()))))
+        return [sandbox for sandbox, owner in owners.items() if owner in dead]
+
+    @classmethod
+    async def sandboxes_of(cls, config: EnvironmentConfig, run: str) -> list[Leftover]:
+        return [sandbox for sandbox in await cls._owners(config) if sandbox.run == run]
+
+    @classmethod
+    async def _owners(cls, config: EnvironmentConfig) -> dict[Leftover, str]:
+        """Of all our containers."""
         columns = ["{{.ID}}", "{{.Names}}", *(f'{{{{.Label "{key}"}}}}' for key in (OWNER_LABEL, RUN_LABEL))]
         listing = ["ps", "--all", f"--filter=label={OWNER_LABEL}", "--format=" + "|".join(columns)]
         if not (reply := await _client(config).call(*listing)).ok:
@@ -53,8 +64,7 @@ class DockerEnvironment(Environment):
         rows = [row for line in reply.stdout.splitlines() if len(row := line.split("|", 3)) == 4]
         # An image committed from one of ours hands the label on to containers that are not ours.
         rows = [row for row in rows if row[1].startswith("mimoagent-")]
-        dead = await asyncio.to_thread(lambda: set(filter(is_dead, {row[2] for row in rows})))
-        return [Leftover(short_id, name, run or None) for short_id, name, owner, run in rows if owner in dead]
+        return {Leftover(short_id, name, run or None): owner for short_id, name, owner, run in rows}
 
     @classmethod
     async def remove_leftovers(cls, config: EnvironmentConfig, leftovers: Iterable[Leftover]) -> None:
@@ -62,7 +72,7 @@ class DockerEnvironment(Environment):
             return
         for _ in range(5):  # the engine refuses while it is removing one by itself
             reply = await _client(config).call("rm", "--force", "--volumes", *ids, timeout=60 + len(ids))
-            if reply.ok or not (ids := ids & {leftover.id for leftover in await cls.leftovers(config)}):
+            if reply.ok or not (ids := ids & {leftover.id for leftover in await cls._owners(config)}):
                 return
             await asyncio.sleep(1)
         raise InfraError(f"cannot remove containers: {reply.complaint}", cause="engine_failed")

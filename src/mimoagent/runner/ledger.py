@@ -1,0 +1,84 @@
+"""A run's books, wherever its rollouts are made: what is left to do, each result, and the progress."""
+
+import datetime
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from mimoagent.config.secrets import Masker
+from mimoagent.errors import RolloutError
+from mimoagent.runner import layout
+from mimoagent.runner.config import secrets
+from mimoagent.runner.directory import RunDirectory
+from mimoagent.runner.logs import log_line, run_logging
+from mimoagent.runner.options import RunOptions
+from mimoagent.runner.progress import Progress
+from mimoagent.runner.result import Result
+from mimoagent.runner.resume import kept_results
+from mimoagent.runner.unit import Profile, Unit
+from mimoagent.trajectory.storage import Folder
+
+log = logging.getLogger(__name__)
+
+
+class Ledger:
+    def __init__(self, units: Sequence[Unit], options: RunOptions) -> None:
+        self.options = options
+        self.progress = Progress(total=len(units))
+        self.results: dict[str, Result] = {}
+        self._units = units
+        self._profiles = profiles_of(units)
+        mask = Masker(secret for profile in self._profiles for secret in secrets(profile.config))
+        output = options.output
+        self._directory = None if output is None else RunDirectory(Path(output), options.results_file, mask)
+        self._folder = self._directory.folder if self._directory else Folder(None, mask)
+
+    @contextmanager
+    def opened(self) -> Iterator[list[Unit]]:
+        """Gives the units that have no result yet."""
+        with ExitStack() as stack:
+            if self._directory:
+                stack.enter_context(self._directory.opened())
+                self._resume(self._directory)
+                stack.callback(self._directory.tidy)
+            stack.enter_context(run_logging(self._folder))
+            try:
+                yield [unit for unit in self._units if unit.id not in self.results]
+            except RolloutError as error:
+                error.args = (self._folder.mask(str(error)),)
+                log.info("The run stopped: %s", error)
+                raise error from None  # its causes are not masked
+
+    def begin(self, unit: Unit) -> Folder:
+        """Where `unit` writes its files."""
+        return self._directory.begin(unit) if self._directory else self._folder
+
+    def end(self, result: Result, *, fatal: bool = False) -> None:
+        directory, progress = self._directory, self.progress
+        # A wrong key says nothing about this task, so it must not cost an earlier result.
+        if directory and not (fatal and result.unit_id in directory.results):
+            directory.commit(result)
+        self.results[result.unit_id] = progress.latest = result
+        progress.add(result)
+        elapsed = datetime.timedelta(seconds=int(progress.elapsed))
+        parts = [f"Progress: {progress.done}/{progress.total}", f"elapsed: {elapsed}"]
+        self._folder.append(
+            layout.RUN_LOG, log_line(" | ".join([*parts, f"status: {result.exit_status}", result.unit_id]))
+        )
+        self.report()
+
+    def report(self) -> None:
+        if self.options.on_progress:
+            self.options.on_progress(self.progress)
+
+    def _resume(self, directory: RunDirectory) -> None:
+        self.results = kept_results(directory, self._units, self.options)
+        directory.write_manifest(self._profiles, self._units)
+        for result in self.results.values():
+            self.progress.add(result)
+        self.progress.resumed = len(self.results)
+
+
+def profiles_of(units: Sequence[Unit]) -> list[Profile]:
+    return list(dict.fromkeys(unit.profile for unit in units))

@@ -1,0 +1,245 @@
+"""Keeps the actors supplied and alive. Only the driver writes the run directory.
+
+A unit is in the backlog, or held by one actor, or has its result. An actor that is taken for dead is killed
+and never heard again, so no unit gets two results.
+"""
+
+import asyncio
+import dataclasses
+import logging
+import math
+import secrets
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import msgspec
+
+from mimoagent.datasets.harbor.row import HarborRow
+from mimoagent.environments.waiting import uninterrupted
+from mimoagent.errors import InfraError
+from mimoagent.runner.ledger import Ledger, profiles_of
+from mimoagent.runner.limits import capacity
+from mimoagent.runner.outputs import finish
+from mimoagent.runner.ray import archives
+from mimoagent.runner.ray.backlog import MOST_LOSSES, Backlog
+from mimoagent.runner.ray.cluster import ActorLostError, Cluster, Remote, pickled
+from mimoagent.runner.ray.messages import Finished, Job, Plan, Report
+from mimoagent.runner.replay import saved_patch
+from mimoagent.runner.resources import Resources
+from mimoagent.runner.result import Result
+from mimoagent.runner.rollout import Rollout
+from mimoagent.runner.scheduler import clear_attempt
+from mimoagent.runner.unit import Unit
+from mimoagent.version import __version__
+
+log = logging.getLogger(__name__)
+
+_REPORT_INTERVAL = 1
+_STOP_TIMEOUT = 300
+_MOST_FAILED_STARTS = 3
+_PATIENCE = 60
+
+
+async def run_on(cluster: Cluster, pending: list[Unit], ledger: Ledger) -> None:
+    if not pending:
+        ledger.report()
+        return
+    needed = math.ceil(len(pending) / ledger.options.workers)
+    cluster = dataclasses.replace(cluster, actors=min(cluster.actors, needed))
+    driver = _Driver(cluster, pending, ledger)
+    async with cluster.connected():
+        ledger.report()
+        try:
+            await driver.run()
+        except BaseExceptionGroup as errors:
+            raise _first(errors) from None
+
+
+@dataclass(eq=False)
+class _Actor:
+    remote: Remote
+    label: str
+    """Of its sandboxes."""
+    host: str | None = None
+    is_ready: bool = False
+    held: dict[str, Unit] = field(default_factory=dict)
+    calls: int = 0
+    tokens: int = 0
+
+
+class _Driver:
+    def __init__(self, cluster: Cluster, pending: list[Unit], ledger: Ledger) -> None:
+        options = ledger.options
+        self._cluster, self._ledger = cluster, ledger
+        self._profiles = profiles_of(pending)
+        self._plan = pickled(Plan.of(self._profiles, options))
+        self._capacity = capacity(options.workers, options.max_sandboxes)
+        self._backlog = Backlog(
+            pending, actors=cluster.actors, workers=options.workers, capacity=self._capacity
+        )
+        self._group = asyncio.TaskGroup()
+        self._complete = asyncio.Event()
+        self._ready = self._calls = self._tokens = 0
+        self._lost_labels: list[str] = []
+        self._swept: set[tuple[str | None, str]] = set()
+        ledger.progress.count_tokens(lambda: self._tokens)
+
+    async def run(self) -> None:
+        async with self._group as group:
+            tasks = [group.create_task(self._keep_alive(number)) for number in range(self._cluster.actors)]
+            tasks.append(group.create_task(self._warn_while_idle()))
+            await self._complete.wait()
+            for task in tasks:
+                task.cancel()
+
+    async def _keep_alive(self, number: int) -> None:
+        failed_starts = 0
+        while True:
+            actor = _Actor(Remote(self._cluster, f"actor {number}", self._capacity), secrets.token_hex(6))
+            try:
+                why = await self._employ(actor)
+            except BaseException:
+                await uninterrupted(self._stop(actor))
+                raise
+            finally:
+                actor.remote.kill()
+                self._ledger.progress.running -= len(actor.held)
+                self._ready -= actor.is_ready
+            failed_starts = 0 if actor.is_ready else failed_starts + 1
+            if failed_starts == _MOST_FAILED_STARTS:
+                raise InfraError(
+                    f"{actor.remote.name} cannot start. Does every node have mimoagent {__version__}?\n{why}",
+                    cause="actor_start_failed",
+                    fatal=True,
+                )
+            self._note_loss(actor, why)
+
+    async def _employ(self, actor: _Actor) -> str:
+        """Lasts until the actor is lost, and says how."""
+        try:
+            await self._start(actor)
+            async with asyncio.TaskGroup() as group:
+                group.create_task(self._stay_in_touch(actor))
+                while True:
+                    unit = await self._backlog.take(actor.held)
+                    actor.held[unit.id] = unit
+                    self._ledger.progress.running += 1
+                    group.create_task(self._make(actor, unit))
+        except* ActorLostError as losses:
+            why = str(_first(losses))
+        return why
+
+    async def _start(self, actor: _Actor) -> None:
+        remote = actor.remote
+        actor.host, pid, version = await remote.call("locate")
+        remote.name += f" (process {pid} on {actor.host})"
+        if version != __version__:
+            message = f"{remote.name} has mimoagent {version}, and the driver {__version__}; install the same"
+            raise InfraError(message, cause="actor_start_failed", fatal=True)
+        await remote.call("start", self._plan, actor.label)
+        log.info("Started %s, whose sandboxes have the label %s", remote.name, actor.label)
+        actor.is_ready = True
+        self._ready += 1
+        await self._exchange_reports(actor)
+
+    async def _stay_in_touch(self, actor: _Actor) -> None:
+        """Also how the death of an idle actor comes to light."""
+        while True:
+            await asyncio.sleep(_REPORT_INTERVAL)
+            await self._exchange_reports(actor)
+            await self._sweep(actor)
+
+    async def _exchange_reports(self, actor: _Actor) -> None:
+        self._hear(actor, await actor.remote.call("report", self._calls - actor.calls))
+
+    def _hear(self, actor: _Actor, report: Report) -> None:
+        self._calls += report.calls - actor.calls
+        self._tokens += report.tokens - actor.tokens
+        actor.calls, actor.tokens = report.calls, report.tokens
+        for name, level, text in report.logs:
+            logging.getLogger(name).log(level, "%s", text)
+
+    async def _sweep(self, actor: _Actor) -> None:
+        """Once on each host, since each may have an engine of its own."""
+        for label in self._lost_labels:
+            if (key := (actor.host, label)) not in self._swept:
+                self._swept.add(key)
+                try:
+                    await actor.remote.call("sweep", label)
+                except BaseException:
+                    self._swept.remove(key)
+                    raise
+
+    async def _make(self, actor: _Actor, unit: Unit) -> None:
+        job = await asyncio.to_thread(self._job, unit)
+        finished: Finished = await actor.remote.call("run", job)
+        del actor.held[unit.id]
+        self._ledger.progress.running -= 1
+        self._backlog.wake()
+        self._group.create_task(self._accept(unit, finished, actor.remote.name))  # it outlives the actor
+
+    async def _accept(self, unit: Unit, finished: Finished, where: str) -> None:
+        await uninterrupted(self._save(unit, finished))
+        if finished.failure:
+            raise finished.failure.error(where)
+
+    def _job(self, unit: Unit) -> bytes:
+        row, replay = unit.task.row, unit.profile.replay
+        try:
+            folder = archives.pack_task(row.task_dir) if isinstance(row, HarborRow) else None
+        except OSError as error:
+            message = f"the folder of {unit.task.id} cannot be read: {error}"
+            raise InfraError(message, cause="task_unreadable", fatal=True) from None
+        patch = saved_patch(replay.run, unit.task.id) if replay and replay.run else None
+        profile = self._profiles.index(unit.profile)
+        return pickled(Job(unit.task, profile, unit.rollout, unit.suffix, folder, patch))
+
+    async def _save(self, unit: Unit, finished: Finished) -> None:
+        if finished.files is not None:
+            await asyncio.to_thread(archives.unpack_outputs, finished.files, self._ledger.begin(unit), unit)
+        result = msgspec.structs.replace(
+            finished.result,
+            attempts=finished.result.attempts + self._backlog.losses[unit.id],
+            config_digest=unit.profile.digest,  # the actor knows an earlier run by another name
+        )
+        self._end(result, fatal=bool(finished.failure))
+
+    def _end(self, result: Result, *, fatal: bool = False) -> None:
+        self._ledger.end(result, fatal=fatal)
+        if self._ledger.progress.done == self._ledger.progress.total:
+            self._complete.set()
+
+    def _note_loss(self, actor: _Actor, why: str) -> None:
+        log.warning("Lost %s, with %d rollouts; starting another", actor.remote.name, len(actor.held))
+        log.info("Ray says: %s", why)
+        if actor.is_ready:
+            self._lost_labels.append(actor.label)
+        for unit in self._backlog.put_back(list(actor.held.values())):
+            folder = self._ledger.begin(unit)
+            clear_attempt(folder, unit)
+            rollout = Rollout(unit, Resources(), folder)
+            message = f"{MOST_LOSSES} actors died while they ran this rollout. Of the last, Ray says: {why}"
+            rollout.outcome.error = InfraError(message, cause="actor_lost")
+            self._end(finish(rollout, folder, MOST_LOSSES))
+
+    async def _stop(self, actor: _Actor) -> None:
+        if actor.host is None:
+            return
+        with suppress(ActorLostError, InfraError, TimeoutError):  # then its sandboxes end with their owner
+            async with asyncio.timeout(_STOP_TIMEOUT):
+                if actor.is_ready:
+                    await self._sweep(actor)
+                self._hear(actor, await actor.remote.call("stop"))
+
+    async def _warn_while_idle(self) -> None:
+        while True:
+            await asyncio.sleep(_PATIENCE)
+            if not self._ready:
+                log.warning(
+                    "No actor is running. Each waits for a node with %g free CPUs: see `ray status`.",
+                    self._cluster.cpus_per_actor,
+                )
+
+
+def _first(error: BaseException) -> BaseException:
+    return _first(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
