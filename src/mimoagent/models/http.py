@@ -4,6 +4,7 @@ import asyncio
 import copy
 import itertools
 import logging
+import operator
 import time
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -26,6 +27,26 @@ _TRIES_FOR_AN_EMPTY_REPLY = 5
 _NOT_IN_BODY = {*CLIENT_KEYS, "extra_body", "extra_headers", "extra_query"}
 
 
+class _Cache(Generic[Encoded]):
+    """Encodes each message once. Of a conversation that has only grown, it looks up only the new ones."""
+
+    def __init__(self, encode: Callable[[Message], Encoded]) -> None:
+        self._encode = encode
+        self._by_id: dict[int, tuple[Message, Encoded]] = {}
+        self._last: list[Message] = []
+        self._last_encoded: list[Encoded] = []
+
+    def encoded(self, messages: Sequence[Message]) -> list[Encoded]:
+        if not (len(self._last) <= len(messages) and all(map(operator.is_, self._last, messages))):
+            self._last, self._last_encoded = [], []
+        for message in messages[len(self._last) :]:
+            if id(message) not in self._by_id:  # holding the message keeps its id from being reused
+                self._by_id[id(message)] = (message, self._encode(message))
+            self._last.append(message)
+            self._last_encoded.append(self._by_id[id(message)][1])
+        return self._last_encoded.copy()
+
+
 class HttpModel(Model, Generic[Encoded]):
     Config: ClassVar[type[HttpModelConfig]] = HttpModelConfig
     config: HttpModelConfig
@@ -44,7 +65,7 @@ class HttpModel(Model, Generic[Encoded]):
         self._key = config.keys_in_use()[0]
         self._headers_from_variables = config.headers_from_variables()
         # Only a rollout's view has one: the run's model would keep every message for ever.
-        self._cache: dict[int, tuple[Message, Encoded]] | None = None
+        self._cache: _Cache[Encoded] | None = None
 
     @abstractmethod
     def _encode_message(self, message: Message) -> Encoded: ...
@@ -62,7 +83,7 @@ class HttpModel(Model, Generic[Encoded]):
     def for_rollout(self) -> Self:
         view = copy.copy(self)
         view._key = next(self._keys)
-        view._cache = {}
+        view._cache = _Cache(self._encode_message)
         view._route = Route(self._replicas)
         return view
 
@@ -146,12 +167,7 @@ class HttpModel(Model, Generic[Encoded]):
         return Request(body, bool(fields.get("stream")), headers, query)
 
     def _encoded(self, messages: Sequence[Message]) -> list[Encoded]:
-        cache = {} if self._cache is None else self._cache
-        for message in messages:
-            if id(message) not in cache:
-                # Holding the message keeps its id from being reused.
-                cache[id(message)] = (message, self._encode_message(message))
-        return [cache[id(message)][1] for message in messages]
+        return (self._cache or _Cache(self._encode_message)).encoded(messages)
 
 
 def body_fields(defaults: Json, fields: Json, tools: list[Json]) -> Json:
