@@ -75,6 +75,9 @@ async def main() -> None:
             for task in TASKS:
                 pool.submit(task, num_rollouts=2, sampling={"temperature": 1.0, "max_tokens": 4096})
             async for group in pool.groups():
+                if not group.sequences:
+                    print(group.instance_id, "has nothing to train on:", group.left_out)
+                    continue
                 verl = [for_verl(row) for row in group.sequences]
                 trl = for_trl(group.sequences)
                 slime = [for_slime(row, group.request, len(group.results)) for row in group.sequences]

@@ -85,6 +85,7 @@ async def bench(
     budget=None,
     recorder=None,
     is_side_call=None,
+    sampling=None,
     **keys,
 ):
     """On `local` the relay's port is the host's, so a client in the test can reach it."""
@@ -95,7 +96,8 @@ async def bench(
         async with environment or LocalEnvironment(LocalConfig(), SandboxSpec(scratch=True)) as sandbox:
             if offline:  # `local` would refuse to start with it
                 sandbox.spec = SandboxSpec(block_network=True)
-            context = AgentContext(model.for_rollout(), sandbox, recorder or Recorder(), budget or Budget())
+            view = model.for_rollout().with_sampling(sampling) if sampling else model.for_rollout()
+            context = AgentContext(view, sandbox, recorder or Recorder(), budget or Budget())
             try:
                 async with connect(context, runtime, is_side_call) as gateway:
                     made = Bench(gateway, context, upstream)

@@ -14,7 +14,7 @@ from tests.training.witness import witnessed
 
 pytestmark = pytest.mark.timeout(1200)
 
-TOLERANCE = 0.05
+TOLERANCE = 0.002
 AGENTS = {
     "default": {
         "tools": [{"tool": "bash"}],

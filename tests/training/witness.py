@@ -39,6 +39,8 @@ def _server(shared_url, folder):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     flags = f"--host 127.0.0.1 --port {port} -c 8192 --parallel 1 --jinja --threads 1 --cache-ram 0".split()
+    # By default attention is in half floats, whose rounding could hide a wrong token far back.
+    flags += ["--flash-attn", "off", "--cache-type-k", "f32", "--cache-type-v", "f32"]
     with (folder / "server.log").open("wb") as log:
         process = subprocess.Popen([program, "-m", model, "--slot-save-path", folder, *flags], stderr=log)
     try:

@@ -9,10 +9,11 @@ from mimoagent.errors import ContextOverflowError, LimitExceededError, ModelQuer
 from mimoagent.gateway.dialects.base import Request, without
 from mimoagent.gateway.history import History, Node
 from mimoagent.gateway.lineage import Thread
-from mimoagent.gateway.options import LABELS, OUTPUT_LIMITS
+from mimoagent.gateway.options import LABELS
 from mimoagent.gateway.rules import Refusal, Rules, malformed
 from mimoagent.gateway.threads import Threads
 from mimoagent.models.base import Reply
+from mimoagent.models.config import OUTPUT_LIMITS
 from mimoagent.models.failures import Kind
 from mimoagent.models.transport import MALFORMED
 from mimoagent.models.wire import Json

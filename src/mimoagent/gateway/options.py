@@ -6,9 +6,9 @@ from typing import Any
 from mimoagent.gateway.dialects.base import Request, without
 from mimoagent.gateway.dialects.responses.tools import flat_name
 from mimoagent.gateway.rules import ProtocolName, Refusal, Rules
+from mimoagent.models.config import OUTPUT_LIMITS
 from mimoagent.models.wire import Json
 
-OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 LABELS = ("metadata", "user", "safety_identifier", "prompt_cache_key", "prompt_cache_retention")
 """They are for the provider's accounts and caches, and do not change a reply."""
 _SAMPLING = ("temperature", "top_p", "top_k", "min_p")

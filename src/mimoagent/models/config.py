@@ -21,6 +21,7 @@ CLIENT_KEYS = {
     "timeout": "timeout",
     "max_retries": "max_retries",
 }
+OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 _SECRET_NAME = re.compile(r"auth|key|token|secret|cookie", re.IGNORECASE)
 
 
@@ -94,10 +95,12 @@ class HttpModelConfig(ModelConfig):
         """Raises `InputError` for what is no setting of a request."""
         if not isinstance(sampling.get("extra_body") or {}, Mapping):
             raise InputError("sampling: extra_body must be a mapping")
-        if named := sorted(sampling.keys() & CLIENT_KEYS):
+        if named := sorted(sampling.keys() & {*CLIENT_KEYS, "extra_headers", "extra_query"}):
             raise InputError(f"sampling: {named[0]} belongs to the connection, which all requests share")
         # An `extra_body` beats the keys beside it, so the config's would beat these.
-        kwargs = _flattened(self.model_kwargs) | _flattened(sampling)
+        own, asked = _flattened(self.model_kwargs), _flattened(sampling)
+        replaced = OUTPUT_LIMITS if asked.keys() & OUTPUT_LIMITS else ()  # a server given two picks one
+        kwargs = {key: value for key, value in own.items() if key not in replaced} | asked
         data = {name: getattr(self, name) for name in self.model_fields_set}
         return parse_block(type(self), {**data, "model_kwargs": kwargs}, "sampling")
 

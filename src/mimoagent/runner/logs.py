@@ -57,7 +57,7 @@ class _Router(logging.Handler):
         self._folder = folder
 
     def emit(self, record: logging.LogRecord) -> None:
-        if _run.get() is not self._folder:  # another run in this process
+        if self._folder.path is None or _run.get() is not self._folder:  # or another run in this process
             return
         text = self.format(record)
         with suppress(InfraError):  # a full disk is reported by the next write that matters

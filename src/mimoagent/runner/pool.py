@@ -86,6 +86,9 @@ class RolloutPool:
         except BaseException:
             await self._resources.close()
             raise
+        model = self._profile.config.model
+        # Only to check sampling settings with: a view per request would take a rollout's turn at the keys.
+        self._model = model and self._resources.model(model)
         self._is_open = True
         return self
 
@@ -160,14 +163,16 @@ class RolloutPool:
             raise InputError("the pool takes tasks only inside its `async with` block")
         if not isinstance(task, Task | Mapping):
             raise InputError(f"a task is one row or one `Task`, not a {type(task).__name__}")
+        if not isinstance(sampling, Mapping | None):
+            raise InputError(f"sampling must be a mapping, not a {type(sampling).__name__}")
         _require(1, num_rollouts=count)
         given: list[Any] = [task]
         [loaded] = as_tasks(given)
         sampling = copy.deepcopy(dict(sampling or {}))  # trainers reuse their dicts
         units = [Unit(loaded, self._profile, k, f"/rollout_{k}", sampling) for k in range(count)]
         check_units(units)
-        if sampling and (model := self._profile.config.model):
-            self._resources.model(model).with_sampling(sampling)  # to refuse bad settings here
+        if sampling and self._model:
+            self._model.with_sampling(sampling)
         request = next(self._numbers)
         self._running[request] = asyncio.create_task(self._run_group(request, units))
         self._running[request].add_done_callback(lambda _: self._note_end(request))
