@@ -30,18 +30,17 @@ _NOT_IN_BODY = {*CLIENT_KEYS, "extra_body", "extra_headers", "extra_query"}
 class _Cache(Generic[Encoded]):
     """Encodes each message once. Of a conversation that has only grown, it looks up only the new ones."""
 
-    def __init__(self, encode: Callable[[Message], Encoded]) -> None:
-        self._encode = encode
+    def __init__(self) -> None:
         self._by_id: dict[int, tuple[Message, Encoded]] = {}
         self._last: list[Message] = []
         self._last_encoded: list[Encoded] = []
 
-    def encoded(self, messages: Sequence[Message]) -> list[Encoded]:
+    def encoded(self, messages: Sequence[Message], encode: Callable[[Message], Encoded]) -> list[Encoded]:
         if not (len(self._last) <= len(messages) and all(map(operator.is_, self._last, messages))):
             self._last, self._last_encoded = [], []
         for message in messages[len(self._last) :]:
             if id(message) not in self._by_id:  # holding the message keeps its id from being reused
-                self._by_id[id(message)] = (message, self._encode(message))
+                self._by_id[id(message)] = (message, encode(message))
             self._last.append(message)
             self._last_encoded.append(self._by_id[id(message)][1])
         return self._last_encoded.copy()
@@ -83,7 +82,7 @@ class HttpModel(Model, Generic[Encoded]):
     def for_rollout(self) -> Self:
         view = copy.copy(self)
         view._key = next(self._keys)
-        view._cache = _Cache(self._encode_message)
+        view._cache = _Cache()
         view._route = Route(self._replicas)
         return view
 
@@ -167,7 +166,7 @@ class HttpModel(Model, Generic[Encoded]):
         return Request(body, bool(fields.get("stream")), headers, query)
 
     def _encoded(self, messages: Sequence[Message]) -> list[Encoded]:
-        return (self._cache or _Cache(self._encode_message)).encoded(messages)
+        return (self._cache or _Cache()).encoded(messages, self._encode_message)
 
 
 def body_fields(defaults: Json, fields: Json, tools: list[Json]) -> Json:
