@@ -103,12 +103,11 @@ class Relay:
 
     async def __aexit__(self, *_):
         self._server.close()
-        self._silenced.clear()
         self.cut()
 
     def cut(self):
         """Breaks every open connection, and loses what is on its way."""
-        for transport in self._transports - self._silenced:
+        for transport in self._transports:
             transport.abort()
 
     def silence(self):
@@ -117,7 +116,8 @@ class Relay:
 
     async def _serve(self, reader, writer):
         if self.down:
-            return writer.transport.abort()
+            writer.transport.abort()
+            return
         far_reader, far_writer = await asyncio.open_connection(self._target.hostname, self._target.port)
         pair = {writer.transport, far_writer.transport}
         self._transports |= pair

@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 CLIENT_LABEL = "mimoagent-client"
-_WATCH_SECONDS = 120
+_WATCH_SECONDS = 60
 _LINGER = 30
 _PAGE = 500
 _LONGEST_PAUSE = 10

@@ -121,7 +121,7 @@ class KubernetesEnvironment(RemoteEnvironment):
         return await self._running().exec(as_user(argv, user))
 
     async def explain_loss(self, detail: str) -> MimoagentError:
-        return self.lease.verdict() or await self._running().explain_loss(detail)
+        return self.lease.verdict() or self.lease.blame(await self._running().explain_loss(detail))
 
     @contextlib.contextmanager
     def agent_at_work(self) -> Iterator[None]:

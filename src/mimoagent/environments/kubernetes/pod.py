@@ -22,7 +22,8 @@ log = logging.getLogger(__name__)
 PULL_RETRIES = 120
 """Seconds for the kubelet's first four tries: a busy node or registry often fails the first."""
 STATUS_LAG = 10
-DELETION_TIMEOUT = 60
+DELETION_CHECKS = 3
+_DELETION_WAIT = 20
 # The status and reason are those of any other refusal.
 _QUOTA_MESSAGES = ("exceeded quota", "status unknown for quota")
 
@@ -72,7 +73,7 @@ class Pod:
         """A pod that the cluster still vouches for, and in which nothing runs, was broken from inside."""
         if not await self._wait(lambda: self._status.end is not None, STATUS_LAG):
             try:
-                await self._cluster.persist(self._refresh, DELETION_TIMEOUT)
+                await self._cluster.persist(self._refresh, self._config.lease)
             except (RefusalError, InfraError) as error:
                 return InfraError(f"the pod {self.name} was lost: {detail}; {error}", cause="sandbox_lost")
         return self._status.end or SandboxWreckedError(f"the sandbox is broken: {detail}")
@@ -82,8 +83,9 @@ class Pod:
         try:
             if self._may_exist and not self._gone:
                 await delete_pod(self._cluster, self.name)
-                if not await self._wait(lambda: self._gone, DELETION_TIMEOUT):
-                    await self._refresh()
+                for _ in range(DELETION_CHECKS):
+                    if not await self._wait(lambda: self._gone, _DELETION_WAIT):
+                        await self._refresh()  # the watch may have gone silent
                 if not self._gone:
                     log.warning("The pod %s is still terminating", self.name)
         except RefusalError as refusal:

@@ -44,6 +44,9 @@ class Lease:
         self._renew = renew
         self._ends = float("inf")
         self._failure: OSError | None = None
+        self._refusal: RefusedError | None = None
+        """Why the sandbox, though it was reached, has not taken a renewal."""
+        self._loss: MimoagentError | None = None
         self._renewing: asyncio.Task[None] | None = None
 
     def begin(self) -> None:
@@ -59,13 +62,15 @@ class Lease:
         """The error for a lease that has run out."""
         if time.monotonic() < self._ends:
             return None
-        if isinstance(self._failure, RefusedError):
-            return SandboxWreckedError(f"the sandbox is too broken to renew its lease: {self._failure}")
         why = f": {self._failure}" if self._failure else ""
-        return InfraError(
-            f"the sandbox's lease ran out, as it was not reached for {self._seconds} s{why}",
-            cause="lease_expired",
-        )
+        message = f"the sandbox's lease ran out, as it was not reached for {self._seconds} s{why}"
+        return self.blame(self._loss or InfraError(message, cause="lease_expired"))
+
+    def blame(self, error: MimoagentError) -> MimoagentError:
+        """Keeping renewals from working must not be a way to have a rollout run again."""
+        if self._refusal and isinstance(error, InfraError) and error.cause == "lease_expired":
+            return SandboxWreckedError(f"the sandbox is too broken to renew its lease: {self._refusal}")
+        return error
 
     async def persist(self, attempt: Callable[[], Awaitable[T]]) -> T:
         """Tries until the sandbox is reached. Raises `RefusedError`, or the error of a lost sandbox."""
@@ -73,6 +78,8 @@ class Lease:
         while not (error := self.verdict()):
             try:
                 return await attempt()
+            except InfraError as loss:
+                raise self.blame(loss) from None
             except OSError as failure:
                 log.debug("The sandbox was not reached: %r", failure)
                 self._failure = failure
@@ -87,12 +94,13 @@ class Lease:
             await asyncio.sleep(self._seconds / _RENEWALS_PER_LEASE * random.uniform(0.8, 1))
             try:
                 await self.persist(self._renew_once)
-            except RefusedError:
-                continue
-            except MimoagentError:
-                return  # the next command will say so
+            except RefusedError as refusal:
+                self._refusal = refusal
+            except MimoagentError as loss:
+                self._loss = loss
+                return
 
     async def _renew_once(self) -> None:
         asked = time.monotonic()
         await self._renew()
-        self._ends, self._failure = asked + self._seconds, None
+        self._ends, self._failure, self._refusal = asked + self._seconds, None, None

@@ -1,0 +1,115 @@
+"""Each way in which a pod fails has its own cause, and is laid at the right door."""
+
+import asyncio
+
+import pytest
+
+from mimoagent.environments.kubernetes import network, pod
+from mimoagent.environments.spec import SandboxSpec
+from mimoagent.errors import InfraError, SandboxWreckedError
+from tests.environments.backends import eventually
+
+POLICIES = "/apis/networking.k8s.io/v1/namespaces/{}/networkpolicies"
+
+
+@pytest.mark.parametrize(
+    ("keys", "cause", "words"),
+    [
+        ({"image": "testbed/absent"}, "image_pull_failed", "ErrImageNeverPull"),
+        # The node has a loopback of its own, on which no registry listens.
+        ({"image": "127.0.0.1:1/a", "image_pull_policy": "Always"}, "image_pull_failed", "127.0.0.1:1/a"),
+        ({"node_selector": {"pool": "none"}, "schedule_timeout": 3}, "pod_unschedulable", "selector"),
+        ({"tolerations": [{"operator": "Nonsense"}]}, "pod_refused", "Nonsense"),
+    ],
+)
+async def test_a_pod_that_cannot_start(space, monkeypatch, keys, cause, words):
+    monkeypatch.setattr(pod, "PULL_RETRIES", 1)
+    with pytest.raises(InfraError, match=words) as caught:
+        async with space.sandbox(**keys):
+            pass
+    assert (caught.value.cause, caught.value.fatal) == (cause, False)
+    assert await space.pods() == []
+
+
+async def test_a_full_quota_is_waited_out_but_not_for_ever(space):
+    async def is_counted():
+        return (await space.call("GET", "resourcequotas/one"))["status"].get("used") == {"pods": "1"}
+
+    async def second():
+        async with space.sandbox() as sandbox:
+            return (await sandbox.execute("echo ran")).data
+
+    await space.call("POST", "resourcequotas", {"metadata": {"name": "one"}, "spec": {"hard": {"pods": "1"}}})
+    async with space.sandbox():
+        await eventually(is_counted)
+        waiting = asyncio.create_task(second())
+        with pytest.raises(InfraError, match="exceeded quota") as caught:
+            async with space.sandbox(schedule_timeout=1):
+                pass
+        assert caught.value.cause == "quota_exceeded"
+        assert not waiting.done()
+    assert await waiting == b"ran\n"
+
+
+async def test_an_eviction_is_not_the_agents_doing(space):
+    async with space.sandbox() as sandbox:
+        command = asyncio.create_task(sandbox.execute("sleep 600", timeout=600))
+        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": sandbox.pod_name}}
+        await space.call("POST", f"pods/{sandbox.pod_name}/eviction", eviction)
+        with pytest.raises(InfraError, match="EvictionByEvictionAPI") as caught:
+            await command
+    assert caught.value.cause == "pod_evicted"
+
+
+async def test_the_deadline(space):
+    with pytest.raises(InfraError, match="pod_timeout") as caught:
+        async with space.sandbox(pod_timeout="4s") as sandbox:
+            await sandbox.execute("sleep 600", timeout=600)
+    assert caught.value.cause == "pod_deadline"
+
+
+async def test_running_out_of_memory_is_the_agents_doing(space):
+    # With cgroup v2 the whole container is killed. With v1 it ends only if its first process is picked.
+    hog = "echo 1000 >/proc/1/oom_score_adj; for p in /proc/[0-9]*; do echo 1000 >$p/oom_score_adj; done; "
+    hog += "while :; do cat /dev/zero >>/dev/shm/fill; done"
+    async with space.sandbox(SandboxSpec(memory_mb=32)) as sandbox:
+        with pytest.raises(SandboxWreckedError) as caught:
+            for _ in range(20):
+                await sandbox.execute(hog, timeout=60)
+    assert caught.value.cause == "out_of_memory"
+
+
+async def test_running_out_of_disk_is_the_agents_doing(space):
+    async with space.sandbox(disk_limit="5Mi") as sandbox:
+        with pytest.raises(SandboxWreckedError) as caught:
+            await sandbox.execute("head -c 20000000 /dev/zero >fill; sleep 600", timeout=200)
+    assert caught.value.cause == "out_of_disk"
+
+
+@pytest.mark.parametrize("image", ["testbed/busybox", "testbed/debian"])
+async def test_a_policy_that_nothing_enforces_fails_the_set_up(space, monkeypatch, image):
+    monkeypatch.setattr(network, "ENFORCEMENT_LAG", 0)
+    with pytest.raises(InfraError, match=r"still reaches 10\.202\.0\.1:443") as caught:
+        async with space.sandbox(SandboxSpec(block_network=True), image=image):
+            pass
+    assert caught.value.cause == "network_not_blocked"
+
+
+async def test_the_policy_selects_blocked_pods_alone(space):
+    unreachable = ["10.202.0.1:1"]  # a closed port of the test node
+    async with space.sandbox(block_network=True, network_probe=unreachable) as blocked, space.sandbox():
+        [policy] = (await space.api.call("GET", POLICIES.format(space.name)))["items"]
+        selector = policy["spec"].pop("podSelector")["matchLabels"]
+        assert policy["spec"] == {"policyTypes": ["Ingress", "Egress"]}
+        pods = [each["metadata"] for each in await space.pods()]
+        assert [each["name"] for each in pods if selector.items() <= each["labels"].items()] == [
+            blocked.pod_name
+        ]
+
+
+async def test_a_policy_that_was_loosened_is_refused(space):
+    loose = {"metadata": {"name": "mimoagent-block-network"}, "spec": {"podSelector": {}, "egress": [{}]}}
+    await space.api.call("POST", POLICIES.format(space.name), loose)
+    with pytest.raises(InfraError, match="has been changed"):
+        async with space.sandbox(block_network=True):
+            pass
