@@ -18,7 +18,7 @@ from mimoagent import registry
 from tests.support import engines
 
 KEY = "the-stand-ins-own-key"
-_SDKS = {"modal": "modal", "cube": "cubesandbox"}
+SDKS = {"modal": "modal", "cube": "cubesandbox"}
 
 
 class StandIn:
@@ -46,7 +46,7 @@ def is_real(name):
 
 
 def need_sdk(name):
-    if not importlib.util.find_spec(_SDKS[name]):
+    if not importlib.util.find_spec(SDKS[name]):
         engines.missing(f"needs the `{name}` extra")
 
 

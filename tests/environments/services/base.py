@@ -31,11 +31,15 @@ async def serve(app):
 
 
 class Container:
+    started = 0
+
     async def start(self, image, argv, options=()):
         """Says whether it started."""
         self.name = f"stand-in-{secrets.token_hex(6)}"
-        run = ["run", "--detach", "--rm", "--log-driver=none", "--pids-limit=1024", *RUN_ARGS, *options]
-        return bool(await docker(*run, "--name", self.name, "--entrypoint", argv[0], image, *argv[1:]))
+        run = ["run", "--detach", "--log-driver=none", "--pids-limit=1024", *RUN_ARGS, *options]
+        ok = bool(await docker(*run, "--name", self.name, "--entrypoint", argv[0], image, *argv[1:]))
+        Container.started += ok
+        return ok
 
     async def exec(self, argv, options=()):
         """As on the services, the process and its input outlive the caller's connection."""
@@ -43,6 +47,9 @@ class Container:
 
     async def is_running(self):
         return await docker("inspect", "--format={{.State.Running}}", self.name) == "true"
+
+    async def exit_code(self):
+        return await docker("inspect", "--format={{.State.ExitCode}}", self.name)
 
     async def remove(self):
         await docker("rm", "--force", self.name)
@@ -52,6 +59,7 @@ class BaseService:
     def __init__(self):
         self.sandboxes = {}
         self.images = []
+        self.extra_options = []
         self._calls = []
         self._faults = {}
         self._tasks = set()
@@ -67,6 +75,11 @@ class BaseService:
     def reset(self):
         self._calls.clear()
         self._faults.clear()
+        self.extra_options = []
+
+    def run_with(self, *options):
+        """More options of `docker run`, until `reset`."""
+        self.extra_options = options
 
     def note(self, method, request):
         """Records a request, and gives the fault that is due."""
@@ -78,8 +91,12 @@ class BaseService:
         task.add_done_callback(self._tasks.discard)
         return task
 
-    async def is_running(self, sandbox_id):
-        return sandbox_id in self.sandboxes and await self.sandboxes[sandbox_id].is_running()
+    def created(self):
+        return Container.started
+
+    async def running(self):
+        alive = (await docker("ps", "--format={{.Names}}")).split()
+        return [sandbox_id for sandbox_id, sandbox in self.sandboxes.items() if sandbox.name in alive]
 
     async def close(self):
         if names := [sandbox.name for sandbox in self.sandboxes.values()]:

@@ -44,7 +44,8 @@ class Sandbox(Container):
         return await self.start(image, _INIT, options)
 
     def describe(self):
-        return {"sandboxID": self.id, "templateID": self.request["templateID"], "state": "running"}
+        asked = {key: self.request.get(key) for key in ("templateID", "metadata")}
+        return {"sandboxID": self.id, "state": "running", **asked}
 
 
 class Service(BaseService):

@@ -64,7 +64,8 @@ class Execution:
 
 
 class Sandbox(Container):
-    def __init__(self):
+    def __init__(self, tags):
+        self.tags = list(tags)
         self.reason = None
         self.executions = {}
 
@@ -218,13 +219,18 @@ class Service(BaseService):
 
     async def SandboxCreate(self, request):
         """The first generation, which the SDK uses for GPUs. Modal ignores an image's USER."""
-        definition, sandbox = request.definition, Sandbox()
-        variables = [item for name in definition.secret_ids for item in SECRETS[name[3:]].items()]
-        options = ["--user=0", *(f"--env={name}={value}" for name, value in variables)]
+        definition, sandbox = request.definition, Sandbox(request.tags)
+        variables = [item for secret in definition.secret_ids for item in SECRETS[secret[3:]].items()]
+        options = ["--user=0", *self.extra_options, *(f"--env={name}={value}" for name, value in variables)]
         if not await sandbox.start(self._images[definition.image_id], definition.entrypoint_args, options):
             sandbox.reason = "start_failed"
         self.sandboxes[sandbox_id := f"sb-{secrets.token_hex(12)}"] = sandbox
         return {"sandbox_id": sandbox_id}
+
+    async def SandboxListPage(self, request):
+        running = {name: it for name, it in self.sandboxes.items() if not it.reason}
+        found = [name for name, it in running.items() if all(tag in it.tags for tag in request.tags)]
+        return {"sandboxes": [{"sandbox": {"id": name}} for name in found]}
 
     async def SandboxGetTaskId(self, request):
         return {"task_id": f"ta-{request.sandbox_id[3:]}"}
@@ -242,7 +248,8 @@ class Service(BaseService):
         sandbox = self._sandbox(request.sandbox_id)
         if not sandbox.reason and await sandbox.is_running():
             return {"status": {"state": "STATE_READY", "is_running": True}}
-        reason = f"TERMINATION_REASON_{(sandbox.reason or 'failed').upper()}"
+        sandbox.reason = sandbox.reason or ("exited" if await sandbox.exit_code() == "0" else "failed")
+        reason = f"TERMINATION_REASON_{sandbox.reason.upper()}"
         return {"status": {"state": "STATE_TERMINATED", "termination_reason": reason}}
 
     async def TaskExecStart(self, request):

@@ -6,6 +6,8 @@ import contextlib
 import os
 import threading
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -20,24 +22,23 @@ from mimoagent.errors import InfraError, InputError
 
 T = TypeVar("T")
 
+_LOST = "sandbox_lost"
 _CALL_TIMEOUT = 30
 _SLOW_CALL_TIMEOUT = 600
 
 
-class Sandbox(cubesandbox.Sandbox):  # type: ignore[misc, unused-ignore]
+@dataclass(frozen=True, slots=True)
+class Created:
+    id: str
+    envd: Address
+
+
+class _Sandbox(cubesandbox.Sandbox):  # type: ignore[misc, unused-ignore]
+    """The SDK keeps envd's token to itself, and the service gives it only once."""
+
     def __init__(self, data: dict[str, Any], config: cubesandbox.Config) -> None:
         super().__init__(data, config)
-        tokens = {
-            "X-API-Key": config.api_key,
-            "X-Access-Token": data.get("envdAccessToken"),
-            "e2b-traffic-access-token": self.traffic_access_token,
-        }
-        host, proxy = self.get_host(PORT), config.proxy_node_ip
-        self.envd = Address(
-            host=proxy or host,
-            port=config.proxy_port if proxy else 80,
-            headers={"Host": host, **{name: token for name, token in tokens.items() if token}},
-        )
+        self.envd_token: str | None = data.get("envdAccessToken")
 
 
 class Api:
@@ -57,67 +58,86 @@ class Api:
                 raise InputError(f"environment.ssl_cert_file: there is no file {config.ssl_cert_file}")
             os.environ["REQUESTS_CA_BUNDLE"] = config.ssl_cert_file  # the SDK has no setting for it
 
-    async def check(self) -> None:
-        """A listing, since the health check needs no key."""
-        await _call("list sandboxes", "engine_refused", lambda: Sandbox.list(self._settings), fatal=True)
+    async def find(self, label: str, value: str) -> list[str]:
+        listing = await _call(
+            "list sandboxes", "engine_refused", lambda: _Sandbox.list(self._settings), fatal=True
+        )
+        return [found["sandboxID"] for found in listing if (found.get("metadata") or {}).get(label) == value]
 
-    async def create(self, template: str, spec: SandboxSpec) -> Sandbox:
+    async def create(self, template: str, spec: SandboxSpec) -> Created:
         config = self._config
 
-        def create() -> cubesandbox.Sandbox:
-            return Sandbox.create(
-                template,
-                timeout=config.lease,
-                metadata=config.metadata_with(spec.labels),
-                allow_internet_access=not (config.block_network or spec.block_network),
-                network={"allow_public_traffic": False},  # or whoever reaches the proxy could run commands
-                config=self._settings,
-            )
+        def create() -> Created:
+            try:
+                sandbox = _Sandbox.create(
+                    template,
+                    timeout=config.lease,
+                    metadata=config.metadata_with(spec.labels),
+                    allow_internet_access=not (config.block_network or spec.block_network),
+                    network={
+                        "allow_public_traffic": False
+                    },  # or whoever reaches the proxy could run commands
+                    config=self._settings,
+                )
+            except cubesandbox.TemplateNotFoundError as error:
+                message, fatal = (
+                    f"CubeSandbox cannot start {template}: {error}",
+                    template == config.template_id,
+                )
+                raise InfraError(message, cause="image_pull_failed", fatal=fatal) from None
+            assert isinstance(sandbox, _Sandbox)
+            return Created(sandbox.sandbox_id, self._address(sandbox))
 
-        sandbox = await _call(f"start {template}", "sandbox_start_failed", create, timeout=_SLOW_CALL_TIMEOUT)
-        assert isinstance(sandbox, Sandbox)
-        return sandbox
+        return await _call(f"start {template}", "sandbox_start_failed", create, timeout=_SLOW_CALL_TIMEOUT)
 
-    async def renew(self, sandbox: Sandbox) -> None:
-        await _call_on(sandbox, "renew", "sandbox_lost", lambda: sandbox.set_timeout(self._config.lease))
+    async def renew(self, sandbox_id: str) -> None:
+        await self._call_on(sandbox_id, "renew", _LOST, lambda it: it.set_timeout(self._config.lease))
 
-    async def state(self, sandbox: Sandbox) -> str:
-        return str((await _call_on(sandbox, "find", "sandbox_lost", sandbox.get_info)).state)
+    async def state(self, sandbox_id: str) -> str:
+        return await self._call_on(sandbox_id, "find", _LOST, lambda it: str(it.get_info().state))
 
-    async def kill(self, sandbox: Sandbox) -> None:
-        def kill() -> None:
+    async def kill(self, sandbox_id: str) -> None:
+        def kill(sandbox: _Sandbox) -> None:
             with contextlib.suppress(cubesandbox.SandboxNotFoundError):
                 sandbox.kill()
 
-        await _call_on(sandbox, "remove", "engine_failed", kill)
+        await self._call_on(sandbox_id, "remove", "engine_failed", kill)
 
-    async def snapshot(self, sandbox: Sandbox) -> str:
-        taken = await _call_on(
-            sandbox, "snapshot", "snapshot_failed", sandbox.create_snapshot, _SLOW_CALL_TIMEOUT
+    async def snapshot(self, sandbox_id: str) -> str:
+        return await self._call_on(
+            sandbox_id, "snapshot", "snapshot_failed", lambda it: it.create_snapshot().snapshot_id, slow=True
         )
-        return str(taken.snapshot_id)
 
-    async def rollback(self, sandbox: Sandbox, snapshot_id: str) -> None:
-        await _call_on(
-            sandbox, "roll back", "snapshot_failed", lambda: sandbox.rollback(snapshot_id), _SLOW_CALL_TIMEOUT
+    async def rollback(self, sandbox_id: str, snapshot_id: str) -> None:
+        await self._call_on(
+            sandbox_id, "roll back", "snapshot_failed", lambda it: it.rollback(snapshot_id), slow=True
         )
 
     async def delete_snapshot(self, snapshot_id: str) -> None:
-        await _call(
-            f"delete {snapshot_id}",
-            "snapshot_failed",
-            lambda: Sandbox.delete_snapshot(snapshot_id, config=self._settings),
-        )
+        delete = partial(_Sandbox.delete_snapshot, snapshot_id, config=self._settings)
+        await _call(f"delete {snapshot_id}", "snapshot_failed", delete)
 
+    async def _call_on(
+        self, sandbox_id: str, doing: str, cause: str, call: Callable[[_Sandbox], T], *, slow: bool = False
+    ) -> T:
+        def call_on_new_handle() -> T:
+            # A handle holds a socket, and cannot be shared between threads.
+            with contextlib.closing(_Sandbox({"sandboxID": sandbox_id}, self._settings)) as sandbox:
+                return call(sandbox)
 
-async def _call_on(
-    sandbox: Sandbox, doing: str, cause: str, call: Callable[[], T], timeout: float = _CALL_TIMEOUT
-) -> T:
-    def call_and_hang_up() -> T:
-        with contextlib.closing(sandbox):  # calls are minutes apart, and a sandbox would hold a socket
-            return call()
+        timeout = _SLOW_CALL_TIMEOUT if slow else _CALL_TIMEOUT
+        return await _call(f"{doing} {sandbox_id}", cause, call_on_new_handle, timeout=timeout)
 
-    return await _call(f"{doing} {sandbox.sandbox_id}", cause, call_and_hang_up, timeout=timeout)
+    def _address(self, sandbox: _Sandbox) -> Address:
+        host, proxy = sandbox.get_host(PORT), self._config.proxy_node_ip
+        headers = {
+            "Host": host,
+            "X-API-Key": self._settings.api_key,
+            "X-Access-Token": sandbox.envd_token,
+            "e2b-traffic-access-token": sandbox.traffic_access_token,
+        }
+        port = self._config.proxy_port if proxy else 80
+        return Address(proxy or host, port, {name: value for name, value in headers.items() if value})
 
 
 async def _call(
@@ -138,7 +158,7 @@ async def _call(
         if status in (401, 403):
             message = f"CubeSandbox refuses to {doing}; check $CUBE_API_KEY: {error}"
             raise InfraError(message, cause="engine_refused", fatal=True) from None
-        if status in (502, 504) or (cause == "sandbox_lost" and status != 404):  # only a 404 proves a loss
+        if status in (502, 504) or (cause == _LOST and status != 404):  # only a 404 proves a loss
             raise ConnectionError(f"HTTP {status}: {error}") from None
         raise InfraError(f"CubeSandbox cannot {doing}: {error}", cause=cause, fatal=fatal) from None
 

@@ -6,25 +6,26 @@ import dataclasses
 import logging
 import math
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, TypeVar
 
 from mimoagent.config import extras
-from mimoagent.environments.base import EnvironmentConfig
+from mimoagent.environments.base import RUN_LABEL, EnvironmentConfig
 from mimoagent.environments.commands import Tags
 from mimoagent.environments.cube.config import CubeConfig
 from mimoagent.environments.cube.envd import Envd, NoDaemonError
 from mimoagent.environments.pool import ChannelPool
 from mimoagent.environments.remote import RemoteEnvironment, as_user
-from mimoagent.environments.remote.starting import Creation, wait_out
-from mimoagent.environments.spec import SandboxSpec
+from mimoagent.environments.remote.starting import BRIEFLY, Creation, wait_out
+from mimoagent.environments.spec import Leftover, SandboxSpec
 from mimoagent.environments.stream import Stream
 from mimoagent.errors import InfraError, InputError, MimoagentError, SandboxWreckedError
 
 if TYPE_CHECKING:
-    from mimoagent.environments.cube.api import Api, Sandbox
+    from mimoagent.environments.cube.api import Api, Created
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -53,13 +54,13 @@ class CubeEnvironment(RemoteEnvironment):
     def __init__(self, config: EnvironmentConfig, spec: SandboxSpec | None = None) -> None:
         super().__init__(config, spec)
         self._origin: Snapshot | None = None
-        self._creation: Creation[Sandbox] = Creation()
+        self._creation: Creation[Created] = Creation()
         self._envd: Envd | None = None
         self._first_failure = self._last_failure = -math.inf
 
     @property
     def sandbox_id(self) -> str:
-        return str(self._creation.made.sandbox_id)
+        return self._creation.made.id
 
     @classmethod
     def check_spec(cls, config: EnvironmentConfig, spec: SandboxSpec) -> None:
@@ -69,12 +70,18 @@ class CubeEnvironment(RemoteEnvironment):
 
     @classmethod
     async def check_engine(cls, config: EnvironmentConfig) -> None:
-        sandbox = cls(config)
-        try:
-            await sandbox._api().check()
-        except OSError as error:
-            message = f"CubeSandbox cannot be reached at {sandbox.config.api_url}: {error}"
-            raise InfraError(message, cause="engine_lost", fatal=True) from None
+        await cls.sandboxes_of(config, "")  # the service's health check would not try the key
+
+    @classmethod
+    async def sandboxes_of(cls, config: EnvironmentConfig, run: str) -> list[Leftover]:
+        api = cls(config)._api()
+        ids = await wait_out("CubeSandbox", BRIEFLY, lambda: api.find(RUN_LABEL, run))
+        return [Leftover(sandbox_id, sandbox_id, run) for sandbox_id in ids]
+
+    @classmethod
+    async def remove_leftovers(cls, config: EnvironmentConfig, leftovers: Iterable[Leftover]) -> None:
+        for leftover in leftovers:
+            await wait_out("CubeSandbox", BRIEFLY, partial(cls(config)._api().kill, leftover.id))
 
     async def start(self) -> None:
         await super().start()
@@ -92,12 +99,12 @@ class CubeEnvironment(RemoteEnvironment):
             await envd.close()
         if sandbox := await self._creation.settle():
             try:
-                await self._api().kill(sandbox)
+                await self._api().kill(sandbox.id)
             except (OSError, InfraError) as error:
-                log.warning("%s is left to its lease: %s", sandbox.sandbox_id, error)
+                log.warning("%s is left to its lease: %s", sandbox.id, error)
 
     async def renew_lease(self) -> None:
-        await self._api().renew(self._creation.made)
+        await self._api().renew(self.sandbox_id)
 
     async def open_stream(self, argv: Sequence[str], user: str | None = None) -> Stream:
         if self._envd is None:
@@ -124,14 +131,14 @@ class CubeEnvironment(RemoteEnvironment):
     async def snapshot(self) -> Snapshot:
         """Saves the disk and the memory, background processes included. Call it between commands."""
         async with self._detached():
-            snapshot_id = await self._insist(lambda: self._api().snapshot(self._creation.made))
+            snapshot_id = await self._insist(lambda: self._api().snapshot(self.sandbox_id))
         tags = copy.copy(self._started().tags)
         return Snapshot(snapshot_id, self.cwd, dict(self.env), dict(self._provided), tags)
 
     async def rollback(self, snapshot: Snapshot) -> None:
         """Puts this sandbox back as it was. Call it between commands."""
         async with self._detached():
-            await self._insist(lambda: self._api().rollback(self._creation.made, snapshot.id))
+            await self._insist(lambda: self._api().rollback(self.sandbox_id, snapshot.id))
         self._adopt(snapshot)
 
     def clone(self, snapshot: Snapshot) -> Self:
@@ -179,7 +186,7 @@ class CubeEnvironment(RemoteEnvironment):
 
     async def _state(self) -> str:
         """Raises `InfraError` if the sandbox is gone."""
-        return await self._api().state(self._creation.made)
+        return await self._api().state(self.sandbox_id)
 
     async def _insist(self, attempt: Callable[[], Awaitable[T]]) -> T:
         return await wait_out("CubeSandbox", self.config.lease, attempt)

@@ -1,20 +1,25 @@
 """A sandbox that is a Modal Sandbox."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 from mimoagent.config import extras
-from mimoagent.environments.base import EnvironmentConfig
+from mimoagent.environments.base import RUN_LABEL, EnvironmentConfig
 from mimoagent.environments.modal.config import ModalConfig
 from mimoagent.environments.pool import SHELL
 from mimoagent.environments.remote import RemoteEnvironment, as_user
-from mimoagent.environments.spec import SandboxSpec
+from mimoagent.environments.remote.starting import BRIEFLY, wait_out
+from mimoagent.environments.spec import Leftover, SandboxSpec
 from mimoagent.environments.stream import Stream
 from mimoagent.errors import InfraError, InputError, MimoagentError, SandboxWreckedError
 
 if TYPE_CHECKING:
     from mimoagent.environments.modal.sandbox import Sandbox
+    from mimoagent.environments.modal.workspace import Workspace
+
+_needs_sdk = partial(extras.required, "modal", "environment_class: modal")
 
 
 class ModalEnvironment(RemoteEnvironment):
@@ -41,7 +46,18 @@ class ModalEnvironment(RemoteEnvironment):
 
     @classmethod
     async def check_engine(cls, config: EnvironmentConfig) -> None:
-        await cls(config)._new_sandbox().check_service()
+        await wait_out("Modal", BRIEFLY, cls(config)._workspace().check)
+
+    @classmethod
+    async def sandboxes_of(cls, config: EnvironmentConfig, run: str) -> list[Leftover]:
+        workspace = cls(config)._workspace()
+        ids = await wait_out("Modal", BRIEFLY, lambda: workspace.find({RUN_LABEL: run}))
+        return [Leftover(sandbox_id, sandbox_id, run) for sandbox_id in ids]
+
+    @classmethod
+    async def remove_leftovers(cls, config: EnvironmentConfig, leftovers: Iterable[Leftover]) -> None:
+        for leftover in leftovers:
+            await wait_out("Modal", BRIEFLY, partial(cls(config)._workspace().terminate, leftover.id))
 
     @property
     def main_argv(self) -> list[str]:
@@ -50,7 +66,9 @@ class ModalEnvironment(RemoteEnvironment):
         return [SHELL, "-c", f'{shlex.join(service)} &\nexec "$@"', SHELL, *super().main_argv]
 
     async def create(self) -> None:
-        self._sandbox = self._new_sandbox()
+        with _needs_sdk():
+            from mimoagent.environments.modal.sandbox import Sandbox
+        self._sandbox = Sandbox(self.config, self.spec)
         await self._sandbox.create(self.main_argv)
 
     async def destroy(self) -> None:
@@ -75,10 +93,10 @@ class ModalEnvironment(RemoteEnvironment):
             return error
         return ending or SandboxWreckedError(f"the sandbox is broken: {detail}")
 
-    def _new_sandbox(self) -> "Sandbox":
-        with extras.required("modal", "environment_class: modal"):
-            from mimoagent.environments.modal.sandbox import Sandbox
-        return Sandbox(self.config, self.spec)
+    def _workspace(self) -> "Workspace":
+        with _needs_sdk():
+            from mimoagent.environments.modal.workspace import Workspace
+        return Workspace(self.config)
 
     def _running(self) -> "Sandbox":
         if self._sandbox is None:

@@ -12,24 +12,25 @@ from modal.types import SandboxTerminationReason as Reason
 from mimoagent.environments.remote.starting import BusyError
 from mimoagent.errors import InfraError, MimoagentError, SandboxWreckedError
 
+CALL_TIMEOUT = 30
 # grpclib raises AttributeError on a closed connection, which the SDK passes on after its last retry.
 SDK_ERRORS = (exception.Error, GRPCError, ProtocolError, StreamTerminatedError, OSError, AttributeError)
 _REFUSALS = (exception.AuthError, exception.PermissionDeniedError, exception.VersionError)
-_FINAL = (
-    exception.NotFoundError,
-    exception.InvalidError,
-    exception.ImageBuildError,
-    exception.UnimplementedError,
+_PASSING = (
+    exception.ServiceError,
+    exception.InternalError,
+    exception.ConnectionError,
+    exception.TimeoutError,
 )
 
 _AGENTS_DOING = {
-    Reason.EXITED: "sandbox_wrecked",
     Reason.FAILED: "sandbox_wrecked",
     Reason.SECURITY_POLICY: "sandbox_wrecked",
     Reason.MEMORY_LIMIT: "out_of_memory",
     Reason.MEMORY_THRASHING: "out_of_memory",
 }
 _SERVICES_DOING = {
+    Reason.EXITED: "lease_expired",  # our main process ends with 0 for no other reason
     Reason.START_FAILED: "sandbox_start_failed",
     Reason.SCHEDULING_TIMEOUT: "no_capacity",
     Reason.PREEMPTED: "sandbox_evicted",
@@ -51,11 +52,12 @@ async def calling(
     except _REFUSALS as error:
         message = f"Modal refuses to {doing}: {error}"
         raise InfraError(message, cause="engine_refused", fatal=True) from None
-    except _FINAL as error:
-        raise InfraError(f"Modal cannot {doing}: {error}", cause=cause, fatal=fatal) from None
     except exception.ResourceExhaustedError as error:
         raise BusyError(str(error)) from None
     except SDK_ERRORS as error:
+        is_answer = isinstance(error, exception.Error) and not isinstance(error, _PASSING)
+        if is_answer or getattr(error, "filename", None):  # or a file of the task cannot be read
+            raise InfraError(f"Modal cannot {doing}: {error}", cause=cause, fatal=fatal) from None
         raise ConnectionError(str(error) or type(error).__name__) from error
 
 

@@ -10,6 +10,8 @@ from mimoagent.errors import InfraError
 
 T = TypeVar("T")
 
+BRIEFLY = 5
+"""Seconds to wait for a service when no rollout's work is at stake."""
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.2, 15.0
 _SETTLE_TIMEOUT = 30
 

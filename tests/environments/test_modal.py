@@ -1,0 +1,153 @@
+"""The `modal` backend's own keys and verdicts, through the real SDK."""
+
+import asyncio
+
+import pytest
+
+from mimoagent.config.block import parse_block
+from mimoagent.environments.modal import ModalConfig, ModalEnvironment
+from mimoagent.environments.spec import ImageBuild, SandboxSpec
+from mimoagent.errors import InfraError, InputError, SandboxWreckedError
+from tests.environments.backends import is_running, modal, wait_for_file
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+@pytest.fixture
+def name():
+    return "modal"
+
+
+async def test_every_key_reaches_the_service(service):
+    keys = {
+        "app_name": "mine",
+        "environment_name": "staging",
+        "sandbox_timeout": 900,
+        "idle_timeout": 300,
+        "cpu": [0.5, 2],
+        "memory": 512,
+        "gpu": "A10G",
+        "region": "eu",
+        "cloud": "aws",
+        "cidr_allowlist": ["10.0.0.0/8"],
+        "secrets": ["token"],
+        "registry_secret": "registry",
+        "add_python": "3.11",
+        "entrypoint": ["sh", "-c", 'echo $$ >"$0"; exec sleep 600', "/tmp/it's up"],
+        "tags": {"team": "a"},
+        "verbose": True,
+        "image": "debian",
+    }
+    async with modal(
+        SandboxSpec(image="debian", labels={"run": "1"}), image_prefix="testbed", **keys
+    ) as sandbox:
+        assert (await sandbox.execute("echo $FROM_SECRET")).output == "hush\n"
+        pid = await wait_for_file_named(sandbox, "/tmp/it's up")
+        assert (await sandbox.stop_processes(), await is_running(sandbox, pid)) == (0, True)
+
+    [request] = service.calls("SandboxCreate")
+    tags = {tag["tag_name"]: tag["tag_value"] for tag in request["tags"]}
+    assert (request["app_id"], tags) == ("ap-mine", {"team": "a", "run": "1"})
+    definition = request["definition"]
+    expected = {"timeout_secs": 900, "idle_timeout_secs": 300, "cloud_provider_str": "aws", "verbose": True}
+    assert {key: definition[key] for key in expected} == expected
+    assert definition["scheduler_placement"] == {"regions": ["eu"]}
+    assert definition["resources"].pop("gpu_config")["gpu_type"] == "A10G"
+    assert definition["resources"] == {"milli_cpu": 500, "milli_cpu_max": 2000, "memory_mb": 512}
+    allowed, others = map(str, definition["outbound_policy"]["routes"])
+    assert ("10.0.0.0/8" in allowed, "block" in allowed.lower(), "block" in others.lower()) == (
+        True,
+        False,
+        True,
+    )
+    looked_up = [*service.calls("AppGetOrCreate"), *service.calls("SecretGetOrCreate")]
+    assert {call["environment_name"] for call in looked_up} == {"staging"}
+    pulled, last = (call["image"] for call in service.calls("ImageGetOrCreate"))
+    assert pulled["dockerfile_commands"][:2] == ["FROM testbed/debian", "COPY /python/. /usr/local"]
+    assert pulled["image_registry_config"]["secret_id"] == "st-registry"
+    assert last["dockerfile_commands"][-1] == "ENTRYPOINT []"
+
+
+async def wait_for_file_named(sandbox, path):
+    await sandbox.execute('ln -s "$P" link', env={"P": path})
+    return await wait_for_file(sandbox, "link")
+
+
+async def test_a_tasks_own_needs_win_and_an_image_id_takes_no_prefix(service):
+    spec = SandboxSpec(image="im-debian", cpus=2, memory_mb=300, block_network=True)
+    async with modal(spec, image_prefix="mirror", cpu=8, memory=[1024, 2048], cidr_allowlist=["10.0.0.0/8"]):
+        pass
+    [definition] = (call["definition"] for call in service.calls("SandboxCreateV2"))
+    limits = {"milli_cpu": 2000, "milli_cpu_max": 2000, "memory_mb": 300, "memory_mb_max": 300}
+    assert {key: definition["resources"][key] for key in limits} == limits
+    assert definition["network_access"] == {"network_access_type": "BLOCKED"}
+    assert "outbound_policy" not in definition
+    assert service.calls("ImageFromId") == [{"image_id": "im-debian"}]
+
+
+async def test_a_tasks_dockerfile_is_built(service, tmp_path):
+    (tmp_path / "Dockerfile").write_text("FROM testbed/busybox\nCOPY note /note\n")
+    (tmp_path / "note").write_text("built")
+    async with modal(SandboxSpec(build=ImageBuild(tmp_path))) as sandbox:
+        assert await sandbox.read_file("/note") == b"built"
+
+
+async def test_what_cannot_start_says_why(service, tmp_path):
+    for sandbox, words, cause, fatal in [
+        (modal(image="no/such-image"), "no/such-image", "image_pull_failed", False),
+        (modal(image="im-unknown"), "im-unknown", "image_pull_failed", False),
+        (modal(SandboxSpec(build=ImageBuild(tmp_path))), "Dockerfile", "image_build_failed", False),
+        (modal(secrets=["absent"]), "secret absent", "engine_refused", True),
+    ]:
+        with pytest.raises(InfraError, match=words) as caught:
+            await sandbox.__aenter__()
+        assert (caught.value.cause, caught.value.fatal) == (cause, fatal)
+    assert service.calls("SandboxCreateV2") == []
+
+
+@pytest.mark.parametrize(
+    ("reason", "kind", "cause", "fatal"),
+    [
+        ("memory_limit", SandboxWreckedError, "out_of_memory", False),
+        ("memory_contention", InfraError, "sandbox_evicted", False),
+        ("timeout", InfraError, "sandbox_expired", False),
+        ("spend_limit", InfraError, "spend_limit", True),
+    ],
+)
+async def test_modals_reason_decides_whose_fault_an_end_is(service, reason, kind, cause, fatal):
+    async with modal() as sandbox:
+        running = asyncio.create_task(sandbox.execute("sleep 600", timeout=600))
+        await asyncio.to_thread(service.end, sandbox.sandbox_id, reason)
+        with pytest.raises(kind, match=reason) as caught:
+            await running
+    assert (caught.value.cause, getattr(caught.value, "fatal", False)) == (cause, fatal)
+
+
+async def test_under_an_init_the_lease_is_renewed_and_killing_its_holder_is_a_wreck(service):
+    service.run_with("--init")
+    async with modal(entrypoint=["sleep", "600"]) as sandbox:
+        await sandbox.renew_lease()
+        assert await sandbox.stop_processes() == 0
+        assert (await sandbox.execute("pgrep -fx 'sleep 600' -P $(pgrep -P 1 -o)")).ok
+        with pytest.raises(SandboxWreckedError):
+            await sandbox.execute("kill -9 -1; sleep 600")
+
+
+@pytest.mark.parametrize(
+    ("keys", "words"),
+    [
+        ({"cpu": [4, 1]}, "cpu: .*request cannot exceed"),
+        ({"memory": "8Gi"}, "memory"),
+        ({"cidr_allowlist": ["example.com"]}, "cidr_allowlist: .*example.com"),
+        ({"add_python": 3.10}, "add_python: needs quotes"),
+    ],
+)
+def test_a_bad_key_is_named(keys, words):
+    with pytest.raises(InputError, match=words):
+        parse_block(ModalConfig, keys, "config")
+
+
+@pytest.mark.parametrize(("image", "words"), [(None, "no image"), ("debian\nRUN true", "not the name")])
+def test_a_task_without_a_proper_image_is_refused(image, words):
+    with pytest.raises(InputError, match=words):
+        ModalEnvironment.check_spec(ModalConfig(), SandboxSpec(image=image))
