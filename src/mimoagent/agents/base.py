@@ -24,6 +24,10 @@ class AgentConfig(Block):
     token_limit: NonNegativeInt = 0
     time_limit: NonNegativeFloat = 0
 
+    def default_protocol(self) -> str:
+        """The model's, if the config names none."""
+        return "chat"
+
 
 AnyAgentConfig = Annotated[SerializeAsAny[AgentConfig], plugin_block("agent", "type", "default")]
 

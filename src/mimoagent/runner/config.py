@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, cast
 
-from pydantic import BaseModel, Field, SerializeAsAny, create_model
+from pydantic import BaseModel, Field, SerializeAsAny, ValidationInfo, create_model, field_validator
 
 from mimoagent.agents.base import AnyAgentConfig
 from mimoagent.agents.user import UserConfig
@@ -47,6 +47,13 @@ class Config(Block):
     model: AnyModelConfig | None = None
     """None serves only to grade patches that already exist."""
     user_agent: UserConfig | None = None
+
+    @field_validator("model", mode="before")
+    @classmethod
+    def _in_the_agents_protocol(cls, block: Any, info: ValidationInfo) -> Any:
+        if isinstance(block, Mapping) and not block.get("protocol") and "agent" in info.data:
+            return {**block, "protocol": info.data["agent"].default_protocol()}
+        return block
 
 
 def load_config(

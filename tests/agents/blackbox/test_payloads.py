@@ -14,6 +14,7 @@ import subprocess
 import sys
 import tarfile
 import threading
+import zlib
 
 import pytest
 
@@ -186,6 +187,31 @@ def test_every_pin_has_a_lock_with_no_address(name):
     assert package.name == name
     assert package.version in lock
     assert "://" not in lock
+
+
+def contents(root):
+    def of(path):
+        if path.is_symlink():
+            return path.readlink()
+        return path.stat().st_mode, path.is_file() and zlib.crc32(path.read_bytes())
+
+    return {path.relative_to(root): of(path) for path in root.rglob("*")}
+
+
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("name", [name for name in NAMES if name != "mimocode"])
+async def test_a_real_payload_comes_out_of_its_archive_unchanged(name, tmp_path):
+    if not os.environ.get("MIMOAGENT_TEST_ALL_CLIS"):
+        pytest.skip("only scripts/test_coding_clis.sh packs every CLI")
+    built = need_cli(name)
+    os.environ["MIMOAGENT_CACHE_DIR"] = str(tmp_path / "cache")
+    store.pack(built, archive := tmp_path / "payload.tar.gz")
+    try:
+        package = registry.resolve("agent", name).package
+        payload = await payloads.obtain(package, CliConfig(payload_path=str(archive)))
+        assert contents(payload.directory) == contents(built)
+    finally:
+        shutil.rmtree(tmp_path)
 
 
 async def test_the_build_script_writes_an_archive_that_runs(tmp_path):

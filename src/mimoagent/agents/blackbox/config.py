@@ -34,6 +34,10 @@ class CliConfig(AgentConfig):
             raise ValueError("give payload_path or payload_url, not both")
         return self
 
+    def default_protocol(self) -> str:
+        """The original connects a CLI straight to the endpoint, so its configs name no protocol."""
+        return "anthropic"
+
 
 class WindowConfig(CliConfig):
     """For a CLI that has to be told the model's sizes, in tokens."""

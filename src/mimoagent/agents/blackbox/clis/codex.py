@@ -15,7 +15,10 @@ class CodexConfig(CliConfig):
     unified_exec: bool = True
     instruction_path: FilePath | None = None
     wire_api: Literal["responses", "chat"] = "responses"
-    """Without effect: codex speaks Responses, and `model.protocol` says what the model does."""
+    """Of the model: codex itself speaks only Responses."""
+
+    def default_protocol(self) -> str:
+        return self.wire_api
 
 
 class Codex(CliAgent):

@@ -24,6 +24,9 @@ class MiniSweAgentConfig(CliConfig):
     provider_prefix: str = ""
     """Without effect: the prefix follows from the protocol."""
 
+    def default_protocol(self) -> str:
+        return "chat"
+
 
 class MiniSweAgent(CliAgent):
     Config = MiniSweAgentConfig

@@ -142,6 +142,12 @@ class MimocodeConfig(OpencodeConfig):
     protocol: Literal["anthropic", "completions", "responses"] | None = None
     todo_tool: bool = True
 
+    def named_protocol(self) -> Protocol | None:
+        return "chat" if self.protocol == "completions" else self.protocol
+
+    def default_protocol(self) -> str:
+        return self.named_protocol() or super().default_protocol()
+
 
 class Mimocode(Opencode):
     Config = MimocodeConfig
@@ -159,5 +165,4 @@ class Mimocode(Opencode):
     more_env: ClassVar = {"MODELS_URL": "http://127.0.0.1:1", "CODEX_MODE": "false"}
 
     def chosen_protocol(self) -> Protocol | None:
-        chosen = self.config.protocol
-        return "chat" if chosen == "completions" else chosen or super().chosen_protocol()
+        return self.config.named_protocol() or super().chosen_protocol()

@@ -49,6 +49,12 @@ class PiConfig(CliConfig):
     max_tokens: PositiveInt = 32768
     input_modalities: list[Literal["text", "image"]] = Field(["text", "image"])
 
+    def named_protocol(self) -> Protocol | None:
+        return next((protocol for protocol, api in APIS.items() if api == self.api), None)
+
+    def default_protocol(self) -> str:
+        return self.named_protocol() or "chat"
+
 
 def thinking_level(value: str | Literal[False] | None) -> str | None:
     return "off" if value is False else value
@@ -67,7 +73,7 @@ class Pi(CliAgent):
     )
 
     def chosen_protocol(self) -> Protocol | None:
-        return next((protocol for protocol, api in APIS.items() if api == self.config.api), None)
+        return self.config.named_protocol()
 
     def launch(self, turn: Turn) -> Launch:
         config = self.config
