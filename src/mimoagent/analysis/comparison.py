@@ -49,7 +49,7 @@ class Comparison(msgspec.Struct, kw_only=True):
     unshared_tasks: int
     changed_tasks: int
     """Shared ones whose rows differ between the two."""
-    pass_rate: Difference | None
+    pass_at_1: Difference | None
     mean_reward: Difference | None
     gained: list[Flip]
     lost: list[Flip]
@@ -77,7 +77,7 @@ def compare(baseline: Side, candidate: Side) -> Comparison:
         shared_tasks=len(shared),
         unshared_tasks=len(before.keys() ^ after.keys()),
         changed_tasks=len(shared & _changed_rows(baseline, candidate)),
-        pass_rate=_difference(_passes(before), _passes(after), is_rate=True),
+        pass_at_1=_difference(_passes(before), _passes(after), is_rate=True),
         mean_reward=_difference(_rewards(before), _rewards(after), is_rate=not partial),
         gained=[flip(name) for move, name in sorted(moves, key=lambda item: -item[0]) if move > 0],
         lost=[flip(name) for move, name in moves if move < 0],

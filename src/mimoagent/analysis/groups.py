@@ -60,7 +60,10 @@ def mean_reward(tasks: Iterable[Tally]) -> Estimate:
     sums = Counter((task.reward, task.rewarded) for task in rewarded)
     if not any(task.partial for task in rewarded):
         return rate(sums.elements())
-    return intervals.mean(sums), intervals.mean_interval(sums)
+    interval = intervals.mean_interval(sums)
+    if interval and all(0 <= total <= size for total, size in sums):
+        interval = max(0.0, interval[0]), min(1.0, interval[1])
+    return intervals.mean(sums), interval
 
 
 def pass_at(k: int, shapes: Counter[tuple[int, int]]) -> Estimate:

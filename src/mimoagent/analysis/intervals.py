@@ -55,8 +55,10 @@ def rate_interval(clusters: Clusters, rollouts: int) -> Interval | None:
         return None
     trials = _size(clusters) ** 2 / sum(size**2 * tasks for (_, size), tasks in clusters.items())
     if 0 < rate < 1:
-        margin = student[1] - rate
-        trials = max(trials, min(rollouts, rate * (1 - rate) * (_Z / margin) ** 2 if margin else math.inf))
+        variance = ((student[1] - rate) / _Z) ** 2
+        # Room for one more all-or-nothing task, since a few tasks often miss the rare hard or easy one.
+        variance += rate * (1 - rate) / sum(clusters.values()) ** 2
+        trials = max(trials, min(rollouts, rate * (1 - rate) / variance))
     pull = _Z**2 / trials
     centre = (rate + pull / 2) / (1 + pull)
     half = math.sqrt(pull * rate * (1 - rate) + pull**2 / 4) / (1 + pull)

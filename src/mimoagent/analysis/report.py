@@ -25,7 +25,7 @@ class RunReport(msgspec.Struct):
     configs: list[Figures]
     """Empty unless there are several."""
     comparisons: list[Comparison]
-    """Of each other config with the first."""
+    """Of each other config with the first by name."""
     by: list[Figures]
 
     def as_json(self) -> dict[str, Any]:
@@ -51,7 +51,7 @@ def report(runs: Sequence[Run], by: str | None = None) -> Report:
 
 def _run_report(run: Run, by: str | None) -> RunReport:
     results = list(run.results.values())
-    configs = _configs(run) if len({result.config for result in results}) > 1 else []
+    configs = _split(run, "config") if len({result.config for result in results}) > 1 else []
     return RunReport(
         figures(run.name, results, run.manifest, run.unrun),
         run.unreadable,
@@ -63,12 +63,6 @@ def _run_report(run: Run, by: str | None) -> RunReport:
 
 def _against_first(sides: Sequence[Side]) -> list[Comparison]:
     return [compare(sides[0], side) for side in sides[1:]]
-
-
-def _configs(run: Run) -> list[Side]:
-    """In the order of the `-c` options, where the run has saved it."""
-    order = {digest: place for place, digest in enumerate(run.manifest.configs)}
-    return sorted(_split(run, "config"), key=lambda side: order.get(side.results[0].config_digest, 0))
 
 
 def _split(run: Run, field: str) -> list[Side]:

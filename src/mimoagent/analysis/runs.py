@@ -2,7 +2,8 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO, Literal
 
@@ -55,6 +56,8 @@ class Run:
         self.unreadable = 0
         self.revision = 0
         """Grows whenever any of the above changes."""
+        self.check: Callable[[Path], object] = lambda path: None
+        """Called before a file is read. It forbids that by raising `InputError`."""
         self._inode = self._offset = 0
         self._last_line = b""
 
@@ -67,6 +70,8 @@ class Run:
         return max(0, self.manifest.rollouts - len(self.results))
 
     def refresh(self) -> None:
+        self.check(self.results_path)
+        self.check(self.saved.path / layout.RUN_FILE)
         manifest = _read_manifest(self.saved.path / layout.RUN_FILE)
         if manifest != self.manifest:
             self.manifest = manifest
@@ -123,7 +128,11 @@ class Run:
     def _settled(self, result: Result) -> Result:
         """An error has no grade, and a reward has a verdict, whoever wrote the line."""
         if not result.format_version and result.reward is None:
-            result = with_reward(SavedRollout(self.saved, result)).result
+            with suppress(InputError):
+                rollout = SavedRollout(self.saved, result)
+                for name in (rollout.trajectory_file, layout.EXTRA_FILE):
+                    self.check(rollout.path / name)
+                result = with_reward(rollout).result
         if result.error:
             return msgspec.structs.replace(result, reward=None, passed=None)
         if result.passed is None and result.reward is not None:

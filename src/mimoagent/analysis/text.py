@@ -68,7 +68,12 @@ def _rows(figures: Figures) -> Iterator[tuple[str, str]]:
             yield f"pass@{k}", _estimate(value, figures.pass_at_k_interval[k], _percent) + note
     if len(figures.pass_at_k) > 1:
         yield "Groups", _shares({kind.replace("_", "-"): n for kind, n in figures.groups.items()}, _whole)
-    yield "Errors", f"{figures.errors:,}: {_counts(figures.errors_by_cause)}" if figures.errors else "none"
+    yield (
+        "Errors",
+        f"{figures.errors:,} of {figures.rollouts:,}: {_counts(figures.errors_by_cause)}"
+        if figures.errors
+        else "none",
+    )
     yield "Not graded", _whole(figures.ungraded) if figures.ungraded else ""
     yield "Stop reasons", _counts(figures.stop_reasons)
     yield "Flags", _counts(figures.flags)
@@ -104,17 +109,17 @@ def _table(heading: str, parts: Sequence[Figures]) -> Iterator[str]:
 def _comparison(comparison: Comparison) -> Iterator[str]:
     yield ""
     heading = f"  {comparison.candidate} against {comparison.baseline}"
-    if not comparison.pass_rate:
+    if not comparison.pass_at_1:
         yield f"{heading}: one of them has no graded rollout."
         return
-    if comparison.pass_rate.paired:
+    if comparison.pass_at_1.paired:
         others = comparison.unshared_tasks
         left_out = f" ({others:,} that only one has graded left out)" if others else ""
         yield f"{heading}, paired on {_count(comparison.shared_tasks, 'shared task')}{left_out}"
     else:
         yield f"{heading}, unpaired: they share {_count(comparison.shared_tasks, 'task')}"
-    rows = [("Pass rate", _difference(comparison, comparison.pass_rate, _percent, _points))]
-    if comparison.mean_reward and comparison.mean_reward != comparison.pass_rate:
+    rows = [("pass@1", _difference(comparison, comparison.pass_at_1, _percent, _points))]
+    if comparison.mean_reward and comparison.mean_reward != comparison.pass_at_1:
         rows.append(
             ("Mean reward", _difference(comparison, comparison.mean_reward, _reward, "{:+.3f}".format))
         )

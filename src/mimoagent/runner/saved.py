@@ -55,10 +55,15 @@ class SavedRollout:
             raise InputError(f"{self.run.path}: the directory of {self.result.unit_id} is outside the run")
         return self.run.path / directory
 
+    @property
+    def trajectory_file(self) -> str:
+        if self.result.format_version:
+            return layout.TRAJECTORY_FILE
+        return layout.trajectory_alias(Path(self.result.instance_id).name)
+
     def trajectory(self) -> Trajectory | None:
         """None if no agent ran, as with `--recalc-input`."""
-        ours = self.result.format_version > 0
-        name = layout.TRAJECTORY_FILE if ours else layout.trajectory_alias(Path(self.result.instance_id).name)
+        ours, name = self.result.format_version > 0, self.trajectory_file
         data = _read_object(self.path / name)
         if data is None:
             if self.result.steps:

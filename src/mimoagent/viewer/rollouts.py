@@ -25,9 +25,7 @@ class RolloutFiles:
     def __init__(self, entry: Entry) -> None:
         self._entry = entry
         self._saved = SavedRollout(entry.run.saved, entry.result)
-        alias = layout.trajectory_alias(Path(entry.result.instance_id).name)
-        self._trajectory_file = layout.TRAJECTORY_FILE if entry.result.format_version else alias
-        self._names = [self._trajectory_file, RECORD_FILE, layout.EXTRA_FILE, layout.ROLLOUT_LOG]
+        self._names = [self._saved.trajectory_file, RECORD_FILE, layout.EXTRA_FILE, layout.ROLLOUT_LOG]
 
     def path(self, name: str) -> Path:
         if name not in self._names:
@@ -95,7 +93,7 @@ class RolloutFiles:
         """The record stands in while there is no finished trajectory, or no readable one."""
         if self._entry.outcome != "running":
             with _noting(problems):
-                self.path(self._trajectory_file)
+                self.path(self._saved.trajectory_file)
                 if trajectory := self._saved.trajectory():
                     return trajectory
         record = self.path(RECORD_FILE)

@@ -2,12 +2,12 @@
 
 import time
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from mimoagent.analysis.report import Report, report
 from mimoagent.analysis.runs import Key, Run, key_of, outcome_of
 from mimoagent.errors import InputError
-from mimoagent.runner import layout
 from mimoagent.runner.result import Result
 from mimoagent.viewer.files import confined
 from mimoagent.viewer.progress import IN_PROGRESS, Begun, begun
@@ -47,6 +47,8 @@ class Entry(NamedTuple):
 class Shelf:
     def __init__(self, runs: Sequence[Run]) -> None:
         self.runs = list(runs)
+        for run in runs:
+            run.check = partial(confined, run.saved.path)
         self.begun: dict[str, dict[Key, Begun]] = {run.name: {} for run in runs}
         self._next_look = 0.0
         self._report: tuple[list[int], Report] | None = None
@@ -61,8 +63,6 @@ class Shelf:
             return
         spent = 0.0
         for run in self.runs:
-            confined(run.saved.path, run.results_path)
-            confined(run.saved.path, run.saved.path / layout.RUN_FILE)
             run.refresh()
             started = time.monotonic()
             self.begun[run.name] = {key_of(found.result): found for found in begun(run)}

@@ -16,7 +16,7 @@ _PHASES = ("start", "setup", "agent", "grade", "stop")
 def timeline(
     segments: Mapping[str, Segment], seconds: Mapping[str, float], started: float | None
 ) -> list[dict[str, Any]]:
-    """A lane of phases, then one per agent. Empty for the original's rollouts, which record no times."""
+    """A lane of phases, then one per agent. Only the policy's time `counts` towards the totals."""
     times = [note["time"] for segment in segments.values() for note in segment.notes if "time" in note]
     if started is None:
         started = min(times, default=0) - seconds.get("start", 0) - seconds.get("setup", 0)
@@ -28,13 +28,14 @@ def timeline(
         if segment.role in POLICY_ROLES:
             worked_until = max([worked_until, *(span[2] for span in spans)])
     named = [("phases", _phases(seconds, worked_until)), *lanes.items()]
-    return [{"name": name, "spans": spans} for name, spans in named if spans]
+    others = {segment.agent for segment in segments.values() if segment.role not in POLICY_ROLES}
+    return [{"name": name, "spans": spans, "counts": name not in others} for name, spans in named if spans]
 
 
 def _phases(seconds: Mapping[str, float], worked_until: float) -> list[Span]:
     """Only their lengths are saved. A wait for a slot to start in is in none of them, and comes first."""
     at = max(0.0, worked_until - sum(seconds.get(phase, 0) for phase in _PHASES[:3]))
-    spans: list[Span] = []
+    spans: list[Span] = [("queued", 0, at, "", "")] if seconds and at > worked_until / 50 else []
     for phase in _PHASES:
         if length := seconds.get(phase):
             spans.append((phase, at, at + length, "", ""))

@@ -31,6 +31,7 @@ export const OUTCOMES = {
 };
 
 export const PHASES = {
+  queued: "Waiting to start",
   start: "Start",
   setup: "Set-up",
   agent: "Agent",

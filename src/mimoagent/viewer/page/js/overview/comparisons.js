@@ -36,17 +36,17 @@ function intervalBar(value, interval) {
 
 function comparison(found, memory, run) {
   const heading = [h("b", found.candidate), " against ", h("b", found.baseline)];
-  if (!found.pass_rate) return h(".comparison", h("p", heading, ": one of them has no graded rollout."));
+  if (!found.pass_at_1) return h(".comparison", h("p", heading, ": one of them has no graded rollout."));
   const leftOut = found.unshared_tasks ? `, ${whole(found.unshared_tasks)} others left out` : "";
   const shared = count(found.shared_tasks, "shared task");
-  const method = found.pass_rate.paired ? `paired on ${shared}${leftOut}` : `unpaired: ${shared}`;
-  const rewardsDiffer = found.mean_reward && JSON.stringify(found.mean_reward) !== JSON.stringify(found.pass_rate);
+  const method = found.pass_at_1.paired ? `paired on ${shared}${leftOut}` : `unpaired: ${shared}`;
+  const rewardsDiffer = found.mean_reward && JSON.stringify(found.mean_reward) !== JSON.stringify(found.pass_at_1);
   const folded = (name, summary, build) => disclosure("", { memory, key: `${run}/${found.candidate}/${name}` }, summary, build);
   const settings = Object.entries(found.settings).map(([key, pair]) => [key, ...pair.map(setting)]);
   return h(
     ".comparison",
     h("p", heading, h("span.muted", ` · ${method}`)),
-    h(".differences", difference("Pass rate", found.pass_rate, points, " points"), rewardsDiffer && difference("Mean reward", found.mean_reward, change, "")),
+    h(".differences", difference("pass@1", found.pass_at_1, points, " points"), rewardsDiffer && difference("Mean reward", found.mean_reward, change, "")),
     found.changed_tasks > 0 && h(".notice", `The rows of ${count(found.changed_tasks, "shared task")} differ between the two.`),
     ["gained", "lost"].map((way) => found[way].length > 0 && folded(way, `${count(found[way].length, "task")} ${way}`, () => flips(found[way], run))),
     settings.length > 0 && folded("settings", `${count(settings.length, "setting")} changed`, () => table(["", found.baseline, found.candidate], settings)),

@@ -3,27 +3,29 @@ import { PHASES, compact, count, dollars, duration, fixed, range, share, whole }
 import { link } from "../route.js";
 
 export const GROUPS = { all_pass: "All pass", mixed: "Mixed", all_fail: "All fail" };
-const CONFIDENCE = "95% interval, clustered by task";
 
-function tile(label, value, interval, note, href) {
-  const around = interval && h("span.interval", { "data-tip": CONFIDENCE }, interval);
-  return h(href ? "a.tile" : ".tile", { href }, h("h2", label), h("p", h("b", value), around), h("p.muted", note));
+function tile(label, value, detail, note, href) {
+  return h(href ? "a.tile" : ".tile", { href }, h("h2", label), h("b", value), h("p", detail), h("p.muted", note));
+}
+
+function around(interval, form) {
+  return interval && h("span", { "data-tip": "95% interval, clustered by task" }, range(interval, form));
 }
 
 export function tiles(run) {
+  const { cost, tokens } = run;
   const zeros = run.unrun ? "errors and unrun as 0" : "errors as 0";
   const scored = run.score == null ? "Nothing was graded" : `${whole(run.passed)} of all ${whole(run.rollouts + run.unrun)}, ${zeros}`;
-  const errors = link("table", { run: run.name, outcome: "error" });
-  const { cost, tokens } = run;
-  const unpriced = cost?.unpriced_tokens ? `; ${compact(cost.unpriced_tokens)} tokens unpriced` : "";
+  const errors = run.errors > 0 && link("table", { run: run.name, outcome: "error" });
+  const aboutCost = cost?.unpriced_tokens ? `${compact(cost.unpriced_tokens)} tokens have no price` : cost?.per_pass && `${dollars(cost.per_pass)} per pass`;
   return h(
     ".tiles",
-    tile(run.unrun ? "Score so far" : "Score", share(run.score), range(run.score_interval, share), scored),
-    tile("Pass rate", share(run.pass_rate), range(run.pass_rate_interval, share), `${whole(run.passed)} of ${whole(run.graded)} graded`),
-    tile("Mean reward", fixed(run.mean_reward), range(run.mean_reward_interval, fixed), "Over graded rollouts"),
-    tile("Errors", whole(run.errors), "", run.errors ? "They have no reward" : "None", run.errors > 0 && errors),
-    tokens && tile("Tokens", compact(tokens.total), "", `${compact(tokens.mean)} per rollout`),
-    cost && tile("Cost", dollars(cost.total), "", `${dollars(cost.per_rollout)} per rollout${unpriced}`),
+    tile(run.unrun ? "Score so far" : "Score", share(run.score), around(run.score_interval, share), scored),
+    tile("Pass rate", share(run.pass_rate), around(run.pass_rate_interval, share), `${whole(run.passed)} of ${whole(run.graded)} graded`),
+    tile("Mean reward", fixed(run.mean_reward), around(run.mean_reward_interval, fixed), "Over graded rollouts"),
+    tile("Errors", whole(run.errors), `${share(run.errors / run.rollouts)} of rollouts`, errors && "They have no reward", errors),
+    tokens && tile("Tokens", compact(tokens.total), `${compact(tokens.mean)} per rollout`, `${compact(tokens.max)} at most`),
+    cost && tile("Cost", dollars(cost.total), `${dollars(cost.per_rollout)} per rollout`, aboutCost || null),
   );
 }
 

@@ -9,7 +9,7 @@ const sum = (counts) => Object.values(counts).reduce((total, n) => total + n, 0)
 
 export function plots(run, histograms) {
   const typical = (spread, form) => spread && `median ${form(spread.median)}, max ${form(spread.max)}`;
-  const seen = Object.keys(OUTCOMES).filter((outcome) => histograms.reward.some((bar) => bar.counts[outcome]));
+  const seen = Object.keys(OUTCOMES).filter((outcome) => Object.values(histograms).flat().some((bar) => bar.counts[outcome]));
   return h(
     ".cards",
     passAtK(run),
@@ -44,7 +44,7 @@ function histogram(run, title, measure, bars, form, note) {
       lines.length ? "a.column" : ".column",
       lines.length ? { href, "data-tip": tip, "aria-label": tip } : {},
       outcomes.map((outcome) => h("i", { class: outcome, style: { height: percent(counts[outcome] / top) } })),
-      at % every === 0 && h("span.tick", form(from)),
+      at % every === 0 && h("span.tick", { class: !isExact && measure !== "reward" && "edge" }, form(from)),
     );
   };
   return plot(title, note, compact(top), compact(top / 2), bars.map(column));

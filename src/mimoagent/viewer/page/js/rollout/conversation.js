@@ -6,9 +6,9 @@ import { empty } from "../parts.js";
 import { children, drawItem, matches } from "./items.js";
 
 /** Messages never change, so an item changes only by gaining a result or a child. */
-function signature(item) {
-  const results = (item.calls ?? []).map(({ result }) => (result ? (result.nested?.length ?? 0) : "-"));
-  return `${item.count ?? ""}(${results})[${children(item).map(signature)}]`;
+function signature(item, isRunning) {
+  const results = (item.calls ?? []).map(({ result }) => (result ? (result.nested?.length ?? 0) : isRunning));
+  return `${item.count ?? ""}(${results})[${children(item).map((child) => signature(child, isRunning))}]`;
 }
 
 /** The ids from one of `items` down to `id`. */
@@ -34,12 +34,11 @@ export class Conversation {
     this.#scroller = scroller;
   }
 
-  show(data, find, linkTo) {
+  show(data, find, itemLink) {
     const [main, ...others] = data.threads;
     const isRunning = data.outcome === "running";
-    if (find !== this.#options.find) this.#options.memory.clear();
-    if (find !== this.#options.find || isRunning !== this.#options.isRunning) this.#drawn.clear();
-    Object.assign(this.#options, { find, linkTo, isRunning });
+    if (find !== this.#options.find) this.#forget();
+    Object.assign(this.#options, { find, itemLink, isRunning });
     const all = main?.role === "policy" ? [...main.items, ...others] : data.threads;
     this.#items = find ? all.filter((item) => matches(item, find)) : all;
     this.#reconcile();
@@ -72,8 +71,7 @@ export class Conversation {
 
   toggleAll() {
     this.#options.open = !this.#options.open;
-    this.#options.memory.clear();
-    this.#drawn.clear();
+    this.#forget();
     this.#reconcile();
     this.#find(this.#selected)?.scrollIntoView();
   }
@@ -82,6 +80,11 @@ export class Conversation {
     this.#find(this.#difference)?.classList.remove("parting");
     this.#difference = id;
     this.#mark();
+  }
+
+  #forget() {
+    this.#options.memory.clear();
+    this.#drawn.clear();
   }
 
   #find(id) {
@@ -103,7 +106,7 @@ export class Conversation {
   #reconcile() {
     const drawn = new Map();
     for (const item of this.#items) {
-      const [now, before] = [signature(item), this.#drawn.get(item.id)];
+      const [now, before] = [signature(item, this.#options.isRunning), this.#drawn.get(item.id)];
       drawn.set(item.id, before?.signature === now ? before : { signature: now, element: drawItem(item, this.#options) });
     }
     this.#drawn = drawn;

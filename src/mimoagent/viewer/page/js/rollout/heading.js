@@ -9,7 +9,7 @@ export function heading(panel, params) {
   const facts = {
     Reward: data.reward != null && reward(data.reward),
     "Ended by": result.stop_reason ?? (data.outcome !== "running" && data.status),
-    Steps: whole(data.steps),
+    Steps: h("span", { "data-tip": "Model calls, with those of subagents and summaries" }, whole(data.steps)),
     Tokens: data.tokens > 0 && compact(data.tokens),
     Time: result.seconds.total > 0 && duration(result.seconds.total),
     Cost: data.cost && dollars(data.cost.total),

@@ -1,4 +1,4 @@
-// Draws the items of a thread. `options` has the folds' `memory`, `open`, the text to `find`, and `linkTo`.
+// Draws the items of a thread. `options` has the folds' `memory`, `open`, the text to `find`, and `itemLink`.
 
 import { disclosure, h } from "../dom.js";
 import { compact, count, duration, json, whole } from "../format.js";
@@ -52,7 +52,7 @@ function step(item, options) {
     "section.item.step",
     h(
       "header",
-      h("a", { href: options.linkTo(item.id) }, `Step ${item.number}`),
+      options.itemLink(item.id, `Step ${item.number}`),
       h("span.muted", { "data-tip": tip || null }, facts.filter(Boolean).join(" · ")),
       warnings.map((text) => text && h("span.chip.warning", text)),
     ),

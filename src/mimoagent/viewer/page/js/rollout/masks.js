@@ -49,7 +49,7 @@ function tokens({ ids, logprobs, start, text, item }, panel) {
   };
   const title = `${count(ids.length, "sampled token")}, mean logprob ${(sum(logprobs) / ids.length).toFixed(3)}`;
   return card(
-    [title, h("span.aside", h("a", { href: panel.linkToItem(item) }, "Show in the conversation"))],
+    [title, h("span.aside", panel.itemLink(item, "Show in the conversation"))],
     text && h("p.prose", text),
     h(".tokens", ids.map(token)),
     h("p.muted", "These are token ids. The stronger the colour, the less likely the token was."),

@@ -2,7 +2,7 @@
 
 import { Feed } from "../api.js";
 import { fill, h, redraw } from "../dom.js";
-import { failure, loading, searchBox, setUnlessTyping } from "../parts.js";
+import { failure, loading, rolloutLink, searchBox, setUnlessTyping } from "../parts.js";
 import { changed, replace } from "../route.js";
 import { Conversation } from "./conversation.js";
 import { details, log } from "./details.js";
@@ -79,8 +79,14 @@ export class Panel {
     return changed({ [`run${this.suffix}`]: run, [`unit${this.suffix}`]: unit, [`at${this.suffix}`]: null });
   }
 
-  linkToItem(id) {
-    return changed({ tab: null, find: null, [`at${this.suffix}`]: id });
+  /** A click goes to the item within this panel. Copied, the link opens the rollout alone, at that item. */
+  itemLink(id, label) {
+    const onclick = (event) => {
+      if (event.ctrlKey || event.metaKey || event.shiftKey) return;
+      event.preventDefault();
+      this.#jump(id);
+    };
+    return h("a", { href: rolloutLink(this, { at: id }), onclick }, label);
   }
 
   markDifference(found) {
@@ -111,8 +117,9 @@ export class Panel {
 
   #jump(id) {
     this.#shown.at = undefined;
-    if (this.linkToItem(id) === location.hash) this.#draw();
-    else replace(this.linkToItem(id));
+    const href = changed({ tab: null, find: null, [`at${this.suffix}`]: id });
+    if (href === location.hash) this.#draw();
+    else replace(href);
   }
 
   #draw() {
@@ -129,12 +136,12 @@ export class Panel {
     const isNewTab = tab !== this.#shown.tab;
     if (isNewTab) this.#openTab(tab);
     if (tab === "conversation") {
-      this.conversation.show(data, find, (id) => this.linkToItem(id));
-      if (at && (isNewTab || at !== this.#shown.at)) this.conversation.reveal(at);
-    } else if (!TABS[tab].question && (isNewTab || data !== this.#shown.data)) {
+      this.conversation.show(data, find, (id, label) => this.itemLink(id, label));
+      if (at && at !== this.#shown.at) this.conversation.reveal(at);
+    } else if (!TABS[tab].question) {
       redraw(this.#body, TABS[tab].draw(data, this.#memory));
     }
-    this.#shown = { tab, at, data };
+    this.#shown = { tab, at: tab === "conversation" ? at : undefined };
   }
 
   #openTab(tab) {

@@ -47,7 +47,7 @@ function tailStart(text, lines) {
 }
 
 /** Text that shows its first `head` and last `tail` lines until it is unfolded. */
-export function folded(selector, whole, { memory, key, find = "", open = false }, head = 8, tail = 4) {
+export function folded(selector, whole, { memory, key, find = "", open = false }, head = 8, tail = 6) {
   const text = whole.replace(/\n+$/, "");
   if (headEnd(text, head + tail + 4) >= text.length) return h(selector, styled(text, find));
   const element = h(selector);

@@ -5,8 +5,8 @@ import { PHASES, duration } from "../format.js";
 import { legend } from "../parts.js";
 
 export function timeline({ timeline: lanes }, jump) {
-  const spans = lanes.flatMap((lane) => lane.spans);
-  const end = spans.reduce((latest, span) => Math.max(latest, span[2]), 0);
+  const spans = lanes.filter((lane) => lane.counts).flatMap((lane) => lane.spans);
+  const end = lanes.flatMap((lane) => lane.spans).reduce((latest, span) => Math.max(latest, span[2]), 0);
   if (!end) return null;
   const bar = ([kind, from, to, item, tools]) =>
     h("i", {
