@@ -1,3 +1,4 @@
+import gc
 from pathlib import Path
 from typing import Annotated
 
@@ -23,6 +24,7 @@ def stats(
     from mimoagent.analysis.runs import open_runs
     from mimoagent.cli import console
 
+    gc.disable()  # it would walk every result many times, and find nothing
     opened = open_runs(runs, results_file)
     for run in opened:
         run.refresh()

@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 from pathlib import Path
@@ -32,6 +33,7 @@ def view(
                 await asyncio.to_thread(webbrowser.open, url)
             await asyncio.Event().wait()
 
+    gc.set_threshold(500_000)  # at the default, collections take as long as reading a large run
     with suppress(KeyboardInterrupt):
         asyncio.run(serve())
 

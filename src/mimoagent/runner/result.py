@@ -1,7 +1,6 @@
 """What became of one rollout: a line of results.jsonl."""
 
 import re
-from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -55,8 +54,10 @@ def to_line(result: Result) -> str:
 def from_line(line: bytes) -> Result:
     """Also reads the original's lines, which have little but a status. Raises `ValueError`."""
     if b'"format_version"' in line:
-        with suppress(ValueError):
+        try:  # `suppress` would add half to the time of reading a large run
             return _decode(line)
+        except ValueError:
+            pass
     data = from_json(line)
     if isinstance(data, dict) and "format_version" not in data:
         status, instance_id = str(data.get("exit_status")), data.get("instance_id")
