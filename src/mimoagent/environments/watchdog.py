@@ -14,6 +14,8 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 _TIMEOUT = 600
+# It is meant to outlive us, so it must not be our child: Ray, for one, kills the children of an actor.
+_DETACH = 'exec 3<&0; "$@" <&3 3<&- &'
 
 
 class CleanUp:
@@ -35,15 +37,14 @@ class CleanUp:
 def _pipe_to_watchdog(owner: int) -> int:
     reading, writing = os.pipe()
     os.set_blocking(writing, False)
-    argv, quiet = [sys.executable, "-I", "-S", __file__], subprocess.DEVNULL
+    argv, quiet = ["/bin/sh", "-c", _DETACH, "sh", sys.executable, "-I", "-S", __file__], subprocess.DEVNULL
     try:
-        child = subprocess.Popen(argv, stdin=reading, stdout=quiet, stderr=quiet, start_new_session=True)
+        subprocess.call(argv, stdin=reading, stdout=quiet, stderr=quiet, start_new_session=True)
     except OSError:
         os.close(writing)
         raise
     finally:
         os.close(reading)
-    child.returncode = 0  # it is meant to outlive us, so Python must not warn of that
     return writing
 
 

@@ -181,7 +181,7 @@ def test_an_interrupted_run_ends_only_when_its_sandboxes_are_gone(cluster, folde
         os.kill(child_of(driver), signal.SIGTERM)
         said = output_of(driver, 130)
     assert not containers_with(label)
-    assert said.splitlines()[1].startswith("Stopping: removing sandboxes")
+    assert "Running 3 rollouts\nStopping: removing sandboxes" in said
     assert "0 of 3 rollouts done" in said
 
 
@@ -210,8 +210,8 @@ class Deadly(mimoagent.Agent):
 
 config, rows = json.loads(sys.argv[1])
 config["agent"] = {"type": Deadly}
-for result in mimoagent.run_rollouts(config, rows, ray_address="local", num_actors=1):
-    print(json.dumps([result.reward, result.error_cause, result.attempts, result.trajs is not None]))
+for r in mimoagent.run_rollouts(config, rows, ray_address="local", num_actors=1):
+    print("result", json.dumps([r.reward, r.error_cause, r.attempts, r.trajs is not None]))
 """
 
 
@@ -219,7 +219,7 @@ def test_a_rollout_that_kills_its_actors_is_given_up_on_a_private_instance(clust
     with cluster.model([]) as model:
         given = json.dumps([config(model), [task("deadly"), task("harmless")]])
         said = output_of(cluster.python("-c", LIBRARY_USER, given, RAY_TMPDIR=str(cluster.root / "own")))
-    results = [json.loads(line) for line in said.splitlines() if line.startswith("[")]
+    results = [json.loads(found) for found in re.findall(r"^result (.*)", said, re.M)]
     assert results == [[None, "actor_lost", 3, True], [1, None, 1, True]]
 
 
@@ -228,3 +228,39 @@ def test_a_head_that_does_not_answer_is_named(cluster, folder):
         flags = arguments(folder, config(model), [task()])
     said = output_of(cluster.python("-m", "mimoagent", *flags, "--ray-address", f"127.0.0.1:{model.port}"), 1)
     assert f"error: cannot connect to Ray at 127.0.0.1:{model.port}" in said
+
+
+def test_the_actors_and_their_sandboxes_end_with_a_killed_driver(cluster, folder, debian, label):
+    before = set(cluster.node_files.glob("mimoagent-*"))
+    with cluster.model([Call("bash", {"command": "sleep 600"})]) as model:
+        flags = arguments(folder, config(model, in_docker(debian, label)), [task()])
+        driver = cluster.python(*ON_RAY, *flags)
+        while_running(driver, lambda: model.requests)
+        assert containers_with(label)
+        os.kill(child_of(driver), signal.SIGKILL)
+        driver.communicate()
+        wait_until(lambda: not containers_with(label))
+        wait_until(lambda: set(cluster.node_files.glob("mimoagent-*")) <= before, 30)
+
+
+CONNECTED_USER = """
+import json, sys
+import mimoagent, ray
+
+ray.init("auto")
+sys.path.append(sys.argv[1])
+try:
+    mimoagent.run_rollouts(*json.loads(sys.argv[2]), ray_address="local")
+except mimoagent.InputError as error:
+    print(error)
+print("Still connected:", ray.is_initialized())
+"""
+
+
+def test_a_plugin_that_a_node_lacks_is_named_over_the_callers_own_connection(cluster, folder):
+    (folder / "only_here.py").write_text("from mimoagent.agents.default import DefaultAgent as Mine")
+    with cluster.model([]) as model:
+        given = json.dumps([config(model, type="only_here.Mine"), [task()]])
+        said = output_of(cluster.python("-c", CONNECTED_USER, folder, given))
+    assert re.search(r"actor 0 \(process \d+ on head\): .*cannot import only_here.Mine", said), said
+    assert "Still connected: True" in said

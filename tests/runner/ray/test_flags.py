@@ -1,6 +1,7 @@
 """The flags of a Ray run, as far as they act before Ray starts."""
 
 import sys
+from types import ModuleType
 
 import pytest
 
@@ -31,6 +32,14 @@ def test_bad_flags_are_refused_before_anything_is_written(tmp_path, options, mes
     with ScriptedModel() as model, pytest.raises(InputError, match=message):
         run_rollouts(config(model), [task()], output=tmp_path / "out", **options)
     assert not (tmp_path / "out").exists()
+
+
+def test_actors_may_not_share_a_directory_of_the_host(tmp_path, monkeypatch):
+    for name in ("ray", "ray.cloudpickle"):  # importable, with nothing that could start
+        monkeypatch.setitem(sys.modules, name, ModuleType(name))
+    with ScriptedModel() as model, pytest.raises(InputError, match="would all work in"):
+        settings = config(model, {"environment_class": "local", "cwd": str(tmp_path)})
+        run_rollouts(settings, [task(files=None)], num_rollouts=2, ray_address="auto")
 
 
 def test_no_retry_keeps_the_errors_that_it_names(tmp_path):

@@ -130,7 +130,7 @@ class RolloutActor:
         try:
             unit = await asyncio.to_thread(self._receive, _load(pickled), place)
             rollout, result = await run_unit(unit, self._resources, folder, self._options.retries)
-            files = folder.path and await asyncio.to_thread(archives.pack_outputs, folder.path, unit)
+            files = await asyncio.to_thread(archives.pack_outputs, folder.path, unit) if folder.path else None
         finally:
             await asyncio.to_thread(shutil.rmtree, place, ignore_errors=True)
         outcome = rollout.outcome

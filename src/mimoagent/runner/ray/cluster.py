@@ -136,6 +136,8 @@ def _ray() -> Any:
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     # Under `uv run`, Ray would upload the current directory, with its runs and keys, to every node.
     os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")
+    # Its handler would abort the driver on SIGTERM, while that removes the sandboxes.
+    os.environ.setdefault("RAY_DISABLE_FAILURE_SIGNAL_HANDLER", "1")
     with extras.required("ray", "--ray-address"):
         import ray
         import ray.cloudpickle

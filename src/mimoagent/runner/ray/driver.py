@@ -16,7 +16,7 @@ import msgspec
 
 from mimoagent.datasets.harbor.row import HarborRow
 from mimoagent.environments.waiting import uninterrupted
-from mimoagent.errors import InfraError
+from mimoagent.errors import InfraError, InputError
 from mimoagent.runner.ledger import Ledger, profiles_of
 from mimoagent.runner.limits import capacity
 from mimoagent.runner.outputs import finish
@@ -25,7 +25,7 @@ from mimoagent.runner.ray.backlog import MOST_LOSSES, Backlog
 from mimoagent.runner.ray.cluster import ActorLostError, Cluster, Remote, pickled
 from mimoagent.runner.ray.messages import Finished, Job, Plan, Report
 from mimoagent.runner.replay import saved_patch
-from mimoagent.runner.resources import Resources
+from mimoagent.runner.resources import Resources, backend_for, dataset_for
 from mimoagent.runner.result import Result
 from mimoagent.runner.rollout import Rollout
 from mimoagent.runner.scheduler import clear_attempt
@@ -46,6 +46,8 @@ async def run_on(cluster: Cluster, pending: list[Unit], ledger: Ledger) -> None:
         return
     needed = math.ceil(len(pending) / ledger.options.workers)
     cluster = dataclasses.replace(cluster, actors=min(cluster.actors, needed))
+    if cluster.actors > 1:
+        _refuse_shared_directories(pending)
     driver = _Driver(cluster, pending, ledger)
     async with cluster.connected():
         ledger.report()
@@ -53,6 +55,19 @@ async def run_on(cluster: Cluster, pending: list[Unit], ledger: Ledger) -> None:
             await driver.run()
         except BaseExceptionGroup as errors:
             raise _first(errors) from None
+
+
+def _refuse_shared_directories(units: list[Unit]) -> None:
+    """Rollouts take turns in a named directory only within one process."""
+    for unit in units:
+        config = unit.profile.config
+        if not backend_for(config).isolated and (
+            cwd := dataset_for(unit).sandbox().cwd or config.environment.cwd
+        ):
+            raise InputError(
+                f"{unit.task.id}: the actors of a node would all work in {cwd} at once. "
+                "Name no `cwd`, use an isolated backend, or set --num-actors 1."
+            )
 
 
 @dataclass(eq=False)
