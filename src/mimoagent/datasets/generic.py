@@ -9,9 +9,9 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, Field, PositiveFloat, model_validator
 
 from mimoagent.datasets import artifacts
-from mimoagent.datasets.base import Dataset, Grade, NewSandbox
+from mimoagent.datasets.base import Grade
 from mimoagent.datasets.cleanup import GRADING_LEFTOVERS, remove_paths
-from mimoagent.datasets.command import grade_by_command
+from mimoagent.datasets.command import CommandGraded
 from mimoagent.datasets.config import LeakPrevention
 from mimoagent.datasets.files import (
     clearing,
@@ -80,7 +80,7 @@ class GenericRow(Row):
         return self
 
 
-class Generic(Dataset):
+class Generic(CommandGraded):
     Row = GenericRow
     row: GenericRow
     _image_tests: artifacts.Parcel | None = None
@@ -120,9 +120,8 @@ class Generic(Dataset):
         if row.files:
             await commit_baseline(environment, row.files)
 
-    async def grade(self, environment: Environment, new_sandbox: NewSandbox) -> Grade:
+    async def _test(self, environment: Environment) -> Grade:
         row = self.row
-        assert row.test_command
         inner = self.repository.prefix if self.repository and environment.isolated else ""
         spared = (posixpath.join(inner, path) for path in (*row.test_files, *row.unprotected_files))
         await self.protect_tests(environment, spared)
@@ -132,7 +131,7 @@ class Generic(Dataset):
         if row.test_files:
             await overwrite(environment, row.test_files, cause="write_test_files_failed")
         try:
-            return await grade_by_command(environment, row.test_command, row.verifier_timeout_sec, self.flags)
+            return await self._run_command(environment)
         finally:
             if row.test_files and not environment.owns_cwd:
                 await run_script(

@@ -5,8 +5,8 @@ from typing import Annotated
 
 from pydantic import PositiveFloat, StringConstraints, field_validator
 
-from mimoagent.datasets.base import Dataset, Grade, NewSandbox
-from mimoagent.datasets.command import grade_by_command
+from mimoagent.datasets.base import Grade
+from mimoagent.datasets.command import CommandGraded
 from mimoagent.datasets.config import LeakPrevention
 from mimoagent.datasets.files import inner_path
 from mimoagent.datasets.patches import touched_paths
@@ -32,7 +32,7 @@ class OpenSourceCodeRow(Row):
         return patch
 
 
-class OpenSourceCode(Dataset):
+class OpenSourceCode(CommandGraded):
     Row = OpenSourceCodeRow
     needs_isolation = True
     row: OpenSourceCodeRow
@@ -49,15 +49,13 @@ class OpenSourceCode(Dataset):
         if not self.repository:
             raise InfraError("an opensource-code task needs git in its image", cause="git_missing")
 
-    async def grade(self, environment: Environment, new_sandbox: NewSandbox) -> Grade:
+    async def _test(self, environment: Environment) -> Grade:
         assert self.repository
         paths = touched_paths(self.row.test_patch)
         await self.protect_tests(environment, paths)
         await self.repository.restore(paths)
         await self.repository.apply(self.row.test_patch, cause="apply_test_patch_failed")
-        grade = await grade_by_command(
-            environment, self.row.test_command, self.row.verifier_timeout_sec, self.flags
-        )
+        grade = await self._run_command(environment)
         with suppress(InconclusiveError):  # the grade stands whatever the tests did to the repository
             await self.repository.restore(paths)
         return grade
