@@ -169,6 +169,25 @@ async def test_interference_from_outside_is_not_the_agents_doing(interference):
             assert (caught.value.cause, caught.value.fatal) == ("sandbox_lost", False)
 
 
+@pytest.mark.parametrize("failures", [2, 99])
+async def test_an_engine_that_fails_to_start_shells_is_not_the_agents_wreck(tmp_path, failures):
+    path, calls = tmp_path / "docker", tmp_path / "calls"
+    fails = f'[ "$1" = exec ] && echo >>{calls} && [ $(wc -l <{calls}) -le {failures} ]'
+    path.write_text(
+        f'#!/bin/sh\nif {fails}; then echo "too many open files" >&2; exit 1; fi\nexec docker "$@"\n'
+    )
+    path.chmod(0o755)
+    label = unique()
+    async with busybox(SandboxSpec(labels={label: ""}), executable=str(path)) as sandbox:
+        if failures == 2:
+            assert (await sandbox.execute("id -u", user="nobody")).output == "65534\n"
+        else:
+            with pytest.raises(InfraError) as caught:
+                await sandbox.execute("true", user="nobody")
+            assert (caught.value.cause, caught.value.fatal) == ("engine_overloaded", False)
+    await eventually(lambda: not containers(label))
+
+
 async def test_ending_the_container_from_inside_is_a_wreck_whatever_it_prints():
     async with docker() as sandbox:
         # The kernel then kills PID 1, which gives the same status as `docker kill`.

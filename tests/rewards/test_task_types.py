@@ -65,6 +65,17 @@ def test_a_process_that_keeps_planting_a_harbor_reward_is_stopped(tmp_path, busy
     assert (result.reward, result.flags) == (0, ["processes_left", "reward_file_planted"])
 
 
+def test_a_verifier_that_gives_failing_work_no_reward_file_means_zero(tmp_path, busybox):
+    """Or a task like this would have passes and nulls only."""
+    files = {"tests/test.sh": "#!/bin/sh\nset -e\ngrep hello hello.txt\necho 1 >/logs/verifier/reward.txt\n"}
+    result = roll_out(load_tasks(tasks.harbor_task(tmp_path, image=busybox, files=files)), "true")
+    assert (result.exit_status, result.reward, result.stop_reason) == (
+        "Idle - Fail",
+        0,
+        "reward_file_missing",
+    )
+
+
 def test_committed_deepswe_work_passes(tmp_path):
     result = roll_out(load_tasks(tasks.deepswe_task(tmp_path)), f"{tasks.DEEPSWE_FIX}; {tasks.COMMIT}")
     assert (result.exit_status, result.flags) == ("Idle - Pass", [])

@@ -159,6 +159,13 @@ class Environment(ABC):
         async with asyncio.timeout(_OPEN_TIMEOUT):
             return await self.open_stream([SHELL], user)
 
+    async def rule_out_host(self) -> bool:
+        """For a sandbox that does not answer: True if its host is shown to be well, False if unknown.
+
+        Raises `InfraError` if the host is not.
+        """
+        return False
+
     async def explain_loss(self, detail: str) -> MimoagentError:
         """The error for a sandbox that no longer answers. Override it to tell whose fault that is."""
         return InfraError(f"the sandbox was lost: {detail}", cause="sandbox_lost")
@@ -267,6 +274,10 @@ class Environment(ABC):
     def keep_processes(self) -> None:
         """Spares what the commands so far left running, such as the services that set-up started."""
         self._started().tags.keep()
+
+    def keeping_processes(self) -> contextlib.AbstractContextManager[None]:
+        """As `keep_processes`, but only until the block ends."""
+        return self._started().tags.keeping()
 
     async def _connect(self, shell: Stream | None = None) -> ChannelPool:
         """Opens the first channel, on `shell` if starting the sandbox gave a stream to one."""

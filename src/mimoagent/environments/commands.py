@@ -3,7 +3,8 @@
 import secrets
 import shlex
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from mimoagent.environments.spec import CommandResult
@@ -54,6 +55,15 @@ class Tags:
 
     def keep(self) -> None:
         self._first_kept = self._last
+
+    @contextmanager
+    def keeping(self) -> Iterator[None]:
+        before = self._first_kept
+        self.keep()
+        try:
+            yield
+        finally:
+            self._first_kept = before
 
     @property
     def kept(self) -> range:

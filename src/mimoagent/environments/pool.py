@@ -27,6 +27,8 @@ class Backend(Protocol):
 
     async def open_shell(self, user: str | None) -> Stream: ...
 
+    async def rule_out_host(self) -> bool: ...
+
     async def explain_loss(self, detail: str) -> MimoagentError: ...
 
 
@@ -114,7 +116,8 @@ class ChannelPool(CommandRunner):
         return found
 
     async def _sweep_as(self, user: str | None, targets: Targets, kill: bool) -> tuple[int, int]:
-        for attempt in range(_ATTEMPTS):
+        attempt = 0
+        while await self._may_try(attempt):
             channel = await self._acquire(user, fresh=attempt > 0)
             ours: list[int | str] = [*self._sessions, *(["untagged"] if self.spare_untagged else [])]
             try:
@@ -125,6 +128,7 @@ class ChannelPool(CommandRunner):
                 self._release(channel)
             if counts:
                 return counts
+            attempt += 1
         raise await self._backend.explain_loss("its processes cannot be stopped")
 
     async def _acquire(self, user: str | None, *, fresh: bool = False) -> Channel:
@@ -170,14 +174,22 @@ class ChannelPool(CommandRunner):
             closing.add_done_callback(self._closing.discard)
 
     async def _open(self, user: str | None) -> Channel:
-        for _ in range(_ATTEMPTS):
+        attempt = 0
+        while await self._may_try(attempt):
             if self._closed:
                 raise InfraError("the sandbox has been stopped", cause="sandbox_stopped")
             try:
                 return await self._greet(user, None, _OPEN_TIMEOUT)
             except OSError as error:
                 detail = f"no shell starts in it{f' as user {user}' if user else ''}: {error}"
+            attempt += 1
         raise await self._backend.explain_loss(detail)
+
+    async def _may_try(self, failures: int) -> bool:
+        """The last try comes once the host is known to be well, so that its failure is the sandbox's."""
+        if failures == _ATTEMPTS:
+            return not self._closed and await self._backend.rule_out_host()
+        return failures < _ATTEMPTS
 
     async def _greet(self, user: str | None, stream: Stream | None, timeout: float) -> Channel:
         channel = Channel(stream or await self._backend.open_shell(user), user)

@@ -6,6 +6,7 @@ import math
 
 from mimoagent.agents.base import AgentContext
 from mimoagent.datasets.base import Dataset, Grade
+from mimoagent.datasets.rubric.judge import Judge, NoVerdictError
 from mimoagent.datasets.rubric.scoring import combine
 from mimoagent.environments.base import Environment
 from mimoagent.errors import RewardError, RolloutError
@@ -27,6 +28,8 @@ class Grader:
         self._dataset = dataset
         self._judge = judge_for(unit, dataset)
         self._resources = resources
+        self.without_verdict: Grade | None = None
+        """The grade with a 0 from the judge, if it gave no verdict. It holds only if `control` agrees."""
 
     @property
     def is_wanted(self) -> bool:
@@ -41,29 +44,59 @@ class Grader:
         if (judge := self._judge) is None:
             return await self._verify(environment)
         # The judge goes first, because the verifier brings in the tests and undoes some of the work.
+        try:
+            judged = await self._ask(judge, environment, recorder, outcome.patch or "", outcome.submission)
+        except NoVerdictError as error:
+            self.without_verdict = await self._with_verifier(judge, environment, Grade(0.0, str(error)))
+            raise
+        return await self._with_verifier(judge, environment, judged)
+
+    async def _ask(
+        self, judge: Judge, environment: Environment, recorder: Recorder, patch: str, response: str
+    ) -> Grade:
         model = self._resources.model(judge.config.model)
         context = AgentContext(model, environment, recorder, before_query=self._resources.count_call)
-        judged = await judge.grade(context, outcome.patch or "", outcome.submission)
+        return await judge.grade(context, patch, response)
+
+    async def _with_verifier(self, judge: Judge, environment: Environment, judged: Grade) -> Grade:
         if not judge.with_verifier:
             return judged
         return combine(await self._verify(environment), judged, judge.config)
 
     async def control(self) -> str | None:
         """Why the untouched task cannot be graded either, or None if it can."""
-        untouched = Grader(self._unit, dataset_for(self._unit), self._resources)
-        return await self._resources.control(self._unit, untouched._grade_untouched)
+        if self.without_verdict:  # asked each time: a judge that worked an hour ago proves nothing
+            return await self._fresh()._try(ask_judge=True)
+        return await self._resources.control(self._unit, self._grade_untouched)
 
     async def _grade_untouched(self) -> str | None:
+        """Unsolved, a sound task may hang its tests or get no reward file. Its reference shows that."""
+        fault = await self._fresh()._try()
+        if fault and self._dataset.has_reference and not await self._fresh()._try(reference=True):
+            return None
+        return fault
+
+    def _fresh(self) -> "Grader":
+        return Grader(self._unit, dataset_for(self._unit), self._resources)
+
+    async def _try(self, *, reference: bool = False, ask_judge: bool = False) -> str | None:
         sandbox = TaskSandbox(self._unit.profile.config, self._resources)
         try:
             environment = await sandbox.set_up(self._dataset, Outcome(0))
+            if reference:
+                await self._dataset.apply_reference(environment)
             await self._dataset.take_patch(environment)
             async with self._resources.limits.grading:
+                if self._judge and ask_judge:
+                    await self._ask(self._judge, environment, Recorder(), "", "")
+                    return None
                 if self._judge:
                     await self._judge.check(environment)
                 if self._judge is None or self._judge.with_verifier:
                     await self._verify(environment)
         except (RewardError, *AGENT_MAY_HAVE_CAUSED) as error:
+            if isinstance(error, RewardError) and error.fatal:
+                raise
             return str(error) or repr(error)
         finally:
             await sandbox.tear_down()

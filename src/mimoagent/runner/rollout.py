@@ -186,7 +186,7 @@ class Rollout:
             outcome.patch, outcome.extra["model_patch_error"] = "", str(failure)
         if not grader.is_wanted:
             return
-        outcome.grade = Grade(0.0, failure.output or str(failure))
+        outcome.grade = grader.without_verdict or Grade(0.0, failure.output or str(failure))
         if fault := await grader.control():
             raise RewardError(f"{failure}; the untouched task fails too: {fault}", cause=failure.cause)
         log.info("The untouched task can be graded, so this failure is the rollout's own.")

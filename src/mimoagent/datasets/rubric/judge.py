@@ -16,17 +16,21 @@ from mimoagent.datasets.rubric.scoring import Verdicts, read_verdicts, score
 from mimoagent.datasets.rubric.workspace import Workspace
 from mimoagent.environments.base import Environment
 from mimoagent.errors import (
+    InconclusiveError,
     InputError,
     LimitExceededError,
     MimoagentError,
     ModelQueryError,
     RewardError,
 )
+from mimoagent.models.failures import Kind
 from mimoagent.trajectory.messages import text_of
 from mimoagent.trajectory.recorder import Segment
 from mimoagent.trajectory.storage import to_json
 
 _MEND_STEPS = 10
+# What the judge has read can bring these about, through a content filter or a broken image.
+_REFUSALS = {kind.value for kind in (Kind.BAD_CONVERSATION, Kind.BAD_REQUEST, Kind.FORBIDDEN)}
 _MAX_VERDICT_BYTES = 4 << 20
 _DESCRIPTIONS = {
     "task.md": "the task",
@@ -38,6 +42,10 @@ _DESCRIPTIONS = {
 }
 # Not the reasoning: a reward that reads it teaches the policy to write it for the judge.
 _SHOWN_FIELDS = ("role", "content", "tool_calls", "name", "tool_call_id")
+
+
+class NoVerdictError(InconclusiveError):
+    """The judge's endpoint is up, yet this work got no verdict. The work may be made to have that effect."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,24 +77,33 @@ class Judge:
             pass
 
     async def grade(self, context: AgentContext, patch: str, response: str) -> Grade:
-        """`context` has the judge's own model. Its failure, or no verdict, is a `RewardError`.
+        """`context` has the judge's own model, whose outage is a `RewardError`.
 
-        A sandbox that breaks meanwhile is left to the control: the judge runs what the agent wrote.
+        A `NoVerdictError`, or a sandbox that breaks meanwhile, is left to the control: the judge reads and
+        runs what the agent wrote. A judge may also just slip, so a fresh one is asked first.
         """
-        environment = context.environment
         files = self._files(context.recorder.segments, patch, response)
+        with suppress(NoVerdictError):
+            return await self._attempt(context, files)
+        return await self._attempt(context, files)
+
+    async def _attempt(self, context: AgentContext, files: Mapping[str, str]) -> Grade:
+        environment, refusal = context.environment, None
         async with self._workspace(environment, files) as workspace:
-            environment.keep_processes()  # any that the task lets the agent leave
-            try:
-                status, verdicts = await self._ask(context, workspace.directory, list(files))
-            except ModelQueryError as error:
-                message = f"the judge failed: {error}"
-                raise RewardError(message, cause="judge_failed", fatal=error.fatal) from error
-            await environment.stop_processes()
+            with environment.keeping_processes():  # any that the task lets the agent leave
+                try:
+                    status, verdicts = await self._ask(context, workspace.directory, list(files))
+                except ModelQueryError as error:
+                    refusal = f"the judge failed: {error}"
+                    if error.fatal or error.cause not in _REFUSALS:
+                        raise RewardError(refusal, cause="judge_failed", fatal=error.fatal) from error
+                await environment.stop_processes()
             await workspace.restore()
+        if refusal:
+            raise NoVerdictError(refusal, cause="judge_failed")
         if not verdicts.entries:
             message = f"the judge left no usable verdict file: {'; '.join(verdicts.defects)}"
-            raise RewardError(message, cause="judge_verdicts_missing")
+            raise NoVerdictError(message, cause="judge_verdicts_missing")
         if verdicts.defects:
             self.dataset.flags.add("judge_verdicts_incomplete")
         grade = score(verdicts, self.rubric, self.config)

@@ -6,6 +6,7 @@ import logging
 import os
 import secrets
 from collections.abc import Sequence
+from contextlib import suppress
 
 from mimoagent.environments.docker.client import Client
 from mimoagent.environments.pool import SHELL
@@ -29,6 +30,7 @@ _DEFAULTS = ["--log-driver=none", "--pids-limit=8192"]
 _REQUIRED = ["--interactive", "--tty=false", "--detach=false", "--rm", "--init=false", "--entrypoint", SHELL]
 _REMOVE = ["rm", "--force", "--volumes"]
 _EXIT_GRACE = 5
+_PROBE_TIMEOUT = 60
 
 
 class _FirstShell(ProcessStream):
@@ -90,6 +92,19 @@ class Container:
     @property
     def first_shell(self) -> Stream:
         return self._run
+
+    @property
+    def has_ended(self) -> bool:
+        return self._run.process.exited.done()
+
+    async def takes_a_second_shell(self) -> bool:
+        """For a container that has just been made, as a test of its engine."""
+        with suppress(OSError):
+            async with asyncio.timeout(_PROBE_TIMEOUT):
+                await self._run.write(b"echo\n")
+                if await self._run.read():
+                    return (await self._client.call("exec", self.name, SHELL, "-c", ":")).ok
+        return False
 
     def watch(self) -> None:
         """Looks into the container's end as soon as it comes: the engine soon forgets its events."""

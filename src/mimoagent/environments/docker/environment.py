@@ -2,7 +2,8 @@
 
 import asyncio
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 
 from mimoagent.environments.base import RUN_LABEL, Environment, EnvironmentConfig
 from mimoagent.environments.docker import images
@@ -13,6 +14,7 @@ from mimoagent.environments.docker.mounts import mount_option, mountable
 from mimoagent.environments.docker.owner import OWNER_LABEL, is_dead, owner_of
 from mimoagent.environments.spec import Leftover, SandboxSpec
 from mimoagent.environments.stream import Stream
+from mimoagent.environments.waiting import uninterrupted
 from mimoagent.errors import InfraError, InputError, MimoagentError, SandboxWreckedError
 
 
@@ -24,6 +26,7 @@ class DockerEnvironment(Environment):
     def __init__(self, config: EnvironmentConfig, spec: SandboxSpec | None = None) -> None:
         super().__init__(_own(config), spec)
         self._container: Container | None = None
+        self._twins: list[Callable[[], Container]] = []
 
     @property
     def container_name(self) -> str:
@@ -81,11 +84,15 @@ class DockerEnvironment(Environment):
         self.check_spec(self.config, self.spec)
         client, image = _client(self.config), await self._image()
         labels = {**self.spec.labels, OWNER_LABEL: owner_of(os.getpid())}
-        options = [*self.config.run_options(self.spec), "--pull=never"]
-        options += [f"--label={key}={value}" for key, value in labels.items()]
+        ours = ["--pull=never", *(f"--label={key}={value}" for key, value in labels.items())]
+        options = [*self.config.run_options(self.spec), *ours]
         self._provided = await mountable(client, self.spec.mounts)
         options += [mount_option(target, source) for target, source in self._provided.items()]
         self._container = Container(client, image, options)
+        # Some engines need the user's options, and some options, such as a port, cannot be had twice.
+        self._twins = [
+            partial(Container, client, image, each) for each in (["--network=none", *ours], options)
+        ]
         try:
             pool = await self._connect(self._container.first_shell)
         except (InfraError, SandboxWreckedError) as error:
@@ -107,6 +114,22 @@ class DockerEnvironment(Environment):
 
     async def open_stream(self, argv: Sequence[str], user: str | None = None) -> Stream:
         return self._running().exec(argv, user)
+
+    async def rule_out_host(self) -> bool:
+        """Asks a fresh container, which nothing of the agent's has reached, for what this one refuses."""
+        for new_twin in self._twins:
+            if self._running().has_ended:
+                return False
+            twin = new_twin()
+            try:
+                if await twin.takes_a_second_shell():
+                    return True
+            finally:
+                await uninterrupted(twin.remove())
+        if self._running().has_ended:
+            return False
+        await _client(self.config).require_engine()
+        raise InfraError("the engine starts no shell, even in a fresh container", cause="engine_overloaded")
 
     async def explain_loss(self, detail: str) -> MimoagentError:
         return await self._running().explain_loss(detail)
