@@ -29,6 +29,16 @@ async def test_a_long_command_loses_nothing_to_cuts_or_to_silence(space, relay, 
         assert await sandbox.count_processes() == 0
 
 
+async def test_where_sh_is_bash(space, relay):
+    async with space.sandbox(kubeconfig=relay.kubeconfig, image="testbed/debian") as sandbox:
+        await sandbox.execute("ln -sf bash /bin/sh; kill -9 -1")
+        command = asyncio.create_task(sandbox.execute("echo a; sleep 1; sh -c 'kill -INT $$'; echo $?"))
+        await asyncio.sleep(0.5)
+        relay.cut()
+        assert (await command).data == b"a\n130\n"
+        await sandbox.renew_lease()
+
+
 async def test_an_outage_does_not_use_up_a_timeout(space, relay):
     async with space.sandbox(kubeconfig=relay.kubeconfig) as sandbox:
         relay.down = True

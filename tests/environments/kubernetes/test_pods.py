@@ -1,6 +1,7 @@
 """What a pod looks like, who runs in it, and what we need to be allowed."""
 
 import asyncio
+from pathlib import Path
 
 import pytest
 import yaml
@@ -122,9 +123,34 @@ async def test_a_token_that_has_expired_is_read_again(space, tmp_path, monkeypat
     monkeypatch.setattr("mimoagent.environments.kubernetes.api._RELOAD_INTERVAL", 0)
     token = (await space.call("POST", "serviceaccounts/default/token", {"spec": {}}))["status"]["token"]
     api = await Api.connect(cluster.edited_kubeconfig(tmp_path / "config", user={"token": "stale"}))
+    cluster.edited_kubeconfig(tmp_path / "config", user={"token": token})
+    assert await user_of(api) == f"system:serviceaccount:{space.name}:default"
+
+
+async def test_in_a_pod_its_service_account_is_used(space, tmp_path, monkeypatch):
+    token = (await space.call("POST", "serviceaccounts/default/token", {"spec": {}}))["status"]["token"]
+    (tmp_path / "token").write_text(token)
+    node = yaml.safe_load(Path(cluster.kubeconfig()).read_text())["clusters"][0]["cluster"]
+    loader = "kubernetes_asyncio.config.incluster_config"
+    monkeypatch.setattr(f"{loader}.SERVICE_TOKEN_FILENAME", str(tmp_path / "token"))
+    monkeypatch.setattr(f"{loader}.SERVICE_CERT_FILENAME", node["certificate-authority"])
+    monkeypatch.delenv("KUBECONFIG")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", node["server"].rpartition(":")[2])
+    assert await user_of(await Api.connect(None)) == f"system:serviceaccount:{space.name}:default"
+
+
+async def user_of(api):
     try:
-        cluster.edited_kubeconfig(tmp_path / "config", user={"token": token})
         review = await api.call("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", {})
     finally:
         await api.close()
-    assert review["status"]["userInfo"]["username"].endswith(":default")
+    return review["status"]["userInfo"]["username"]
+
+
+async def test_a_missing_namespace_stops_the_run():
+    with pytest.raises(InfraError, match='"absent" not found') as caught:
+        async with cluster.sandbox(namespace="absent"):
+            pass
+    assert caught.value.fatal
