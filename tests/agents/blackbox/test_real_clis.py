@@ -139,7 +139,8 @@ async def test_its_own_keys_and_a_long_task_reach_the_model(name, tmp_path):
     assert [text for text in expected if text not in json.dumps(request.body)] == [], settings
     assert taken_out not in [tool["function"]["name"] for tool in request.tools]
     # grok shows the first 100 kB, and names a file that has all of it.
-    whole = f"the complete request ({len(task.encode())} bytes" if name == "grok" else task
+    in_file = f"<user_query>\n{task}\n</user_query>".encode()
+    whole = f"the complete request ({len(in_file)} bytes" if name == "grok" else task
     arrived_whole = any(whole in text_of(message) for message in request.messages)
     assert arrived_whole
 
