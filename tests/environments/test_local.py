@@ -1,5 +1,6 @@
 import asyncio
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -103,3 +104,12 @@ async def test_commands_and_the_directory_do_not_outlive_a_killed_owner(tmp_path
             owner.kill()
     await eventually(lambda: not any(map(runs_on_host, pids)))
     await eventually(lambda: [path.name for path in tmp_path.iterdir()] == ["pids"])
+
+
+async def test_a_command_does_not_inherit_what_nohup_ignores():
+    before = signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    try:
+        async with LocalEnvironment() as sandbox:
+            assert (await sandbox.execute("sh -c 'kill -HUP $$'; exit $?")).returncode == 129
+    finally:
+        signal.signal(signal.SIGHUP, before)

@@ -10,9 +10,10 @@ import os
 import signal
 import subprocess
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 CHUNK = 1 << 16
+_IGNORED_IN_BACKGROUND = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT)
 
 
 class Pipe:
@@ -95,9 +96,10 @@ class HostProcess:
                 theirs[number], ours = (reading, writing) if number == 0 else (writing, reading)
                 self.pipes[number] = Pipe(ours)
             stdin, stdout, stderr = (theirs.get(number, subprocess.DEVNULL) for number in range(3))
-            self._child = subprocess.Popen(
-                argv, stdin=stdin, stdout=stdout, stderr=stderr, env=env, start_new_session=True
-            )
+            with _default_signals_for_children():
+                self._child = subprocess.Popen(
+                    argv, stdin=stdin, stdout=stdout, stderr=stderr, env=env, start_new_session=True
+                )
         except BaseException:
             self.close_pipes()
             raise
@@ -143,3 +145,17 @@ class HostProcess:
         returncode = self._child.wait()
         with contextlib.suppress(RuntimeError):  # the loop has closed
             self._loop.call_soon_threadsafe(self.exited.set_result, returncode)
+
+
+@contextlib.contextmanager
+def _default_signals_for_children() -> Iterator[None]:
+    """A child inherits what `nohup` or `&` has us ignore, which no shell can undo, but not a handler."""
+    settable = _IGNORED_IN_BACKGROUND if threading.current_thread() is threading.main_thread() else ()
+    ignored = [number for number in settable if signal.getsignal(number) is signal.SIG_IGN]
+    for number in ignored:
+        signal.signal(number, lambda *_: None)
+    try:
+        yield
+    finally:
+        for number in ignored:
+            signal.signal(number, signal.SIG_IGN)
