@@ -68,6 +68,11 @@ def cube(spec=None, **keys):
 ISOLATED = {"debian": docker, "busybox": busybox, "kubernetes": kubernetes, "modal": modal, "cube": cube}
 """Destructive commands run only on these."""
 ALL = {"local": local, "prefix": prefix, **ISOLATED}
+SMALLER_FLOODS = {"modal": (120, 80 << 20), "cube": (60, 16 << 20)}
+"""Megabytes of output and the bytes that they may take, where a traced gigabyte would take minutes.
+
+Modal's SDK lets the service send 64 MiB ahead.
+"""
 
 
 async def is_running(sandbox, pid):

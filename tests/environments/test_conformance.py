@@ -11,7 +11,7 @@ import pytest
 
 from mimoagent.environments.spec import SandboxSpec
 from mimoagent.errors import InfraError
-from tests.environments.backends import is_running, runs_on_host, wait_for_file
+from tests.environments.backends import SMALLER_FLOODS, is_running, runs_on_host, wait_for_file
 
 AWKWARD = 'it\'s "$HOME" `id` $(id) \\n * ; -- \n é \x81 %s'
 # Each adds its process id to the file `pids`. macOS has no setsid command.
@@ -149,14 +149,17 @@ async def test_output_is_bytes_and_is_capped_to_head_and_tail(sandbox):
 
 
 async def test_a_gigabyte_of_output_takes_flat_memory(sandbox):
+    megabytes, most = SMALLER_FLOODS.get(sandbox.config.environment_class, (1000, 16 << 20))
     tracemalloc.start()
     try:
-        result = await sandbox.execute("dd if=/dev/zero bs=1000000 count=1000 2>/dev/null", timeout=280)
+        result = await sandbox.execute(
+            f"dd if=/dev/zero bs=1000000 count={megabytes} 2>/dev/null", timeout=280
+        )
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert (result.returncode, len(result.data) + result.omitted) == (0, 10**9)
-    assert peak < 16 << 20
+    assert (result.returncode, len(result.data) + result.omitted) == (0, megabytes * 10**6)
+    assert peak < most
 
 
 async def test_unread_input_and_long_commands(sandbox):

@@ -15,9 +15,10 @@ from mimoagent.config.block import parse_block
 from mimoagent.environments.cube import CubeConfig, CubeEnvironment
 from mimoagent.environments.spec import ImageBuild, SandboxSpec
 from mimoagent.errors import InfraError, InputError, SandboxWreckedError
+from tests.environments import services
 from tests.environments.backends import cube, eventually, wait_for_file
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = services.NO_SDK_WARNINGS
 
 
 @pytest.fixture

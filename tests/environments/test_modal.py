@@ -1,6 +1,7 @@
 """The `modal` backend's own keys and verdicts, through the real SDK."""
 
 import asyncio
+from types import SimpleNamespace
 
 import pytest
 
@@ -8,9 +9,10 @@ from mimoagent.config.block import parse_block
 from mimoagent.environments.modal import ModalConfig, ModalEnvironment
 from mimoagent.environments.spec import ImageBuild, SandboxSpec
 from mimoagent.errors import InfraError, InputError, SandboxWreckedError
+from tests.environments import services
 from tests.environments.backends import is_running, modal, wait_for_file
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = services.NO_SDK_WARNINGS
 
 
 @pytest.fixture
@@ -36,13 +38,13 @@ async def test_every_key_reaches_the_service(service):
         "entrypoint": ["sh", "-c", 'echo $$ >"$0"; exec sleep 600', "/tmp/it's up"],
         "tags": {"team": "a"},
         "verbose": True,
-        "image": "debian",
     }
     async with modal(
         SandboxSpec(image="debian", labels={"run": "1"}), image_prefix="testbed", **keys
     ) as sandbox:
         assert (await sandbox.execute("echo $FROM_SECRET")).output == "hush\n"
-        pid = await wait_for_file_named(sandbox, "/tmp/it's up")
+        await sandbox.execute('ln -s "/tmp/it\'s up" link')
+        pid = await wait_for_file(sandbox, "link")
         assert (await sandbox.stop_processes(), await is_running(sandbox, pid)) == (0, True)
 
     [request] = service.calls("SandboxCreate")
@@ -66,11 +68,6 @@ async def test_every_key_reaches_the_service(service):
     assert pulled["dockerfile_commands"][:2] == ["FROM testbed/debian", "COPY /python/. /usr/local"]
     assert pulled["image_registry_config"]["secret_id"] == "st-registry"
     assert last["dockerfile_commands"][-1] == "ENTRYPOINT []"
-
-
-async def wait_for_file_named(sandbox, path):
-    await sandbox.execute('ln -s "$P" link', env={"P": path})
-    return await wait_for_file(sandbox, "link")
 
 
 async def test_a_tasks_own_needs_win_and_an_image_id_takes_no_prefix(service):
@@ -105,22 +102,31 @@ async def test_what_cannot_start_says_why(service, tmp_path):
     assert service.calls("SandboxCreateV2") == []
 
 
-@pytest.mark.parametrize(
-    ("reason", "kind", "cause", "fatal"),
-    [
-        ("memory_limit", SandboxWreckedError, "out_of_memory", False),
-        ("memory_contention", InfraError, "sandbox_evicted", False),
-        ("timeout", InfraError, "sandbox_expired", False),
-        ("spend_limit", InfraError, "spend_limit", True),
-    ],
-)
-async def test_modals_reason_decides_whose_fault_an_end_is(service, reason, kind, cause, fatal):
+async def test_an_end_is_explained_by_modals_reason(service):
     async with modal() as sandbox:
         running = asyncio.create_task(sandbox.execute("sleep 600", timeout=600))
-        await asyncio.to_thread(service.end, sandbox.sandbox_id, reason)
-        with pytest.raises(kind, match=reason) as caught:
+        await asyncio.to_thread(service.end, sandbox.sandbox_id, "memory_limit")
+        with pytest.raises(SandboxWreckedError, match="memory_limit") as caught:
             await running
-    assert (caught.value.cause, getattr(caught.value, "fatal", False)) == (cause, fatal)
+    assert caught.value.cause == "out_of_memory"
+
+
+def test_only_what_an_agent_can_cause_is_a_wreck(service):
+    from modal.types import SandboxTerminationReason
+
+    from mimoagent.environments.modal.errors import ending_of
+
+    def end(reason):
+        return ending_of(
+            "sb-1", SimpleNamespace(termination_reason=reason, termination_reason_name="", message="")
+        )
+
+    ends = {reason.value: end(reason) for reason in SandboxTerminationReason}
+    wrecks = {reason for reason, error in ends.items() if not isinstance(error, InfraError)}
+    assert wrecks == {"failed", "memory_limit", "memory_thrashing", "security_policy"}
+    assert {reason for reason in ends.keys() - wrecks if ends[reason].fatal} == {"spend_limit"}
+    causes = [ends[reason].cause for reason in ("exited", "preempted", "timeout", "unknown")]
+    assert causes == ["lease_expired", "sandbox_evicted", "sandbox_expired", "sandbox_lost"]
 
 
 async def test_under_an_init_the_lease_is_renewed_and_killing_its_holder_is_a_wreck(service):

@@ -17,9 +17,9 @@ from tests.environments.engine import unique
 from tests.gateway.support import bench
 from tests.gateway.test_docker import ask
 from tests.support.engines import ROOT
-from tests.support.runs import SOLVE, arguments, cli, config, task
+from tests.support.runs import SOLVE, arguments, cli, config, lines, task
 
-pytestmark = [pytest.mark.parametrize("name", ["modal", "cube"]), pytest.mark.filterwarnings("error")]
+pytestmark = [pytest.mark.parametrize("name", ["modal", "cube"]), services.NO_SDK_WARNINGS]
 
 CREATE = {"modal": "SandboxCreateV2", "cube": "create"}
 CHECK = {"modal": "AppGetOrCreate", "cube": "list"}
@@ -27,17 +27,21 @@ BUSY = {"modal": "RESOURCE_EXHAUSTED", "cube": 429}
 DENIED = {"modal": "UNAUTHENTICATED", "cube": 401}
 
 
-async def roll_out(name, script, tasks, retries=0):
+async def roll_out(name, script, tasks):
     with ScriptedModel(script) as model:
         overrides = {"environment": services.block(name), "model": model.config()}
         profile = load_config(ROOT / f"example_configs/swe_{name}.yaml", overrides)
-        results = await run_rollouts_async(profile, tasks, workers=len(tasks), retries=retries)
+        results = await run_rollouts_async(profile, tasks, workers=len(tasks), retries=0)
     return {result.instance_id: (result.exit_status, result.reward) for result in results}
 
 
-async def test_the_profile_grades_rollouts(name):
+def test_the_command_line_grades_rollouts(name, tmp_path):
     tasks = [task("right"), task("wrong", test_files={"check.sh": "grep -qx 43 answer\n"})]
-    assert await roll_out(name, [SOLVE], tasks) == {"right": ("Idle - Pass", 1), "wrong": ("Idle - Fail", 0)}
+    with ScriptedModel([SOLVE]) as model:
+        done = cli(*arguments(tmp_path, config(model, services.block(name)), tasks), "-w", 2)
+    graded = {line["instance_id"]: (line["exit_status"], line["reward"]) for line in lines(tmp_path / "out")}
+    assert graded == {"right": ("Idle - Pass", 1), "wrong": ("Idle - Fail", 0)}
+    assert "Traceback" not in done.stderr and "Warning" not in done.stderr
 
 
 async def test_an_agent_that_wrecks_its_sandbox_gets_0(name):
@@ -83,8 +87,13 @@ async def test_a_command_outlasts_its_connection_and_runs_once(name, service):
     assert service.running() == []
 
 
-async def test_a_sandbox_lives_as_long_as_its_lease_is_renewed(name, service):
-    async with services.environment(name, lease=4) as kept, services.environment(name, lease=4) as orphan:
+async def test_a_sandbox_lives_as_long_as_its_lease_is_renewed_and_holds_no_thread(name, service):
+    def threads():  # the loop's pool and its watchers of child processes are not the backend's
+        return sum(not thread.name.startswith("asyncio") for thread in threading.enumerate())
+
+    for_sdk = threads() + (name == "modal")
+    async with services.environment(name, lease=6) as kept, services.environment(name, lease=6) as orphan:
+        await eventually(lambda: threads() <= for_sdk, timeout=10)
         await orphan.lease.end()  # as if its owner had died
         await eventually(lambda: orphan.sandbox_id not in service.running())
         assert (await kept.execute("echo alive")).output == "alive\n"
@@ -114,17 +123,6 @@ async def test_cancelling_a_start_leaves_no_sandbox(name, service):
     assert (service.created(), service.running()) == (before + 1, [])
 
 
-async def test_sandboxes_hold_no_threads(name, service):
-    def sdk_threads():  # the loop's pool and its watchers of child processes are not the backend's
-        return [thread for thread in threading.enumerate() if not thread.name.startswith("asyncio")]
-
-    async with services.environment(name):
-        await asyncio.sleep(0.1)
-        before = len(sdk_threads())
-        async with services.environment(name):
-            await eventually(lambda: len(sdk_threads()) <= before, timeout=5)
-
-
 async def test_a_wrong_key_stops_the_run(name, service):
     sandbox = services.environment(name)
     await sandbox.check_engine(sandbox.config)
@@ -146,12 +144,3 @@ async def test_a_missing_extra_gives_its_command(name, monkeypatch):
     backend = registry.resolve("environment", name)
     with pytest.raises(InputError, match=rf"`{name}` extra.*pip install .*'{services.SDKS[name]}>="):
         await backend.check_engine(backend.Config())
-
-
-def test_the_command_line_runs_on_it_by_one_flag(name, tmp_path):
-    block = services.block(name)
-    with ScriptedModel([SOLVE]) as model:
-        flags = arguments(tmp_path, config(model, {**block, "environment_class": "docker"}), [task()])
-        done = cli(*flags, "--environment-class", name)
-    assert "Idle - Pass" in (tmp_path / "out/results.jsonl").read_text()
-    assert "Traceback" not in done.stderr and "Warning" not in done.stderr

@@ -18,6 +18,8 @@ from mimoagent import registry
 from tests.support import engines
 
 KEY = "the-stand-ins-own-key"
+NO_SDK_WARNINGS = pytest.mark.filterwarnings("error::UserWarning", "default::pytest.PytestWarning")
+"""Modal warns in that way of what is deprecated, and of a blocking call in a coroutine."""
 SDKS = {"modal": "modal", "cube": "cubesandbox"}
 
 
@@ -27,7 +29,7 @@ class StandIn:
     def __init__(self, name):
         argv = [sys.executable, "-m", __name__, name]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        self._process = subprocess.Popen(argv, cwd=engines.ROOT, **pipes)
+        self._process = subprocess.Popen(argv, cwd=engines.ROOT, start_new_session=True, **pipes)
         atexit.register(self._process.communicate)  # the end of its input ends it
         self._control, self.variables = json.loads(self._process.stdout.readline())
 

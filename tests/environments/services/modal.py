@@ -20,7 +20,7 @@ from modal_proto import task_command_router_pb2 as router
 from tests.environments.services import KEY
 from tests.environments.services.base import BaseService, Container, docker
 
-SECRETS = {"token": {"FROM_SECRET": "hush"}, "registry": {}}
+SECRETS = {"token": {"FROM_SECRET": "hush"}, "registry": {"REGISTRY_USERNAME": "u", "REGISTRY_PASSWORD": "p"}}
 _LARGEST_MESSAGE = 4 << 20  # gRPC's usual limit
 _UNRECORDED = ("TaskExecStdinWrite", "MountPutFile")
 _CLAIMS = base64.urlsafe_b64encode(json.dumps({"exp": int(time.time()) + 86400}).encode()).decode()
@@ -163,12 +163,15 @@ class Service(BaseService):
     async def SecretGetOrCreate(self, request):
         if request.deployment_name not in SECRETS:
             raise GRPCError(Status.NOT_FOUND, f"Secret '{request.deployment_name}' not found")
-        return {"secret_id": f"st-{request.deployment_name}"}
+        name = request.deployment_name
+        return {"secret_id": f"st-{name}", "metadata": {"keys": list(SECRETS[name])}}
 
     async def MountPutFile(self, request):
-        if request.WhichOneof("data_oneof"):
-            self._files[request.sha256_hex] = request.data
-        return {"exists": request.sha256_hex in self._files}
+        self._files[request.sha256_hex] = request.data
+        return {"exists": True}
+
+    async def MountBatchedCheckExistence(self, request):
+        return {"missing_sha256_hex_hashes": set(request.sha256_hex_hashes) - set(self._files)}
 
     async def MountGetOrCreate(self, request):
         self._mounts[mount_id := f"mo-{len(self._mounts)}"] = list(request.files)
