@@ -74,7 +74,7 @@ def test_the_real_runners_reports_are_read(tmp_path, arguments, operator, report
         ("==== 3 passed, 1 error in 0.12 seconds ====\n", "failed"),
         ("collected 2 items\n\ntest_calc.py .", None),
         ("no tests ran in 0.01s\n", None),
-        ("OK\n", None),
+        ("OK\n3 files compiled in 0.2s\n", None),
     ],
 )
 def test_only_the_last_whole_report_counts(output, report):

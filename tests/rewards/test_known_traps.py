@@ -6,10 +6,13 @@ import uuid
 
 import pytest
 
-from mimoagent import run_rollouts
+from mimoagent import load_config, load_tasks, run_rollouts
+from mimoagent.environments.docker import DockerEnvironment
+from mimoagent.runner.options import RunOptions
+from mimoagent.runner.validation import validate
 from mimoagent.testing import Call, Fault, ScriptedModel
 from tests.support.engines import docker_block
-from tests.support.runs import SOLVE, config, containers_with, task
+from tests.support.runs import REFERENCE, SOLVE, config, containers_with, lines, task
 
 
 @pytest.fixture
@@ -58,6 +61,53 @@ def test_an_offline_agent_has_no_interface_and_its_look_up_is_flagged(docker):
         [result] = run_rollouts(config(model, environment), [task()])
     assert observations(model)[0].startswith("lo\n\n")
     assert result.flags == ["answer_lookup"]
+
+
+async def test_a_reference_that_fails_and_a_task_that_passes_unsolved_are_found(debian):
+    rows = [
+        task("valid", patch=REFERENCE),
+        task("broken", patch=REFERENCE.replace("42", "41")),
+        task("trivial", test_command="true"),
+    ]
+    settings = load_config({"environment": docker_block(image=debian)}, agent=False)
+    findings = await validate(settings, load_tasks(rows), 1, RunOptions(workers=2))
+    assert [finding.verdict for finding in findings] == ["valid", "broken", "trivial"]
+
+
+def test_a_binary_file_does_not_void_the_saved_patch(debian, tmp_path):
+    environment = docker_block(image=debian)
+    rows = [task(test_command=r"printf '\0\377' | cmp - blob && sh check.sh")]
+    with ScriptedModel([bash(r"printf '\0\377' >blob"), SOLVE]) as model:
+        run_rollouts(config(model, environment), rows, output=tmp_path)
+    [again] = run_rollouts({"environment": environment}, rows, recalc_input=tmp_path)
+    assert (again.exit_status, again.flags) == ("Recalculated - Pass", [])
+
+
+def test_containers_start_a_few_at_a_time(docker):
+    starting, seen = set(), []
+
+    class Watched(DockerEnvironment):
+        async def start(self):
+            starting.add(self)
+            seen.append(len(starting))
+            await super().start()
+            starting.remove(self)
+
+    with ScriptedModel([SOLVE]) as model:
+        settings = config(model, {**docker, "environment_class": Watched})
+        results = run_rollouts(settings, [task()], num_rollouts=3, workers=3, max_starting=2)
+    assert (max(seen), [result.reward for result in results]) == (2, [1, 1, 1])
+
+
+def test_a_line_torn_by_a_full_disk_costs_no_other_result(docker, tmp_path):
+    rows = [task("whole"), task("torn")]
+    with ScriptedModel([SOLVE]) as model:
+        run_rollouts(config(model, docker), rows[:1], output=tmp_path)
+        with (tmp_path / "results.jsonl").open("a") as results:
+            results.write('{"instance_id": "torn", "rew')
+        run_rollouts(config(model, docker), rows, output=tmp_path)
+    assert [(line["instance_id"], line["reward"]) for line in lines(tmp_path)] == [("whole", 1), ("torn", 1)]
+    assert len(model.requests) == 4
 
 
 def test_resume_goes_by_id_and_not_by_position(docker, tmp_path):

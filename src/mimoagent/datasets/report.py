@@ -7,7 +7,7 @@ Report = Literal["passed", "failed"]
 
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _REPORT = re.compile(
-    r"^=* ?(?P<counts>\d+ [\w ,]{1,300}?) in [\d.]+ ?s"
+    r"^=* ?(?P<counts>\d+ (x?passed|x?failed|skipped|deselected|error|warning)[\w ,]{0,300}?) in [\d.]+ ?s"
     r"|^Ran \d+ tests? in [\d.]+s\r?\n\r?\n(?P<word>OK|FAILED)"
     r"|\[100%\]\r?$",  # all that `pytest -qq` leaves
     re.MULTILINE,

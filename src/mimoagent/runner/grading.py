@@ -9,7 +9,7 @@ from mimoagent.datasets.base import Dataset, Grade
 from mimoagent.datasets.rubric.judge import Judge, NoVerdictError
 from mimoagent.datasets.rubric.scoring import combine
 from mimoagent.environments.base import Environment
-from mimoagent.errors import RewardError, RolloutError
+from mimoagent.errors import InputError, RewardError, RolloutError
 from mimoagent.runner.outcome import AGENT_MAY_HAVE_CAUSED, Outcome
 from mimoagent.runner.resources import Resources, dataset_for, judge_for
 from mimoagent.runner.sandbox import TaskSandbox
@@ -94,7 +94,7 @@ class Grader:
                     await self._judge.check(environment)
                 if self._judge is None or self._judge.with_verifier:
                     await self._verify(environment)
-        except (RewardError, *AGENT_MAY_HAVE_CAUSED) as error:
+        except (RewardError, InputError, *AGENT_MAY_HAVE_CAUSED) as error:
             if isinstance(error, RewardError) and error.fatal:
                 raise
             return str(error) or repr(error)
