@@ -15,6 +15,8 @@ class Stream(ABC):
 
     broken = False
     """Whether it ended because its connection did, so that the process may still be running."""
+    has_heartbeat = False
+    """Whether a dead connection breaks within seconds, so that a longer silence is the process's own."""
 
     @abstractmethod
     async def read(self) -> bytes:

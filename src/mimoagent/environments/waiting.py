@@ -27,6 +27,7 @@ async def timeout_without(seconds: float, excused: Callable[[], float]) -> Async
     """Like `asyncio.timeout`, but longer by as much as `excused()` grows meanwhile."""
     loop = asyncio.get_running_loop()
     end = loop.time() + seconds - excused()
+    timer: asyncio.TimerHandle
 
     def check() -> None:
         nonlocal timer

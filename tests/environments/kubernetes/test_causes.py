@@ -61,6 +61,20 @@ async def test_an_eviction_is_not_the_agents_doing(space):
     assert caught.value.cause == "pod_evicted"
 
 
+@pytest.mark.parametrize(
+    ("gates", "cause"), [([], "sandbox_wrecked"), ([{"conditionType": "shut"}], "sandbox_lost")]
+)
+async def test_shells_that_hang_are_a_wreck_if_the_node_vouches_for_the_pod(space, monkeypatch, gates, cause):
+    monkeypatch.setattr(pod, "STATUS_LAG", 0)
+    # A gate keeps the pod from being ready, as the loss of its node would.
+    async with space.sandbox(pod_spec={"readinessGates": gates}) as sandbox:
+        await sandbox.write_file("/bin/sh", b"#!/bin/ash\nsleep 600\n", mode=0o755, replace=True)
+        monkeypatch.setattr("mimoagent.environments.remote.scripts._SILENCE", 1)
+        with pytest.raises((SandboxWreckedError, InfraError), match="no answer in 1 s") as caught:
+            await sandbox.execute("true", timeout=0.2)
+    assert caught.value.cause == cause
+
+
 async def test_the_deadline(space):
     with pytest.raises(InfraError, match="pod_timeout") as caught:
         async with space.sandbox(pod_timeout="4s") as sandbox:

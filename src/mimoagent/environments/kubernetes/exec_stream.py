@@ -19,6 +19,8 @@ _RUNTIME_REFUSED = re.compile(r"exec failed|failed to start exec|executable file
 
 
 class ExecStream(Stream):
+    has_heartbeat = True
+
     def __init__(self, socket: "aiohttp.ClientWebSocketResponse") -> None:
         self._socket = socket
         self._stderr = b""

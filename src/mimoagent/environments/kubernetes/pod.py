@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 PULL_RETRIES = 120
 """Seconds for the kubelet's first four tries: a busy node or registry often fails the first."""
 STATUS_LAG = 10
+_END_LAG = 60
 DELETION_CHECKS = 3
 _DELETION_WAIT = 20
 # The status and reason are those of any other refusal.
@@ -76,7 +77,13 @@ class Pod:
                 await self._cluster.persist(self._refresh, self._config.lease)
             except (RefusalError, InfraError) as error:
                 return InfraError(f"the pod {self.name} was lost: {detail}; {error}", cause="sandbox_lost")
-        return self._status.end or SandboxWreckedError(f"the sandbox is broken: {detail}")
+        # A container's end shows before the pod's, and the pod's may name another cause.
+        await self._wait(lambda: self._status.running or self._status.end is not None, _END_LAG)
+        if self._status.end:
+            return self._status.end
+        if not self._status.ready:
+            return InfraError(f"the pod {self.name} or its node was lost: {detail}", cause="sandbox_lost")
+        return SandboxWreckedError(f"the sandbox is broken: {detail}")
 
     async def delete(self) -> None:
         """Never raises: a rollout's result must not be lost over what the lease and `gc` will mend."""

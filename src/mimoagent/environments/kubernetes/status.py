@@ -19,6 +19,8 @@ _ENDED_FROM_OUTSIDE = {137, 143, 255}
 @dataclass(frozen=True, slots=True)
 class Status:
     running: bool = False
+    ready: bool = False
+    """False too once its node has stopped reporting."""
     scheduled: bool = False
     pull_failing: bool = False
     hindrance: str = ""
@@ -34,6 +36,7 @@ def read_status(pod: Json) -> Status:
     waiting = state.get("waiting", {})
     return Status(
         running="running" in state,
+        ready=conditions.get("Ready", {}).get("status") == "True",
         scheduled=bool(pod["spec"].get("nodeName")),
         pull_failing=waiting.get("reason") in _PULL_FAILING,
         hindrance=_said(waiting) or _said(conditions.get("PodScheduled", {})),

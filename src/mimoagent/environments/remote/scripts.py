@@ -36,8 +36,12 @@ async def read_until(stream: Stream, until: bytes, already: bytes = b"") -> tupl
     try:
         while (found := output.find(until, searched)) < 0:
             searched = max(len(output) - len(until), 0)
-            async with asyncio.timeout(_SILENCE):
-                data = await stream.read()
+            try:
+                async with asyncio.timeout(_SILENCE):
+                    data = await stream.read()
+            except TimeoutError:
+                kind = RefusedError if stream.has_heartbeat else ConnectionError
+                raise kind(f"no answer in {_SILENCE} s") from None
             if not data:
                 kind = ConnectionError if stream.broken else RefusedError
                 raise kind(stream.stderr or output[-500:].decode(errors="replace").strip() or "no answer")
