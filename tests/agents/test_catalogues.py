@@ -54,6 +54,32 @@ OPTIONAL_TOOLS = {
     "mimocode-agent": {"actor": "operation*:object", "compact": "instructions"},
     "codex-agent": {"view_image": "path* detail", "update_plan": "explanation plan*:array"},
 }
+SHELL = {"timeout": 30, "max_timeout": 300}
+LIMITS = {
+    "default": (
+        {"step_limit": 0, "max_observation_length": 40_000, "show_tool_metadata": True},
+        {
+            "bash": {"timeout": 30, "max_timeout": 600},
+            "read": {"enable_media": False, "max_image_bytes": 5 << 20, "max_media_bytes": 20 << 20},
+        },
+    ),
+    "bashonly-agent": ({"step_limit": 500}, {"bash-only": {"timeout": 60, "max_timeout": 300}}),
+    "cc-agent": (
+        {"context_budget": 90_000, "show_context_usage": True, "context_usage_warn_fraction": 0.8},
+        {"Bash": SHELL, "Read": {"max_view_lines": 500, "max_depth": 2}, "Grep": {"default_head_limit": 250}},
+    ),
+    "mimocode-agent": (
+        {"context_budget": 990_000, "max_observation_length": 0, "actor_max_concurrency": 1},
+        {
+            "bash": SHELL | {"max_output_lines": 2000, "max_output_bytes": 51_200},
+            "read": {"max_view_lines": 2000, "max_line_length": 2000, "max_output_bytes": 51_200},
+        },
+    ),
+    "codex-agent": (
+        {"ptc": True, "max_observation_length": 48_000, "compaction_user_message_tokens": 20_000},
+        {"exec_command": SHELL, "view_image": {"max_image_bytes": 5 << 20}},
+    ),
+}
 
 
 def functions(agent_type, **keys):
@@ -80,6 +106,15 @@ def test_names_and_parameters(agent_type):
         assert not any(
             f'"{word}"' in json.dumps(found) for word in ("$ref", "title", "null", "oneOf", "const")
         )
+
+
+@pytest.mark.parametrize("agent_type", LIMITS)
+def test_default_limits(agent_type):
+    keys, tools = LIMITS[agent_type]
+    config = registry.resolve("agent", agent_type).Config(tools=list(tools))
+    assert {key: getattr(config, key) for key in keys} == keys
+    for entry, expected in zip(config.tools, tools.values(), strict=True):
+        assert {key: getattr(entry.config, key) for key in expected} == expected
 
 
 def test_subagent_types_are_enums():

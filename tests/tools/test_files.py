@@ -99,6 +99,8 @@ async def test_failures_are_short_errors(bench, skin):
         answer = await work
         assert answer.startswith("Error: ") and complaint in answer and len(answer) < 300
     assert await bench.get("twice") == b"a\na\n"
+    answer = await skin.read(bench, at("x" * 100_000))
+    assert answer.startswith("Error: ") and answer.endswith("does not exist.") and len(answer) < 4100
 
 
 async def test_what_the_default_tools_show(bench):

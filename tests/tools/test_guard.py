@@ -33,6 +33,8 @@ pip3 install django --upgrade
 pip install --upgrade pip django
 pip download https://example.invalid/a.tar.gz
 npm install left-pad@latest
+npm i https://example.invalid/a.tgz
+pnpm add https://example.invalid/a/b.git
 yarn upgrade
 go get -u example.invalid/a
 cargo install --git https://example.invalid/a

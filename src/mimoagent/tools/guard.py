@@ -58,7 +58,7 @@ COMMANDS = [
     rf"(?!{_WORDS}(?:==|[ \t](?:-[er]\b|\.)))"
     r"(?!(?:[ \t]+(?:-\S+|pip|setuptools|wheel)){1,9}[ \t]*(?:$|[;&|\n>]|2>))",
     rf"{_NODE}(?:install|add|i)\b{_WORDS}(?:@(?:latest|next)\b|\bgit\+|\bgithub:"
-    r"|://\S{{1,300}}\.(?:tgz|git)\b)",
+    r"|://\S{1,300}\.(?:tgz|git)\b)",
     rf"(?:{_NODE}|\b(?:poetry|composer|cargo|gem)[ \t]+)(?:update|upgrade){_END}(?!{_WORDS}--precise)",
     rf"\bgo[ \t]+(?:get|install)\b{_WORDS}(?:@(?:latest|master|main|HEAD)\b|[ \t]-u\b)",
     rf"\b(?:poetry|cargo|uv)[ \t]+(?:add|install)\b{_WORDS}(?:\bgit\+|--git\b|@latest\b)",

@@ -14,10 +14,12 @@ from mimoagent.errors import ToolError
 from mimoagent.tools.base import MalformedCallError, Tool, ToolResult
 from mimoagent.tools.context import CallInProgress, current_call
 from mimoagent.tools.guard import Guard
+from mimoagent.tools.text import ends
 from mimoagent.trajectory.messages import Message
 
 ToolCall = dict[str, Any]
 _MOST_PROBLEMS = 5
+_LONGEST_ERROR = 4000  # one may quote an argument, which can be a whole file
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,6 +92,7 @@ class Toolbox:
                 result = await self._run(*self._parse(name, arguments), call.note)
             except ToolError as error:
                 result = f"Error: {error}"
+                result = " [...] ".join(ends(result, _LONGEST_ERROR) or [result])
                 call.note["malformed" if isinstance(error, MalformedCallError) else "failed"] = True
             finally:
                 current_call.reset(outer)
