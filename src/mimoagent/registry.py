@@ -121,7 +121,7 @@ def not_importable() -> list[tuple[Kind, type[Any]]]:
 def nearest(word: str, choices: Iterable[str]) -> str | None:
     """The choice that `word` most looks like a slip for."""
     by_lower_case = {choice.lower(): choice for choice in choices}
-    matches = difflib.get_close_matches(word.lower(), by_lower_case, n=1, cutoff=0.5)
+    matches = difflib.get_close_matches(word.lower(), by_lower_case, n=1, cutoff=0.65)
     return by_lower_case[matches[0]] if matches else None
 
 

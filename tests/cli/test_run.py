@@ -123,6 +123,7 @@ def test_selection_and_override_flags(tmp_path):
         (["--recalc-input", "absent"], "no such directory"),
         (["--recalc-input", "gt", "--skip-reward"], "cannot go with"),
         (["--override-config", "{"], "not valid JSON"),
+        (["--dataset", "dataset"], "give the tasks with --dataset"),
         (["--override-config", '{"agent": {"step_limit": "x"}}'], "config.yaml: agent.step_limit"),
         (["--results-file", "../r.jsonl"], "--results-file"),
         (["--dataset", "absent.jsonl"], "absent.jsonl"),

@@ -1,5 +1,6 @@
 import codecs
 import gzip
+import json
 import time
 
 import pytest
@@ -83,7 +84,11 @@ def test_overrides_come_before_variables_and_replace_lists(load, monkeypatch):
         (BASE + "agent: [1]", ["agent", "dictionary"]),
         (BASE + "  protocol: grpc", ["model.protocol", "anthropic, chat, responses"]),
         (BASE + "model: {}", [":5", "given twice"]),
-        (BASE + "\tagent: x", [":5", "not valid YAML"]),
+        (BASE + "\tagent: x", [":5", "not valid YAML", "not tabs"]),
+        (BASE + "agent:\xa0\n  type: default", ["not valid YAML", "no-break space"]),
+        (BASE + "agent: {type: ${TYPE}}", [":5", "put quotes around `${...}`"]),
+        (BASE + "---\n", ["expected a single document"]),
+        (BASE + "  model_kwargs: {top_p: '0,9'}", ["model.model_kwargs", "top_p must be a number"]),
         ("environment: {environment_class: local}", ["model.model_name", "MIMOAGENT_MODEL_NAME"]),
         ("environment: {environment_class: local, pass_threshold: .nan}", ["environment.pass_threshold"]),
         ("", ["empty"]),
@@ -129,6 +134,54 @@ model: {model_name: m}
         assert expected in caplog.text
 
 
+def test_a_key_in_the_wrong_place_is_told_where_it_belongs(load, caplog):
+    load(BASE + "  temperature: 0\nagent: {tools: [{tool: bash, timeout: 1}]}\nagent.type: x\n\xa0\xa0a: 1")
+    for expected in [
+        "model: unknown key 'temperature' (settings of the request go under `model_kwargs:`)",
+        "agent.tools.0: unknown key 'timeout' (write `tool: NAME`, and its settings under `config:`)",
+        "unknown key 'agent.type' (nest the keys",
+        r"unknown key '\xa0\xa0a'",
+    ]:
+        assert expected in caplog.text
+
+
+def test_text_that_looks_like_a_number_keeps_its_spelling(load):
+    config = load("""
+agent: {step_limit: &mode 010}
+environment:
+  environment_class: docker
+  env: {<<: {PY: 3.10}, MODE: *mode, BAR: off, CI: true, AT: 12:30, DAY: 2024-01-01}
+  run_args: [--cpus, 1.50]
+model: {model_name: 4.10, model_kwargs: {extra_body: {version: 2, tags: [1]}}}
+""")
+    assert list(config.environment.env.values()) == ["3.10", "010", "off", "true", "12:30", "2024-01-01"]
+    assert (config.environment.run_args, config.model.model_name) == (["--cpus", "1.50"], "4.10")
+    assert (config.agent.step_limit, config.model.model_kwargs) == (
+        8,
+        {"extra_body": {"version": 2, "tags": [1]}},
+    )
+
+
+def test_sampling_numbers_that_come_as_text_are_sent_as_numbers(load):
+    kwargs = "{temperature: '${UNSET:-0.6}', max_tokens: '9', stop: '1', extra_body: {min_p: 1e-5}}"
+    assert json.dumps(load(f"{BASE}  model_kwargs: {kwargs}").model.model_kwargs) == (
+        '{"temperature": 0.6, "max_tokens": 9, "stop": "1", "extra_body": {"min_p": 1e-05}}'
+    )
+
+
+@pytest.mark.parametrize(
+    ("templates", "warns"),
+    [
+        ("instance_template: 'Do {task} {{ problem_statement }}'", True),
+        ("instance_template: 'Do {{task | trim}}'", False),
+        ("instance_template: Begin., system_template: '{{ task }}'", False),
+    ],
+)
+def test_templates_that_leave_the_task_out_get_a_warning(load, caplog, templates, warns):
+    load(f"{BASE}agent: {{{templates}}}")
+    assert ("will not see the task" in caplog.text) == warns
+
+
 def test_an_unknown_key_in_python_is_an_error():
     with pytest.raises(ValueError, match="did you mean 'step_limit'"):
         Config(agent={"step_limt": 1}, environment={"environment_class": "local"})
@@ -159,6 +212,8 @@ def test_where_a_config_is_looked_for(tmp_path, monkeypatch):
         assert load_config(name, agent=False).environment.environment_class == "docker"
     with pytest.raises(InputError, match="absent: no such config file"):
         load_config("absent")
+    with pytest.raises(InputError, match="did you mean 'example_configs/swe_docker'"):
+        load_config("example_configs/swe-docker.yaml")
 
 
 @pytest.mark.parametrize(

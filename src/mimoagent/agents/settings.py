@@ -1,5 +1,6 @@
 """The keys of a native agent. A type is a profile: a subclass with its own defaults."""
 
+import logging
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Annotated, Any, ClassVar, Self
@@ -9,12 +10,14 @@ from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt, field_v
 from mimoagent import registry
 from mimoagent.agents.base import AgentConfig
 from mimoagent.agents.compaction import CompactionConfig
-from mimoagent.agents.templates import Template
+from mimoagent.agents.templates import Template, uses
 from mimoagent.config.block import Block
 from mimoagent.errors import InputError
 from mimoagent.tools.base import ToolEntry
 from mimoagent.tools.delegation import Delegation
 from mimoagent.tools.guard import AntihackConfig
+
+log = logging.getLogger(__name__)
 
 
 def wire_name(entry: ToolEntry) -> str:
@@ -92,12 +95,24 @@ class NativeConfig(CompactionConfig, AgentConfig):
                     block["tools"] = cls._from_catalogue(block["tools"])
         return merged
 
+    @field_validator("tools")
+    @classmethod
+    def _check_names(cls, entries: list[ToolEntry]) -> list[ToolEntry]:
+        return _distinct(entries)
+
     @model_validator(mode="after")
     def _check_tools(self) -> Self:
-        _distinct(self.tools)
         for entry in self.tools:
             if issubclass(registry.resolve("tool", entry.tool), Delegation) and not self.subagents:
                 raise ValueError(f"the tool {entry.tool} needs `subagents`, and this type has none built in")
+        return self
+
+    @model_validator(mode="after")
+    def _check_task_is_shown(self) -> Self:
+        if "instance_template" in self.model_fields_set and not any(
+            uses(template, "task") for template in (self.instance_template, self.system_template)
+        ):
+            log.warning("instance_template has no `{{ task }}`, so the model will not see the task")
         return self
 
     def for_subagent(self, subagent_type: str) -> Self:

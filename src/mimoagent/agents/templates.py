@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Annotated, Any
 
 import jinja2
+import jinja2.meta
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from pydantic import AfterValidator
 
@@ -27,6 +28,11 @@ def _check(source: str) -> str:
 
 
 Template = Annotated[str, AfterValidator(_check)]
+
+
+@functools.lru_cache(maxsize=256)
+def uses(source: str, variable: str) -> bool:
+    return variable in jinja2.meta.find_undeclared_variables(_JINJA.parse(source))
 
 
 def render(source: str, variables: Mapping[str, Any]) -> str:

@@ -11,6 +11,8 @@ from mimoagent.errors import InputError
 if TYPE_CHECKING:
     from mimoagent.datasets.task import Task
 
+_OVERRIDE = '{"agent": {"step_limit": 50}}'
+
 ConfigFile = Annotated[str, Option("-c", "--config", metavar="FILE", help="A YAML config.")]
 Dataset = Annotated[
     str, Option(metavar="SOURCE", help="JSONL, JSON, parquet, a folder of tasks, or a Hugging Face name.")
@@ -42,9 +44,9 @@ def overrides(model: str | None, environment_class: str | None, override_config:
     try:
         given = json.loads(override_config or "{}")
     except (ValueError, RecursionError) as error:
-        raise InputError(f"--override-config is not valid JSON: {error}") from None
+        raise InputError(f"--override-config is not valid JSON, such as {_OVERRIDE}: {error}") from None
     if not isinstance(given, dict):
-        raise InputError('--override-config must be a JSON object, such as {"agent": {"step_limit": 50}}')
+        raise InputError(f"--override-config must be a JSON object, such as {_OVERRIDE}")
     flags: dict[str, Any] = {}
     if model:
         flags["model"] = {"model_name": model}
@@ -59,5 +61,7 @@ def select_tasks(
     from mimoagent.config.text import read_text
     from mimoagent.datasets.loading import load_tasks
 
+    if dataset == "dataset" and not Path(dataset).exists():
+        raise InputError("give the tasks with --dataset; its default, ./dataset, does not exist")
     listed = None if ids is None else {line.strip() for line in read_text(ids).split("\n")} - {""}
     return load_tasks(dataset, split=split, shuffle=shuffle, filter=filter, slice=slice, ids=listed)

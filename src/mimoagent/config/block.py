@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 from pydantic_core import ErrorDetails, PydanticCustomError
@@ -25,6 +25,8 @@ class Block(BaseModel):
         hide_input_in_errors=True,  # the input may be a key
         protected_namespaces=(),
     )
+    unknown_key_hint: ClassVar[str] = ""
+    """Where a key may belong that resembles none of this block's."""
 
     @model_validator(mode="before")
     @classmethod
@@ -34,10 +36,11 @@ class Block(BaseModel):
         for key in data:
             if key not in cls.model_fields:
                 guess = registry.nearest(str(key), cls.model_fields)
-                hint = f" (did you mean {guess!r}?)" if guess else ""
-                raise PydanticCustomError(
-                    "unknown_key", "unknown key '{key}'{hint}", {"key": key, "hint": hint}
-                )
+                hint = f"did you mean {guess!r}?" if guess else cls.unknown_key_hint
+                if "." in str(key):
+                    hint = "nest the keys instead of joining them with dots"
+                why = f"unknown key {key!r}" + (f" ({hint})" if hint else "")
+                raise PydanticCustomError("unknown_key", "{why}", {"key": key, "why": why})
         # `key:` with nothing after it is YAML for "not set".
         return {key: value for key, value in data.items() if value is not None}
 
@@ -88,6 +91,8 @@ def describe(problem: ErrorDetails) -> str:
     """One validation error as `path.to.key: what is wrong`."""
     path = [*problem["loc"], problem["ctx"]["key"]] if problem["type"] == "plugin" else problem["loc"]
     message = problem["msg"].removeprefix("Value error, ")
+    if problem["type"] in ("model_type", "dict_type"):  # Pydantic's words name a class of ours
+        message = "Input should be a dictionary, such as {key: value}"
     return f"{'.'.join(map(str, path))}: {message}" if path else message
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import yaml
 
+from mimoagent import registry
 from mimoagent.config.text import read_text
 from mimoagent.errors import InputError
 
@@ -17,6 +18,12 @@ MAX_VALUES = 100_000  # counted with aliases expanded
 
 # Where example_configs/ is: inside the package in a wheel, beside src/ in a checkout.
 _HOMES = (Path(__file__).parents[1], Path(__file__).parents[3])
+# Their values are text whatever they look like. YAML would make 3.1 of `3.10`, 8 of `010` and False of `off`.
+_TEXT_KEYS = {
+    *("model_name", "api_key", "api_key_pool", "version"),
+    *("env", "extra_env", "install_env", "run_args", "labels", "annotations", "node_selector", "tags"),
+}
+_TAG = "tag:yaml.org,2002:"
 _VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
 
 
@@ -31,7 +38,10 @@ def find_config(name: str | Path) -> Path:
     for path in (folder / spelling for folder in folders for spelling in spellings):
         if path.exists() and not path.is_dir():
             return path
-    raise InputError(f"{name}: no such config file")
+    stems = {path.stem for folder in folders for path in (folder / given.parent).glob("*.y*ml")}
+    guess = registry.nearest(given.stem, stems)
+    hint = f" (did you mean {str(given.with_name(guess))!r}?)" if guess else ""
+    raise InputError(f"{name}: no such config file{hint}")
 
 
 def read_config(path: Path) -> dict[str, Any]:
@@ -74,15 +84,50 @@ def _parse(text: str, path: Path) -> Any:
         if root is None:
             raise InputError(f"{path}: the file is empty")
         _check_nodes(root, path)
+        _keep_spelling(root)
         return loader.construct_document(root)
     except yaml.MarkedYAMLError as error:
         # Not str(error): it quotes the line, which may hold a key.
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise InputError(f"{path}:{line}: not valid YAML: {error.problem}") from None
+        problem = ", ".join(filter(None, [error.context, error.problem]))
+        raise InputError(f"{path}:{line}: not valid YAML: {problem}{_likely_cause(text, line)}") from None
     except (yaml.YAMLError, ValueError) as error:
         raise InputError(f"{path}: not valid YAML: {error}") from None
     except RecursionError:
         raise InputError(f"{path}: nested deeper than the limit of {MAX_DEPTH} levels") from None
+
+
+def _likely_cause(text: str, line: int) -> str:
+    """What an editor does not show, or the parser does not name. It may notice a line late."""
+    near = "\n".join(text.split("\n")[max(line - 2, 0) : line])
+    for pattern, advice in [
+        (r"(?m)^ *\t", "indent with spaces, not tabs"),
+        ("\xa0", "replace the no-break space there with a plain one"),
+        (r"[\[{,].*\s\$\{|\[\$\{", "inside brackets or braces, put quotes around `${...}`"),
+    ]:
+        if re.search(pattern, near):
+            return f" ({advice})"
+    return ""
+
+
+def _keep_spelling(block: yaml.Node) -> None:
+    """`model_kwargs` is the provider's, where the same names may mean something else."""
+    if isinstance(block, yaml.MappingNode):
+        for index, (key, value) in enumerate(block.value):
+            if key.value in _TEXT_KEYS:
+                block.value[index] = key, _as_text(value)
+            elif key.value != "model_kwargs":
+                _keep_spelling(value)
+
+
+def _as_text(node: yaml.Node) -> yaml.Node:
+    """A copy, since an alias may use the node elsewhere."""
+    if isinstance(node, yaml.MappingNode):
+        return yaml.MappingNode(node.tag, [(key, _as_text(value)) for key, value in node.value])
+    if isinstance(node, yaml.SequenceNode):
+        return yaml.SequenceNode(node.tag, [_as_text(item) for item in node.value])
+    is_guessed = node.tag.removeprefix(_TAG) in ("int", "float", "bool", "timestamp")
+    return yaml.ScalarNode(f"{_TAG}str", node.value) if is_guessed else node
 
 
 def _check_nodes(root: yaml.Node, path: Path) -> None:

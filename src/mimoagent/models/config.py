@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from typing import Any, ClassVar, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import Field, model_validator
+import msgspec
+from pydantic import Field, field_validator, model_validator
 
 from mimoagent.config.block import parse_block
 from mimoagent.errors import InputError
@@ -22,6 +23,11 @@ CLIENT_KEYS = {
     "max_retries": "max_retries",
 }
 OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+_NUMBERS = {
+    *OUTPUT_LIMITS,
+    *("temperature", "top_p", "top_k", "min_p", "seed", "budget_tokens"),
+    *("frequency_penalty", "presence_penalty", "repetition_penalty"),
+}
 _SECRET_NAME = re.compile(r"auth|key|token|secret|cookie", re.IGNORECASE)
 
 
@@ -33,6 +39,7 @@ class HttpModelConfig(ModelConfig):
     }
     default_base_url: ClassVar[str] = "https://api.openai.com/v1"
     gives_token_ids: ClassVar[bool] = False
+    unknown_key_hint = "settings of the request go under `model_kwargs:`"
 
     api_key: str = Field("", repr=False)
     api_key_pool: list[str] = Field([], repr=False)
@@ -55,6 +62,21 @@ class HttpModelConfig(ModelConfig):
         if not isinstance(kwargs, Mapping):
             return data
         return {**data, **{key: kwargs[name] for name, key in CLIENT_KEYS.items() if kwargs.get(name)}}
+
+    @field_validator("model_kwargs")
+    @classmethod
+    def _read_numbers(cls, kwargs: dict[str, Any]) -> dict[str, Any]:
+        """`${VAR}` and YAML's `1e-5` are text, which some servers answer with their own default."""
+        read = dict(kwargs)
+        for key, value in kwargs.items():
+            if key in ("extra_body", "thinking") and isinstance(value, dict):
+                read[key] = cls._read_numbers(value)
+            elif key in _NUMBERS and isinstance(value, str):
+                try:
+                    read[key] = msgspec.json.decode(value, type=int | float)
+                except ValueError:
+                    raise ValueError(f"{key} must be a number such as 0.5, not {value[:40]!r}") from None
+        return read
 
     @model_validator(mode="after")
     def _check_usable(self) -> Self:

@@ -25,6 +25,8 @@ class ToolConfig(Block):
 class ToolEntry(Block):
     """An item of `agent.tools`: `{tool: NAME, config: {...}}`, or just the name."""
 
+    unknown_key_hint = "write `tool: NAME`, and its settings under `config:`"
+
     tool: Annotated[str, plugin_name("tool")]
     config: Any = Field(default_factory=dict, validate_default=True)
 
