@@ -92,6 +92,11 @@ def nested(depth):
         ([row("\u00e9"), row("e\u0301")], "would share a directory"),
         ([row(problem_statement=" ")], "needs a problem_statement, queries or a user_message"),
         ([row(dataset_type="deep-swe")], "row 1: unknown dataset 'deep-swe' .did you mean 'deepswe'"),
+        ([row(user_message={"role": "user"})], "task 'a' needs a user_message like"),
+        ([row(user_message={"role": "assistant", "content": "Hi."})], "needs a user_message like"),
+        ([row(user_message={"content": ["Hi."]})], "needs a user_message like"),
+        ([row(user_message={"content": [{"type": "text"}]})], "needs a user_message like"),
+        ([row(queries=["First.", " "])], "has an empty turn"),
         ([row(dataset_type=3)], "must be a name"),
         ([row(queries="['a']")], "queries: is a string that does not hold valid JSON"),
         ([row(queries="one")], "row 1: generic task 'a': queries: .*valid list"),
@@ -116,6 +121,11 @@ def test_odd_rows_that_are_fine():
         "007",
     ]
     assert ids([{"instance_id": "q", "queries": ["first", "second"]}]) == ["q"]
+
+
+def test_a_misspelt_field_gets_one_warning(caplog):
+    load_tasks([row(name, file={"a": "b"}, repo="r", patches=[], patch="p") for name in "ab"])
+    assert caplog.messages == ["The rows' field 'file' is not used (did you mean 'files'?)"]
 
 
 def test_only_selected_rows_are_validated_but_all_ids_are():

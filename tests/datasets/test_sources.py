@@ -210,6 +210,7 @@ def test_a_hugging_face_directory(hugging_face, tmp_path):
     (tmp_path / "set/test.jsonl").write_text(LINES[1])
     assert content(tmp_path / "set", split="train") == content(ROWS)
     assert content(tmp_path / "set", split="test") == content(ROWS[1:])
+    assert content(tmp_path / "set", split="train[:1]+test") == content(ROWS)
     with pytest.raises(InputError, match="has no split 'dev'; choose from train, test"):
         load_tasks(tmp_path / "set")
 

@@ -11,7 +11,7 @@ from typing import Any
 from mimoagent import registry
 from mimoagent.datasets.reading.entry import Entry
 from mimoagent.datasets.reading.sources import Source, open_source
-from mimoagent.datasets.reading.validation import make_task
+from mimoagent.datasets.reading.validation import make_task, warn_of_slips
 from mimoagent.datasets.task import Task
 from mimoagent.errors import InputError
 
@@ -35,10 +35,12 @@ def load_tasks(
     selection = _Selection(shuffle, _parse_filter(filter), ids, _parse_slice(slice))
     rows = open_source(source, split)
     if not filter and not slice and ids is None:
-        tasks = {entry.id: make_task(entry) for entry in _distinct(rows)}
-        return [tasks[task_id] for task_id in selection.apply(list(tasks), rows.name)]
-    # Reading twice keeps the rows that are not selected out of memory.
-    return _fetch(rows, selection.apply([entry.id for entry in _distinct(rows)], rows.name))
+        by_id = {entry.id: make_task(entry) for entry in _distinct(rows)}
+        tasks = [by_id[task_id] for task_id in selection.apply(list(by_id), rows.name)]
+    else:  # reading twice keeps the rows that are not selected out of memory
+        tasks = _fetch(rows, selection.apply([entry.id for entry in _distinct(rows)], rows.name))
+    warn_of_slips(tasks)
+    return tasks
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,6 +1,7 @@
 """Rows from Arrow tables: parquet files and Hugging Face datasets. Both libraries load only when used."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -35,9 +36,12 @@ def open_split(name: str, split: str) -> Any:
         raise InputError(f"{name}: {what}, and as a Hugging Face dataset it fails: {cause}") from error
     if not isinstance(loaded, dict):
         return loaded
-    if split not in loaded:
-        raise InputError(f"{name}: has no split {split!r}; choose from {', '.join(map(str, loaded))}")
-    return loaded[split]
+    if split in loaded:
+        return loaded[split]
+    if not saved:
+        with suppress(ValueError):  # the library's own forms, such as `test[:10]` and `dev+test`
+            return datasets.load_dataset(name, split=split)
+    raise InputError(f"{name}: has no split {split!r}; choose from {', '.join(map(str, loaded))}")
 
 
 def read_split(dataset: Any, name: str) -> Iterator[Entry]:

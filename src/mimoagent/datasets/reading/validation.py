@@ -1,8 +1,10 @@
 """Finds a row's dataset type and validates the row with that type's `Row`."""
 
+import difflib
 import functools
+import logging
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from pydantic import ValidationError
@@ -10,9 +12,12 @@ from pydantic import ValidationError
 from mimoagent import registry
 from mimoagent.config.block import describe
 from mimoagent.datasets.reading.entry import Entry
-from mimoagent.datasets.task import Task
+from mimoagent.datasets.task import Row, Task
 from mimoagent.errors import InputError
 
+log = logging.getLogger(__name__)
+
+_SLIP_LIKENESS = 0.86
 _DEEPSWE_IMAGE = "swe-bench-202605"
 _GENERIC_FIELDS = {"test_files", "verifier_timeout_sec"}
 _VERIFIER_FIELD = re.compile(
@@ -33,11 +38,47 @@ def make_task(entry: Entry) -> Task:
     except ValidationError as error:
         problems = "; ".join(describe(problem) for problem in error.errors(include_url=False)[:5])
         raise InputError(f"{entry.place}: {dataset_type} task {entry.id!r}: {problems}") from None
-    if not (row.problem_statement.strip() or row.queries or row.user_message):
-        raise InputError(
-            f"{entry.place}: task {entry.id!r} needs a problem_statement, queries or a user_message"
-        )
+    if problem := _unusable_turn(row):
+        raise InputError(f"{entry.place}: task {entry.id!r} {problem}")
     return Task(dataset_type, row)
+
+
+def warn_of_slips(tasks: Iterable[Task]) -> None:
+    """Unknown fields are kept, so a misspelt one would otherwise change a task without a word."""
+    shapes = {(type(task.row), *(task.row.model_extra or ())): task.row for task in tasks}
+    slips = {
+        (name, guess)
+        for row in shapes.values()
+        for name in row.model_extra or ()
+        for guess in difflib.get_close_matches(
+            name.lower(), type(row).model_fields.keys() - row.model_fields_set, n=1, cutoff=_SLIP_LIKENESS
+        )
+    }
+    for name, guess in sorted(slips):
+        log.warning("The rows' field %r is not used (did you mean %r?)", name, guess)
+
+
+def _unusable_turn(row: Row) -> str | None:
+    if not (row.problem_statement.strip() or row.queries or row.user_message):
+        return "needs a problem_statement, queries or a user_message"
+    if row.user_message and not _is_user_message(row.user_message):
+        return 'needs a user_message like {"role": "user", "content": TEXT or [{"type": ...}, ...]}'
+    if row.queries and any(isinstance(turn, str) and not turn.strip() for turn in row.user_turns()):
+        return "has an empty turn among its queries"
+    return None
+
+
+def _is_user_message(message: Mapping[str, Any]) -> bool:
+    content = message.get("content")
+    if message.get("role", "user") != "user" or not content:
+        return False
+    return isinstance(content, str) or (isinstance(content, list) and all(map(_is_part, content)))
+
+
+def _is_part(part: Any) -> bool:
+    if not isinstance(part, dict):
+        return False
+    return isinstance(part.get("text" if part.get("type") == "text" else "type"), str)
 
 
 def _dataset_type(declared: Any, row: Mapping[str, Any]) -> str:
