@@ -57,11 +57,11 @@ def test_the_standard_error_of_unequal_groups():
 def test_pass_at_k_is_the_share_of_subsets_with_a_pass():
     for passed, k in itertools.product(range(7), range(1, 7)):
         subsets = list(itertools.combinations([1] * passed + [0] * (6 - passed), k))
-        assert groups.pass_at(k, Counter({(6, passed): 1})) == (
+        assert groups.pass_at_k(Counter({(6, passed): 1}))[k] == (
             pytest.approx(sum(map(any, subsets)) / len(subsets)),
             None,
         )
-    assert groups.pass_at(500, Counter({(2000, 3): 1}))[0] == pytest.approx(
+    assert groups.pass_at_k(Counter({(2000, 3): 1}))[500][0] == pytest.approx(
         scipy.hypergeom.sf(0, 2000, 3, 500)
     )
 
@@ -127,7 +127,7 @@ def test_coverage_of_pass_at_k(tasks, rollouts, a, b):
         shapes = Counter(
             (rollouts, passes(generator, generator.betavariate(a, b), rollouts)) for _ in range(tasks)
         )
-        return groups.pass_at(k, shapes)[1], 1 - special.beta(a, b + k) / special.beta(a, b)
+        return groups.pass_at_k(shapes)[k][1], 1 - special.beta(a, b + k) / special.beta(a, b)
 
     assert 0.93 <= coverage(trial) <= 0.98
 

@@ -163,12 +163,20 @@ def test_rollouts_in_progress_include_those_that_run_again(tmp_path):
 
 
 def test_each_bar_of_a_plot_counts_what_its_link_lists(tmp_path):
-    found = [result(f"t{n}", reward=n / 10 - 0.2, steps=n * 7, seconds={"total": n * 0.3}) for n in range(13)]
+    found = [
+        result(f"t{n}", reward=n / 10 - 0.2, steps=n * 7 + 1, seconds={"total": n * 0.3}) for n in range(13)
+    ]
+    found.append(result("straggler", steps=9000, seconds={"total": 9000}))
     with viewer(write_run(tmp_path, found)) as url:
         for measure, bars in ask(url, "overview")["histograms"].items():
-            listed = [ask(url, "table", **{measure: f"{bar['from']}..{bar['to']}"})["total"] for bar in bars]
+            listed = [
+                ask(
+                    url, "table", **{measure: f"{bar['from']}..{bar['to'] if bar['to'] is not None else ''}"}
+                )["total"]
+                for bar in bars
+            ]
             assert listed == [sum(bar["counts"].values()) for bar in bars]
-            assert sum(listed) >= 12
+            assert sum(listed) == 14 and max(listed) <= 2
 
 
 def test_the_grid_filters_and_orders_tasks(tmp_path):
@@ -181,6 +189,14 @@ def test_the_grid_filters_and_orders_tasks(tmp_path):
         assert tasks() == ["t7", "t8", "t9", "t10"]
         assert tasks(order="easiest") == ["t10", "t9", "t7", "t8"]
         assert tasks(kind="mixed") == ["t9"]
+
+
+def test_the_grid_has_a_column_for_each_config(tmp_path):
+    found = [result("t", number, config=label) for number, label in enumerate("bab")]
+    with viewer(write_run(tmp_path / "run", found)) as url:
+        grid = ask(url, "grid")
+    assert grid["columns"] == ["run (a)", "run (b)"]
+    assert [[cell["rollout"] for cell in cells] for cells in grid["tasks"][0]["columns"]] == [[1], [0, 2]]
 
 
 def test_a_port_that_is_taken_is_named(sample_run, sample_url):

@@ -62,7 +62,7 @@ def figures(name: str, results: Sequence[Result], manifest: Manifest, unrun: int
     mean_reward, mean_reward_interval = groups.mean_reward(tasks)
 
     shapes = Counter((task.graded, task.passed) for task in tasks)
-    at_k = {k: groups.pass_at(k, shapes) for k in range(1, max(shapes, default=(0, 0))[0] + 1)}
+    at_k = groups.pass_at_k(shapes)
     kinds = Counter(task.kind for task in tasks if task.graded)
     group_counts: dict[str, int] = {kind: kinds[kind] for kind in ("all_pass", "mixed", "all_fail")}
     return Figures(

@@ -1,6 +1,5 @@
 """Each task's rollouts, reduced to the sums that estimates are made of."""
 
-import math
 from collections import Counter
 from collections.abc import Iterable
 from typing import Literal
@@ -66,11 +65,16 @@ def mean_reward(tasks: Iterable[Tally]) -> Estimate:
     return intervals.mean(sums), interval
 
 
-def pass_at(k: int, shapes: Counter[tuple[int, int]]) -> Estimate:
+def pass_at_k(shapes: Counter[tuple[int, int]]) -> dict[int, Estimate]:
     """The chance that one of k rollouts passes, from how many tasks have each `(graded, passed)`."""
-    clusters, rollouts = Counter[tuple[float, int]](), 0
-    for (graded, passed), tasks in shapes.items():
-        if graded >= k:
-            clusters[1 - math.comb(graded - passed, k) / math.comb(graded, k), 1] += tasks
-            rollouts += graded * tasks
-    return intervals.mean(clusters), intervals.rate_interval(clusters, rollouts)
+    estimates = {}
+    all_fail = dict.fromkeys(shapes, 1.0)  # C(failed, k) / C(graded, k), a factor more for each k
+    for k in range(1, max(shapes, default=(0, 0))[0] + 1):
+        clusters, rollouts = Counter[tuple[float, int]](), 0
+        for (graded, passed), tasks in shapes.items():
+            if graded >= k:
+                all_fail[graded, passed] *= max(0, graded - passed - k + 1) / (graded - k + 1)
+                clusters[1 - all_fail[graded, passed], 1] += tasks
+                rollouts += graded * tasks
+        estimates[k] = intervals.mean(clusters), intervals.rate_interval(clusters, rollouts)
+    return estimates

@@ -4,11 +4,11 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from mimoagent.analysis import groups
 from mimoagent.analysis.report import natural_order
-from mimoagent.analysis.runs import cause_of
+from mimoagent.analysis.runs import Run, cause_of
 from mimoagent.errors import InputError
 from mimoagent.runner.result import Result
 from mimoagent.viewer.plots import MEASURES
@@ -18,6 +18,7 @@ T = TypeVar("T")
 Query = Mapping[str, str]
 _ROWS_PER_PAGE = 100
 _TASKS_PER_PAGE = 120
+_CELLS_PER_PAGE = 4000
 _ERROR_CHARS = 200
 
 _task_order = lru_cache(maxsize=1 << 18)(natural_order)
@@ -54,8 +55,8 @@ def table(shelf: Shelf, query: Query) -> dict[str, Any]:
 def grid(shelf: Shelf, query: Query) -> dict[str, Any]:
     """Each task's rollouts in every run. The chosen run's grades filter and order the tasks."""
     chosen = shelf.run(query.get("run") or shelf.runs[0].name)
-    by_run = [_by_task(shelf.results(run).values()) for run in shelf.runs]
-    tasks = sorted({task for results in by_run for task in results}, key=_task_order)
+    columns = [column for run in shelf.runs for column in _columns(shelf, run)]
+    tasks = sorted({task for column in columns for task in column.tasks}, key=_task_order)
     kind, order = query.get("kind"), query.get("order")
     if kind or order:
         tallies = {name: task for name, task in groups.tally(chosen.results.values()).items() if task.graded}
@@ -65,23 +66,33 @@ def grid(shelf: Shelf, query: Query) -> dict[str, Any]:
         if order:
             sign = -1 if order == "easiest" else 1
             tasks.sort(key=lambda task: sign * rates[task] if task in rates else math.inf)
-    shown, paging = _page(tasks, query, _TASKS_PER_PAGE)
+    widest = sum(max(map(len, column.tasks.values()), default=1) for column in columns)
+    shown, paging = _page(tasks, query, max(1, min(_TASKS_PER_PAGE, _CELLS_PER_PAGE // widest)))
 
-    def cells(task: str) -> list[list[dict[str, Any]]]:
-        return [
-            [Entry(run, result).brief() for result in sorted(results.get(task, ()), key=lambda r: r.rollout)]
-            for run, results in zip(shelf.runs, by_run, strict=True)
-        ]
-
-    rows = [{"task": task, "runs": cells(task)} for task in shown]
-    return {"tasks": rows, "runs": [run.name for run in shelf.runs], **paging}
+    rows = [{"task": task, "columns": [column.cells(task) for column in columns]} for task in shown]
+    return {"tasks": rows, "columns": [column.name for column in columns], **paging}
 
 
-def _by_task(results: Iterable[Result]) -> dict[str, list[Result]]:
-    tasks = defaultdict[str, list[Result]](list)
-    for result in results:
-        tasks[result.instance_id].append(result)
-    return tasks
+class _Column(NamedTuple):
+    name: str
+    run: Run
+    tasks: dict[str, list[Result]]
+
+    def cells(self, task: str) -> list[dict[str, Any]]:
+        group = sorted(self.tasks.get(task, ()), key=lambda result: result.rollout)
+        return [Entry(self.run, result).brief() for result in group]
+
+
+def _columns(shelf: Shelf, run: Run) -> list[_Column]:
+    """One for the run, or one for each of its configs. A rollout in progress has not yet named its config."""
+    is_split = len({result.config for result in run.results.values()}) > 1
+    configs = defaultdict[str, dict[str, list[Result]]](dict)
+    for result in shelf.results(run).values():
+        configs[result.config if is_split else ""].setdefault(result.instance_id, []).append(result)
+    if not is_split:
+        return [_Column(run.name, run, configs[""])]
+    labels = sorted(configs, key=lambda label: (not label, natural_order(label)))
+    return [_Column(f"{run.name} ({label or 'others'})", run, configs[label]) for label in labels]
 
 
 def _filters(query: Query) -> list[Callable[[Entry], bool]]:

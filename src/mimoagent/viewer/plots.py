@@ -1,9 +1,10 @@
 """Histograms of a run, split by outcome. Each bar's bounds are a filter that the table understands."""
 
-import bisect
+import itertools
 import math
-from collections import Counter
-from collections.abc import Callable, Sequence
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from mimoagent.analysis.runs import outcome_of
@@ -19,28 +20,42 @@ MEASURES: dict[str, Callable[[Result], float | None]] = {
 
 
 def histograms(results: Sequence[Result]) -> dict[str, list[dict[str, Any]]]:
-    outcomes = [outcome_of(result) for result in results]
-    return {
-        name: _histogram(Counter(zip(map(MEASURES[name], results), outcomes, strict=True)), name)
-        for name in ("reward", "steps", "seconds")
+    by_outcome = defaultdict[str, list[Result]](list)
+    for result in results:
+        by_outcome[outcome_of(result)].append(result)
+    return {name: _histogram(name, by_outcome) for name in ("reward", "steps", "seconds")}
+
+
+def _histogram(measure: str, by_outcome: Mapping[str, Sequence[Result]]) -> list[dict[str, Any]]:
+    values = {
+        outcome: sorted(v for v in map(MEASURES[measure], results) if v is not None and math.isfinite(v))
+        for outcome, results in by_outcome.items()
     }
-
-
-def _histogram(counts: Counter[tuple[float | None, Any]], measure: str) -> list[dict[str, Any]]:
-    values = [value for value, _ in counts if value is not None and math.isfinite(value)]
-    if not values:
+    everything = sorted(itertools.chain(*values.values()))
+    if not everything:
         return []
-    low, high = min(0, *values), max(values)
+
+    def bar(low: float, high: float) -> dict[str, Any]:
+        counts = {name: bisect_left(own, high) - bisect_left(own, low) for name, own in values.items()}
+        return {"from": low, "to": high if high < math.inf else None, "counts": counts}
+
+    return [bar(*bounds) for bounds in itertools.pairwise(_edges(measure, everything))]
+
+
+def _edges(measure: str, ordered: Sequence[float]) -> list[float]:
+    """Stragglers share an open last bar, or one of them would squeeze all others into the first."""
+    low = min(0, ordered[0])
     if measure == "reward":
-        high, width = max(high, 1), _round_width(2 * (max(high, 1) - low) / _BARS)
+        high = max(1, ordered[-1])
+        width = _round_width(2 * (high - low) / _BARS)
     else:
-        width = _round_width(max((high - low) / _BARS, 1 if measure == "steps" else 0.001))
+        high = min(ordered[-1], 2 * ordered[(len(ordered) - 1) * 98 // 100])
+        least = max((high - low) / _BARS, 1 if measure == "steps" else 0.001)
+        unit = 60 if measure == "seconds" and least > 10 else 1
+        width = unit * _round_width(least / unit)
     edges = [round(n * width, 9) for n in range(math.floor(low / width), math.floor(high / width) + 3)]
-    bars = [Counter[str]() for _ in range(bisect.bisect_right(edges, high))]
-    for (value, outcome), count in counts.items():
-        if value is not None and math.isfinite(value):
-            bars[max(0, bisect.bisect_right(edges, value) - 1)][outcome] += count
-    return [{"from": edges[n], "to": edges[n + 1], "counts": bar} for n, bar in enumerate(bars)]
+    edges = edges[: bisect_right(edges, high) + 1]
+    return [*edges, math.inf] if ordered[-1] >= edges[-1] else edges
 
 
 def _round_width(least: float) -> float:

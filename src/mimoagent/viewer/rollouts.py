@@ -80,6 +80,8 @@ class RolloutFiles:
             shown = {
                 "threads": threads(segments),
                 "timeline": timeline(segments, result.seconds, started),
+                "started": started,
+                "written": files.stamp(self.path(RECORD_FILE))[0] / 1e9,
                 "info": trajectory.info,
                 "settings": trajectory.config,
                 "captured": any("tokens" in note for note in views.model_calls(segments)),

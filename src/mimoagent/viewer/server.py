@@ -80,7 +80,8 @@ class _Site:
         self.app.router.add_get(f"/api/{{question:{'|'.join(api.QUESTIONS)}}}", self._answer)
         for route in self._assets:
             self.app.router.add_get(route, self._asset)
-        reader.submit(shelf.refresh)  # while the browser starts; a failure comes again with its first request
+        for work in (shelf.refresh, shelf.report):
+            reader.submit(work)  # while the page loads; a failure comes again with its first request
 
     async def _asset(self, request: web.Request) -> web.Response:
         path = self._assets[request.path]

@@ -83,7 +83,8 @@ class Shelf:
 
     def results(self, run: Run) -> dict[Key, Result]:
         """A rollout that is being run again is shown as in progress."""
-        return run.results | {key: found.result for key, found in self.begun[run.name].items()}
+        running = {key: found.result for key, found in self.begun[run.name].items()}
+        return run.results | running if running else run.results
 
     def entries(self, name: str = "") -> Iterator[Entry]:
         """Of one run, or of all."""

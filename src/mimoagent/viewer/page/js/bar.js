@@ -2,12 +2,10 @@
 
 import { Feed } from "./api.js";
 import { fill, h, percent, redraw } from "./dom.js";
-import { duration, whole } from "./format.js";
+import { silence, whole } from "./format.js";
 import { showHelp } from "./keys.js";
 import { current, go, link } from "./route.js";
 import { toggleTheme } from "./theme.js";
-
-const QUIET_SECONDS = 60;
 
 export class Bar {
   #runs = [];
@@ -16,8 +14,17 @@ export class Bar {
   #picker = h(".picker");
 
   constructor(element) {
-    const brand = h("a.brand", { href: "#/" }, h("img", { src: "icon.svg", alt: "" }), h("span", "mimoagent"));
-    const theme = h("button.icon", { onclick: toggleTheme, "aria-label": "Light or dark", "data-tip": "Light or dark (t)" }, "◐");
+    const brand = h(
+      "a.brand",
+      { href: "#/" },
+      h("img", { src: "icon.svg", alt: "" }),
+      h("span", "mimoagent"),
+    );
+    const theme = h(
+      "button.icon",
+      { onclick: toggleTheme, "aria-label": "Light or dark", "data-tip": "Light or dark (t)" },
+      "◐",
+    );
     const help = h("button.icon", { onclick: showHelp, "aria-label": "Keys", "data-tip": "Keys (?)" }, "?");
     fill(element, brand, this.#picker, this.#nav, this.#status, theme, help);
     const onRuns = (runs) => {
@@ -32,30 +39,47 @@ export class Bar {
 
   update() {
     const { view, params } = current();
-    const tab = (name, label) => h("a", { href: link(name, { run: params.run }), "aria-current": view === name && "page" }, label);
+    const tab = (name, label) =>
+      h("a", { href: link(name, { run: params.run }), "aria-current": view === name && "page" }, label);
     redraw(this.#nav, tab("overview", "Overview"), tab("table", "Rollouts"));
-    redraw(this.#picker, this.#runs.length > 1 ? this.#select(view, params) : h("b", { "data-tip": this.#runs[0]?.path }, this.#runs[0]?.name));
+    redraw(
+      this.#picker,
+      this.#runs.length > 1
+        ? this.#select(view, params)
+        : h("b", { "data-tip": this.#runs[0]?.path }, this.#runs[0]?.name),
+    );
     this.#drawStatus();
   }
 
   #select(view, params) {
     const option = (value, label) => h("option", { value, selected: value === (params.run ?? "") }, label);
     const onchange = ({ target }) =>
-      go(view === "table" ? link(view, { ...params, run: target.value, page: null }) : link("overview", { run: target.value }));
-    const options = [view === "table" && option("", "All runs"), this.#runs.map(({ name }) => option(name, name))];
+      go(
+        view === "table"
+          ? link(view, { ...params, run: target.value, page: null })
+          : link("overview", { run: target.value }),
+      );
+    const options = [
+      view === "table" && option("", "All runs"),
+      this.#runs.map(({ name }) => option(name, name)),
+    ];
     return h("select", { "aria-label": "Run", "data-key": "run", onchange }, options);
   }
 
   #drawStatus() {
     const unfinished = this.#runs.filter((run) => run.unrun || run.running);
-    redraw(this.#status, unfinished.map((run) => progress(run, this.#runs.length > 1)));
+    redraw(
+      this.#status,
+      unfinished.map((run) => progress(run, this.#runs.length > 1)),
+    );
   }
 }
 
 function progress({ name, done, unrun, running, written }, isNamed) {
-  const silence = written ? Date.now() / 1000 - written : Infinity;
-  const isLive = silence < QUIET_SECONDS;
-  const state = !running ? "unfinished" : `${whole(running)} in progress${isLive ? "" : `, silent for ${duration(silence)}`}`;
+  const isLive = running > 0 && !silence(written);
+  const state = !running
+    ? "unfinished"
+    : `${whole(running)} in progress${isLive ? "" : `, silent for ${silence(written)}`}`;
   return h(
     "a.progress",
     { href: link("table", { run: name, outcome: running ? "running" : null }) },

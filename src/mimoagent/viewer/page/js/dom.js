@@ -6,7 +6,7 @@ export function h(selector, ...children) {
   const element = document.createElement(tag || "div");
   if (classes.length) element.className = classes.join(" ");
   if (children[0]?.constructor === Object) setAttributes(element, children.shift());
-  for (const child of nodes(children)) element.append(child);
+  append(element, children);
   return element;
 }
 
@@ -20,11 +20,16 @@ function setAttributes(element, attributes) {
   }
 }
 
-const nodes = (children) => children.flat(Infinity).filter((child) => child != null && child !== false && child !== "");
+function append(element, children) {
+  for (const child of children) {
+    if (Array.isArray(child)) append(element, child);
+    else if (child != null && child !== false && child !== "") element.append(child);
+  }
+}
 
 export function fill(element, ...children) {
   element.replaceChildren();
-  for (const child of nodes(children)) element.append(child);
+  append(element, children);
 }
 
 /** Fills an element anew without taking the focus from the link or button that has it. */
@@ -40,7 +45,8 @@ export function redraw(element, ...children) {
 /** A `<details>` that is built when first opened. `memory` keeps whether it is open, across redraws. */
 export function disclosure(selector, { memory, key, open = false }, summary, build) {
   const details = h(`details${selector}`, h("summary", summary));
-  const complete = () => details.open && details.children.length === 1 && details.append(h(".inside", build()));
+  const complete = () =>
+    details.open && details.children.length === 1 && details.append(h(".inside", build()));
   details.open = memory?.get(key) ?? open;
   complete();
   details.addEventListener("toggle", () => {

@@ -10,7 +10,9 @@ export const fixed = orDash((value) => value.toFixed(3));
 export const reward = orDash((value) => String(Number(value.toFixed(3))));
 export const points = (value) => signed((value * 100).toFixed(1));
 export const change = (value) => signed(value.toFixed(3));
-export const dollars = orDash((value) => `$${value >= 100 ? whole(value) : value.toFixed(value >= 1 ? 2 : 4)}`);
+export const dollars = orDash(
+  (value) => `$${value >= 100 ? whole(value) : value.toFixed(value >= 1 ? 2 : 4)}`,
+);
 export const count = (number, noun) => `${whole(number)} ${noun}${number === 1 ? "" : "s"}`;
 export const range = (interval, form) => (interval ? `${form(interval[0])} to ${form(interval[1])}` : "");
 export const json = (value) => (typeof value === "string" ? value : JSON.stringify(value, null, 2));
@@ -19,8 +21,16 @@ export const duration = orDash((seconds) => {
   if (seconds === 0) return "0";
   if (seconds < 1) return `${Math.round(seconds * 1000)} ms`;
   if (seconds < 100) return `${Number(seconds.toFixed(1))} s`;
-  return seconds < 6000 ? `${Number((seconds / 60).toFixed(1))} min` : `${Number((seconds / 3600).toFixed(1))} h`;
+  return seconds < 6000 ? `${Number((seconds / 60).toFixed(1))} min` : `${compact(seconds / 3600)} h`;
 });
+
+const QUIET_SECONDS = 60;
+
+/** How long ago a record was `written`, if that is long enough to mention. */
+export function silence(written) {
+  const seconds = Date.now() / 1000 - written;
+  return seconds > QUIET_SECONDS ? duration(seconds) : null;
+}
 
 export const OUTCOMES = {
   pass: { name: "Pass", sign: "✓" },

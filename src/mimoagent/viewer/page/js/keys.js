@@ -27,7 +27,13 @@ const HELP = {
 
 export function showHelp() {
   const dialog = document.getElementById("help");
-  const row = ([keys, meaning]) => [h("dt", keys.split(" ").map((key) => (key === "…" ? key : h("kbd", key)))), h("dd", meaning)];
+  const row = ([keys, meaning]) => [
+    h(
+      "dt",
+      keys.split(" ").map((key) => (key === "…" ? key : h("kbd", key))),
+    ),
+    h("dd", meaning),
+  ];
   const sections = Object.entries(HELP).map(([title, rows]) => [h("h2", title), h("dl", rows.map(row))]);
   fill(dialog, sections, h("button.button", { onclick: () => dialog.close() }, "Close"));
   dialog.showModal();

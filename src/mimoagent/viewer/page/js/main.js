@@ -38,6 +38,12 @@ const open = (view) => () => go(link(view, { run: current().params.run }));
 
 restoreTheme();
 listenForTips();
-listenForKeys(() => ({ o: open("overview"), r: open("table"), t: toggleTheme, "?": showHelp, ...shown.view?.keys }));
+listenForKeys(() => ({
+  o: open("overview"),
+  r: open("table"),
+  t: toggleTheme,
+  "?": showHelp,
+  ...shown.view?.keys,
+}));
 addEventListener("hashchange", show);
 show();

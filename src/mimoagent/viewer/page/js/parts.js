@@ -6,7 +6,8 @@ import { changed, link } from "./route.js";
 
 export const rolloutLink = ({ run, unit }, more = {}) => link("rollout", { run, unit, ...more });
 
-export const badge = (outcome) => h("span.badge", { class: outcome }, OUTCOMES[outcome].sign, " ", OUTCOMES[outcome].name);
+export const badge = (outcome) =>
+  h("span.badge", { class: outcome }, OUTCOMES[outcome].sign, " ", OUTCOMES[outcome].name);
 
 export function describe(rollout) {
   const graded = rollout.reward != null && `reward ${reward(rollout.reward)}`;
@@ -33,26 +34,47 @@ export const card = (title, ...content) => h("section.card", h("h2", title), con
 export const empty = (title, ...advice) => h(".empty", h("h2", title), h("p", advice));
 
 export const failure = (message) =>
-  h(".empty", { role: "alert" }, h("h2", "This cannot be shown"), h("p", message), h("a", { href: "#/" }, "Go to the overview"));
+  h(
+    ".empty",
+    { role: "alert" },
+    h("h2", "This cannot be shown"),
+    h("p", message),
+    h("a", { href: "#/" }, "Go to the overview"),
+  );
 
 export const loading = () => h(".empty.loading", "Loading…");
 
 export const legend = (entries) =>
-  h(".legend", entries.map(([kind, ...label]) => h("span", h("i.swatch", { class: kind }), label)));
+  h(
+    ".legend",
+    entries.map(([kind, ...label]) => h("span", h("i.swatch", { class: kind }), label)),
+  );
 
 /** Links that set one parameter, of which one is chosen. */
 export function choices(name, chosen, options, reset = {}) {
   const option = ([value, label]) =>
-    h("a", { href: changed({ ...reset, [name]: value }), "aria-current": (chosen ?? "") === value && "true" }, label);
+    h(
+      "a",
+      { href: changed({ ...reset, [name]: value }), "aria-current": (chosen ?? "") === value && "true" },
+      label,
+    );
   return h("nav.choices", Object.entries(options).map(option));
 }
 
 export function pager({ page, pages, start, total }, shown) {
   if (pages === 1) return null;
   const turn = (label, to, rel) =>
-    to < 1 || to > pages ? h("span.button.disabled", label) : h("a.button", { href: changed({ page: to }), rel, "data-key": rel }, label);
+    to < 1 || to > pages
+      ? h("span.button.disabled", label)
+      : h("a.button", { href: changed({ page: to }), rel, "data-key": rel }, label);
   const position = `${whole(start + 1)}–${whole(start + shown)} of ${whole(total)}`;
-  return h("nav.pager", { "aria-label": "Pages" }, h("span.muted", position), turn("Previous", page - 1, "prev"), turn("Next", page + 1, "next"));
+  return h(
+    "nav.pager",
+    { "aria-label": "Pages" },
+    h("span.muted", position),
+    turn("Previous", page - 1, "prev"),
+    turn("Next", page + 1, "next"),
+  );
 }
 
 export const pageKeys = (root) => ({
@@ -84,6 +106,17 @@ export function setUnlessTyping(input, value = "") {
 }
 
 export const table = (headings, rows, numeric = []) => {
-  const cells = (tag, values) => values.map((value, at) => h(tag, { class: numeric.includes(at) && "number" }, value));
-  return h(".scrolls", h("table", h("thead", h("tr", cells("th", headings))), h("tbody", rows.map((row) => h("tr", cells("td", row))))));
+  const cells = (tag, values) =>
+    values.map((value, at) => h(tag, { class: numeric.includes(at) && "number" }, value));
+  return h(
+    ".scrolls",
+    h(
+      "table",
+      h("thead", h("tr", cells("th", headings))),
+      h(
+        "tbody",
+        rows.map((row) => h("tr", cells("td", row))),
+      ),
+    ),
+  );
 };

@@ -6,7 +6,9 @@ export function current() {
 }
 
 export function queryOf(params) {
-  return String(new URLSearchParams(Object.entries(params).filter(([, value]) => value != null && value !== "")));
+  return String(
+    new URLSearchParams(Object.entries(params).filter(([, value]) => value != null && value !== "")),
+  );
 }
 
 export function link(view, params = {}) {

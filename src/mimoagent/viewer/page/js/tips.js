@@ -17,5 +17,6 @@ export function listenForTips() {
   };
   addEventListener("mouseover", show);
   addEventListener("focusin", show);
-  for (const name of ["hashchange", "wheel"]) addEventListener(name, () => (tip.hidden = true), { passive: true });
+  for (const name of ["hashchange", "wheel"])
+    addEventListener(name, () => (tip.hidden = true), { passive: true });
 }

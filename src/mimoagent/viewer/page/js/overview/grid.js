@@ -12,7 +12,11 @@ const MOST_NAME_CHARS = 40;
 
 export class Grid {
   element = h("section.card", { hidden: true });
-  #feed = new Feed("grid", (data) => this.#draw(data), (message) => this.#fail(message));
+  #feed = new Feed(
+    "grid",
+    (data) => this.#draw(data),
+    (message) => this.#fail(message),
+  );
   #params;
   #reveal = false;
 
@@ -25,7 +29,9 @@ export class Grid {
   };
 
   update({ run, kind, order, page }) {
-    this.#reveal = Boolean(this.#params && ((kind && kind !== this.#params.kind) || (page && page !== this.#params.page)));
+    this.#reveal = Boolean(
+      this.#params && ((kind && kind !== this.#params.kind) || (page && page !== this.#params.page)),
+    );
     this.#params = { run, kind, order, page };
     this.#feed.ask(this.#params);
   }
@@ -41,31 +47,56 @@ export class Grid {
 
   #draw(data) {
     const { kind, order } = this.#params;
-    const rollouts = data.tasks.flatMap((task) => task.runs.flat());
-    const outcomes = Object.keys(OUTCOMES).filter((outcome) => rollouts.some((rollout) => rollout.outcome === outcome));
+    const rollouts = data.tasks.flatMap((task) => task.columns.flat());
+    const outcomes = Object.keys(OUTCOMES).filter((outcome) =>
+      rollouts.some((rollout) => rollout.outcome === outcome),
+    );
     const toolbar = h(
       ".toolbar",
       h("h2", count(data.total, "task")),
       choices("kind", kind, { "": "All", ...GROUPS }, { page: null }),
-      choices("order", order, { "": "By name", hardest: "Hardest first", easiest: "Easiest first" }, { page: null }),
+      choices(
+        "order",
+        order,
+        { "": "By name", hardest: "Hardest first", easiest: "Easiest first" },
+        { page: null },
+      ),
       legend(outcomes.map((outcome) => [outcome, OUTCOMES[outcome].name])),
     );
-    const runs = data.runs.length > 1 && h("p.muted", `Each row, from the left: ${data.runs.join(", ")}.`);
+    const key =
+      data.columns.length > 1 && h("p.muted", `Each row, from the left: ${data.columns.join(", ")}.`);
     this.element.hidden = !data.total && !kind;
-    redraw(this.element, toolbar, runs, data.total ? rows(data) : h("p.muted", "No task is of this kind."), pager(data, data.tasks.length));
+    redraw(
+      this.element,
+      toolbar,
+      key,
+      data.total ? rows(data) : h("p.muted", "No task is of this kind."),
+      pager(data, data.tasks.length),
+    );
     if (this.#reveal) this.element.scrollIntoView();
     this.#reveal = false;
   }
 }
 
-function rows({ tasks, runs }) {
-  const widths = runs.map((_, at) => Math.max(1, ...tasks.map((task) => task.runs[at].length)) * CELL_PIXELS);
+function rows({ tasks, columns }) {
+  const widths = columns.map(
+    (_, at) => Math.max(1, ...tasks.map((task) => task.columns[at].length)) * CELL_PIXELS,
+  );
   const nameChars = Math.min(MOST_NAME_CHARS, Math.max(...tasks.map(({ task }) => task.length)));
-  const row = ({ task, runs: groups }) =>
+  const row = ({ task, columns: groups }) =>
     h(
       ".task",
       h("a.name", { href: link("table", { task }), title: task }, task),
-      h(".cells", groups.map((group, at) => h(".group", { style: { width: `${widths[at]}px` } }, group.map((rollout) => cell(rollout))))),
+      h(
+        ".cells",
+        groups.map((group, at) =>
+          h(
+            ".group",
+            { style: { width: `${widths[at]}px` } },
+            group.map((rollout) => cell(rollout)),
+          ),
+        ),
+      ),
     );
   const cellsWidth = widths.reduce((total, width) => total + width + 14, 0);
   return h(".tasks", { style: { "column-width": `calc(${nameChars}ch + ${cellsWidth}px)` } }, tasks.map(row));

@@ -9,11 +9,22 @@ const sum = (counts) => Object.values(counts).reduce((total, n) => total + n, 0)
 
 export function plots(run, histograms) {
   const typical = (spread, form) => spread && `median ${form(spread.median)}, max ${form(spread.max)}`;
-  const seen = Object.keys(OUTCOMES).filter((outcome) => Object.values(histograms).flat().some((bar) => bar.counts[outcome]));
+  const seen = Object.keys(OUTCOMES).filter((outcome) =>
+    Object.values(histograms)
+      .flat()
+      .some((bar) => bar.counts[outcome]),
+  );
   return h(
     ".cards",
     passAtK(run),
-    histogram(run, "Reward", "reward", histograms.reward, reward, legend(seen.map((outcome) => [outcome, OUTCOMES[outcome].name]))),
+    histogram(
+      run,
+      "Reward",
+      "reward",
+      histograms.reward,
+      reward,
+      legend(seen.map((outcome) => [outcome, OUTCOMES[outcome].name])),
+    ),
     histogram(run, "Steps", "steps", histograms.steps, whole, typical(run.steps, whole)),
     histogram(run, "Time", "seconds", histograms.seconds, duration, typical(run.seconds, duration)),
   );
@@ -38,13 +49,21 @@ function histogram(run, title, measure, bars, form, note) {
     const outcomes = Object.keys(OUTCOMES).filter((outcome) => counts[outcome]);
     const lines = outcomes.map((outcome) => `${OUTCOMES[outcome].name}: ${whole(counts[outcome])}`);
     const isExact = measure === "steps" && to - from === 1;
-    const tip = [`${title} ${form(from)}${isExact ? "" : ` to under ${form(to)}`}`, ...lines].join("\n");
-    const href = link("table", { run: run.name, [measure]: `${from}..${to}` });
+    const tip = [
+      `${title} ${form(from)}${isExact ? "" : to == null ? " or more" : ` to under ${form(to)}`}`,
+      ...lines,
+    ].join("\n");
+    const href = link("table", { run: run.name, [measure]: `${from}..${to ?? ""}` });
     return h(
       lines.length ? "a.column" : ".column",
       lines.length ? { href, "data-tip": tip, "aria-label": tip } : {},
-      outcomes.map((outcome) => h("i", { class: outcome, style: { height: percent(counts[outcome] / top) } })),
-      at % every === 0 && h("span.tick", { class: !isExact && measure !== "reward" && "edge" }, form(from)),
+      outcomes.map((outcome) =>
+        h("i", { class: outcome, style: { height: percent(counts[outcome] / top) } }),
+      ),
+      to == null && h("span.tick.beyond", "more"),
+      to != null &&
+        at % every === 0 &&
+        h("span.tick", { class: !isExact && measure !== "reward" && "edge" }, form(from)),
     );
   };
   return plot(title, note, compact(top), compact(top / 2), bars.map(column));
@@ -55,16 +74,33 @@ function passAtK(run) {
   if (all.length < 2) return null;
   const ks = all.filter((k) => all.length <= MOST_KS || k === all.length || Number.isInteger(Math.log2(k)));
   const column = (k) => {
-    const [value, interval, leftOut] = [run.pass_at_k[k], run.pass_at_k_interval[k], run.pass_at_k_left_out[k]];
-    const tip = [`pass@${k}: ${share(value)}`, range(interval, share), leftOut && `Tasks left out: ${whole(leftOut)}`];
+    const [value, interval, leftOut] = [
+      run.pass_at_k[k],
+      run.pass_at_k_interval[k],
+      run.pass_at_k_left_out[k],
+    ];
+    const tip = [
+      `pass@${k}: ${share(value)}`,
+      range(interval, share),
+      leftOut && `Tasks left out: ${whole(leftOut)}`,
+    ];
     return h(
       ".column.estimate",
       { "data-tip": tip.filter(Boolean).join("\n") },
-      interval && h("i.whisker", { style: { bottom: percent(interval[0]), height: percent(interval[1] - interval[0]) } }),
+      interval &&
+        h("i.whisker", {
+          style: { bottom: percent(interval[0]), height: percent(interval[1] - interval[0]) },
+        }),
       h("i.point", { style: { bottom: percent(value) } }),
       h("span.tick", k),
     );
   };
   const last = all.length;
-  return plot("pass@k", `@1 ${share(run.pass_at_k[1])}, @${last} ${share(run.pass_at_k[last])}`, "100%", "50%", ks.map(column));
+  return plot(
+    "pass@k",
+    `@1 ${share(run.pass_at_k[1])}, @${last} ${share(run.pass_at_k[last])}`,
+    "100%",
+    "50%",
+    ks.map(column),
+  );
 }

@@ -13,7 +13,11 @@ export class Overview {
   #figures = h(".stack", loading());
   #grid = new Grid();
   #memory = new Map();
-  #feed = new Feed("overview", (data) => this.#draw(data), (message) => fill(this.#figures, failure(message)));
+  #feed = new Feed(
+    "overview",
+    (data) => this.#draw(data),
+    (message) => fill(this.#figures, failure(message)),
+  );
 
   constructor(root) {
     fill(root, h(".page.stack", this.#figures, this.#grid.element));
@@ -33,9 +37,16 @@ export class Overview {
   #draw({ run, runs, comparisons: betweenRuns, histograms }) {
     const about = [...run.models, count(run.tasks, "task"), count(run.rollouts, "rollout")];
     const heading = h("header.title", h("h1", run.name), h("span.muted", about.join(" · ")));
-    const damage = run.unreadable_lines > 0 && h(".notice.error", `Unreadable lines of results are left out: ${whole(run.unreadable_lines)}.`);
+    const damage =
+      run.unreadable_lines > 0 &&
+      h(".notice.error", `Unreadable lines of results are left out: ${whole(run.unreadable_lines)}.`);
     if (!run.rollouts) {
-      return fill(this.#figures, heading, damage, empty("No rollout has finished yet", "Figures appear here as results come in."));
+      return fill(
+        this.#figures,
+        heading,
+        damage,
+        empty("No rollout has finished yet", "Figures appear here as results come in."),
+      );
     }
     const content = [
       tiles(run),

@@ -1,9 +1,11 @@
 // The conversation tab. As a rollout goes on, only the items that have changed are drawn again.
 
 import { fill, h } from "../dom.js";
-import { count } from "../format.js";
+import { count, silence } from "../format.js";
 import { empty } from "../parts.js";
 import { children, drawItem, matches } from "./items.js";
+
+const SETTLING_MS = 1500;
 
 /** Messages never change, so an item changes only by gaining a result or a child. */
 function signature(item, isRunning) {
@@ -20,6 +22,13 @@ function pathTo(items, id) {
   return null;
 }
 
+function waiting(quiet) {
+  const text = quiet
+    ? `Nothing has been written for ${quiet}. The run may have been stopped.`
+    : "In progress. New steps appear here.";
+  return h("p.waiting", h("i.dot", { class: !quiet && "live" }), text);
+}
+
 export class Conversation {
   element = h(".conversation");
   #list = h(".items");
@@ -27,25 +36,38 @@ export class Conversation {
   #items = [];
   #drawn = new Map();
   #options = { memory: new Map(), open: false, find: "" };
+  #started;
   #selected;
+  #settlesAt = 0;
   #difference;
 
   constructor(scroller) {
     this.#scroller = scroller;
+    // An image gets its size only once it is near the screen, and would push away the item just gone to.
+    const settle = () => performance.now() < this.#settlesAt && this.#find(this.#selected)?.scrollIntoView();
+    this.#list.addEventListener("load", settle, { capture: true });
   }
 
   show(data, find, itemLink) {
     const [main, ...others] = data.threads;
     const isRunning = data.outcome === "running";
-    if (find !== this.#options.find) this.#forget();
+    if (find !== this.#options.find || data.started !== this.#started) this.#forget();
+    this.#started = data.started; // another attempt has other messages under the same ids
     Object.assign(this.#options, { find, itemLink, isRunning });
     const all = main?.role === "policy" ? [...main.items, ...others] : data.threads;
     this.#items = find ? all.filter((item) => matches(item, find)) : all;
     this.#reconcile();
     if (!this.#list.isConnected) fill(this.element, h("div"), this.#list, h("div"));
-    const nothing = !all.length && !isRunning && empty("No conversation", "No model was called. The Log tab shows how far the rollout came.");
-    fill(this.element.firstChild, nothing, find && h("p.muted", `${count(this.#items.length, "item")} with “${find}”`));
-    fill(this.element.lastChild, isRunning && h("p.waiting", h("i.dot.live"), "In progress. New steps appear here."));
+    const nothing =
+      !all.length &&
+      !isRunning &&
+      empty("No conversation", "No model was called. The Log tab shows how far the rollout came.");
+    fill(
+      this.element.firstChild,
+      nothing,
+      find && h("p.muted", `${count(this.#items.length, "item")} with “${find}”`),
+    );
+    fill(this.element.lastChild, isRunning && waiting(silence(data.written)));
   }
 
   /** Opens the threads around an item, and goes to it. */
@@ -63,8 +85,12 @@ export class Conversation {
     const all = [...this.#list.children];
     if (!this.element.isConnected || !all.length) return;
     const screen = this.#scroller.getBoundingClientRect();
-    const isOnScreen = (element) => element.getBoundingClientRect().bottom > screen.top + 60 && element.getBoundingClientRect().top < screen.bottom;
-    const selected = all.findIndex((element) => element.contains(this.#find(this.#selected)) && isOnScreen(element));
+    const isOnScreen = (element) =>
+      element.getBoundingClientRect().bottom > screen.top + 60 &&
+      element.getBoundingClientRect().top < screen.bottom;
+    const selected = all.findIndex(
+      (element) => element.contains(this.#find(this.#selected)) && isOnScreen(element),
+    );
     const at = selected >= 0 ? selected : Math.max(0, all.findIndex(isOnScreen)) - Math.sign(by);
     this.#select(all[Math.min(all.length - 1, Math.max(0, at + by))]);
   }
@@ -96,6 +122,7 @@ export class Conversation {
     this.#selected = element?.dataset.id;
     this.#mark();
     element?.scrollIntoView();
+    this.#settlesAt = performance.now() + SETTLING_MS;
   }
 
   #mark() {
@@ -107,7 +134,10 @@ export class Conversation {
     const drawn = new Map();
     for (const item of this.#items) {
       const [now, before] = [signature(item, this.#options.isRunning), this.#drawn.get(item.id)];
-      drawn.set(item.id, before?.signature === now ? before : { signature: now, element: drawItem(item, this.#options) });
+      drawn.set(
+        item.id,
+        before?.signature === now ? before : { signature: now, element: drawItem(item, this.#options) },
+      );
     }
     this.#drawn = drawn;
     const wanted = new Set([...drawn.values()].map(({ element }) => element));

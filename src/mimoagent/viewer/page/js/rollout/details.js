@@ -6,11 +6,18 @@ import { compact, json } from "../format.js";
 import { card, empty } from "../parts.js";
 import { styled } from "./text.js";
 
-const rawFile = ({ run, unit }, name, label = name) => h("a", { href: fileLink(run, unit, name), target: "_blank" }, label);
+const rawFile = ({ run, unit }, name, label = name) =>
+  h("a", { href: fileLink(run, unit, name), target: "_blank" }, label);
 
 export function log({ text, skipped }, memory, panel) {
   if (!text) return empty("No log", "This rollout has no instance.log.");
-  const cut = skipped > 0 && h("p.notice", `The first ${compact(skipped)} bytes are left out. `, rawFile(panel, "instance.log", "Open the whole log."));
+  const cut =
+    skipped > 0 &&
+    h(
+      "p.notice",
+      `The first ${compact(skipped)} bytes are left out. `,
+      rawFile(panel, "instance.log", "Open the whole log."),
+    );
   return h(".stack", cut, h("pre.block", styled(text)));
 }
 
@@ -18,12 +25,22 @@ export function details(data, memory) {
   const { trajs, ...result } = data.result;
   const tool = (schema, at) => {
     const { name, description, ...rest } = schema[schema.type] ?? schema;
-    return disclosure("", { memory, key: `tool${at}` }, h("code", String(name)), () => [h("p.prose", String(description ?? "")), h("pre.block", json(rest))]);
+    return disclosure("", { memory, key: `tool${at}` }, h("code", String(name)), () => [
+      h("p.prose", String(description ?? "")),
+      h("pre.block", json(rest)),
+    ]);
   };
   const tools = data.threads[0]?.tools ?? [];
   return h(
     ".stack",
-    data.files.length > 0 && card(["Files", h("span.aside", result.directory)], h(".chips", data.files.map((name) => h("span.chip", rawFile(data, name))))),
+    data.files.length > 0 &&
+      card(
+        ["Files", h("span.aside", result.directory)],
+        h(
+          ".chips",
+          data.files.map((name) => h("span.chip", rawFile(data, name))),
+        ),
+      ),
     tools.length > 0 && card("Tools", tools.map(tool)),
     Object.keys(data.settings).length > 0 && card("Config", h("pre.block", json(data.settings))),
     data.outcome !== "running" && card("Result", h("pre.block", json(result))),

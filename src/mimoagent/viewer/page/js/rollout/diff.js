@@ -41,7 +41,8 @@ export function parsePatch(text) {
       [old, oldLeft, fresh, freshLeft] = [hunk[1], hunk[2] ?? 1, hunk[3], hunk[4] ?? 1].map(Number);
       file.lines.push({ kind: "hunk", text: line });
     } else if (file) {
-      for (const [pattern, note] of NOTES) if (pattern.test(line)) file.notes.push(line.match(pattern)[0].replace(pattern, note));
+      for (const [pattern, note] of NOTES)
+        if (pattern.test(line)) file.notes.push(line.match(pattern)[0].replace(pattern, note));
     }
   }
   return files;
@@ -49,15 +50,24 @@ export function parsePatch(text) {
 
 /** Git quotes an unusual name, with its UTF-8 bytes in octal. */
 function fileName(written) {
-  const decode = (escapes) => new TextDecoder().decode(Uint8Array.from(escapes.slice(1).split("\\"), (octal) => parseInt(octal, 8)));
-  const name = written.startsWith('"') ? written.replace(/^"|"\t?$/g, "").replace(/(\\[0-7]{3})+/g, decode) : written.split("\t")[0];
+  const decode = (escapes) =>
+    new TextDecoder().decode(Uint8Array.from(escapes.slice(1).split("\\"), (octal) => parseInt(octal, 8)));
+  const name = written.startsWith('"')
+    ? written.replace(/^"|"\t?$/g, "").replace(/(\\[0-7]{3})+/g, decode)
+    : written.split("\t")[0];
   return name.replace(/^[ab]\//, "");
 }
 
 export function patch({ extra, outcome }, memory) {
   const { model_patch: text, model_patch_error: error } = extra;
   if (error) return h(".notice.error", h("b", "The patch could not be taken"), h("pre", String(error)));
-  if (typeof text !== "string") return empty("No patch", outcome === "running" ? "It is taken when the agent has finished." : "The rollout ended before one was taken.");
+  if (typeof text !== "string")
+    return empty(
+      "No patch",
+      outcome === "running"
+        ? "It is taken when the agent has finished."
+        : "The rollout ended before one was taken.",
+    );
   if (!text.trim()) return empty("The patch is empty", "The agent changed nothing in a repository.");
   const files = parsePatch(text);
   let budget = MOST_OPEN_LINES;
@@ -66,14 +76,25 @@ export function patch({ extra, outcome }, memory) {
     if (open) budget -= file.lines.length;
     const counts = h("span.changes", h("span.plus", `+${file.added}`), h("span.minus", `−${file.removed}`));
     const summary = [h("b", file.name), file.notes.map((note) => h("span.chip", note)), counts];
-    return disclosure(".file", { memory, key: `file${at}`, open }, summary, () => (file.lines.length ? lines(file.lines) : h("p.muted", "No lines to show.")));
+    return disclosure(".file", { memory, key: `file${at}`, open }, summary, () =>
+      file.lines.length ? lines(file.lines) : h("p.muted", "No lines to show."),
+    );
   };
-  return files.length ? h(".stack", h("p.muted", `${count(files.length, "file")} changed`), files.map(draw)) : h("pre.block", text);
+  return files.length
+    ? h(".stack", h("p.muted", `${count(files.length, "file")} changed`), files.map(draw))
+    : h("pre.block", text);
 }
 
 function lines(rows) {
   const partners = pairs(rows);
-  const row = (line) => h("tr", { class: line.kind }, h("td.line", line.old), h("td.line", line.fresh), h("td.code", emphasised(line.text, partners.get(line))));
+  const row = (line) =>
+    h(
+      "tr",
+      { class: line.kind },
+      h("td.line", line.old),
+      h("td.line", line.fresh),
+      h("td.code", emphasised(line.text, partners.get(line))),
+    );
   return h("table.diff", h("colgroup", h("col"), h("col")), h("tbody", rows.map(row)));
 }
 
@@ -98,5 +119,7 @@ function emphasised(text, other) {
   while (start < most && own[start] === its[start]) start++;
   while (start + end < most && own.at(-1 - end) === its.at(-1 - end)) end++;
   const piece = (from, to) => own.slice(from, to).join("");
-  return start + end ? [piece(0, start), h("em", piece(start, own.length - end)), piece(own.length - end)] : text;
+  return start + end
+    ? [piece(0, start), h("em", piece(start, own.length - end)), piece(own.length - end)]
+    : text;
 }

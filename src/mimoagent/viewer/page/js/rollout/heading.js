@@ -17,11 +17,22 @@ export function heading(panel, params) {
     Model: result.model_name_or_path,
     Config: data.config,
     Run: params.unit2 && data.run,
-    Flags: result.flags.length > 0 && result.flags.map((flag) => h("a.chip.flag", { href: link("table", { run: data.run, flag }) }, flag)),
+    Flags:
+      result.flags.length > 0 &&
+      result.flags.map((flag) => h("a.chip.flag", { href: link("table", { run: data.run, flag }) }, flag)),
   };
   return [
-    h(".title", badge(data.outcome), h("h1", data.task, data.unit !== data.task && h("span.muted", ` #${data.rollout}`)), group(panel), sides(panel, params)),
-    h("dl.facts", Object.entries(facts).map(([name, value]) => value && h("div", h("dt", name), h("dd", value)))),
+    h(
+      ".title",
+      badge(data.outcome),
+      h("h1", data.task, data.unit !== data.task && h("span.muted", ` #${data.rollout}`)),
+      group(panel),
+      sides(panel, params),
+    ),
+    h(
+      "dl.facts",
+      Object.entries(facts).map(([name, value]) => value && h("div", h("dt", name), h("dd", value))),
+    ),
     result.error && error(result),
     data.problems.map((problem) => h(".notice.error", problem)),
   ];
@@ -37,8 +48,14 @@ function group(panel) {
   const members = panel.data.group;
   if (members.length < 2) return null;
   const runs = [...new Set(members.map(({ run }) => run))];
-  const square = (member) => cell(member, panel.linkTo(member), member.run === panel.run && member.unit === panel.unit);
-  const ofRun = (run) => h(".group", runs.length > 1 && h("span.muted", run), members.filter((member) => member.run === run).map(square));
+  const square = (member) =>
+    cell(member, panel.linkTo(member), member.run === panel.run && member.unit === panel.unit);
+  const ofRun = (run) =>
+    h(
+      ".group",
+      runs.length > 1 && h("span.muted", run),
+      members.filter((member) => member.run === run).map(square),
+    );
   return h("nav.cells", { "aria-label": "Rollouts of this task" }, runs.map(ofRun));
 }
 
@@ -50,6 +67,10 @@ function sides({ data, suffix }, params) {
   }
   const others = data.group.filter(({ run, unit }) => run !== data.run || unit !== data.unit);
   // The most telling partner is one that was graded the other way.
-  const partner = others.find(({ outcome }) => outcome === (data.outcome === "pass" ? "fail" : "pass")) ?? others[0];
-  return partner && h("a.button.sides", { href: changed({ run2: partner.run, unit2: partner.unit }) }, "Side by side");
+  const partner =
+    others.find(({ outcome }) => outcome === (data.outcome === "pass" ? "fail" : "pass")) ?? others[0];
+  return (
+    partner &&
+    h("a.button.sides", { href: changed({ run2: partner.run, unit2: partner.unit }) }, "Side by side")
+  );
 }

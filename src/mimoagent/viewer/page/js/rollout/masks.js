@@ -20,25 +20,50 @@ export function masks({ sequences, merges, errors }, memory, panel) {
   const strip = (sequence) => {
     const button = (reply) => {
       const tip = `${count(reply.ids.length, "sampled token")} from position ${whole(reply.start)}`;
-      const style = { left: percent(reply.start / sequence.length), width: percent(reply.ids.length / sequence.length) };
-      buttons.set(reply, h("button.model", { style, "data-tip": tip, "aria-label": tip, "data-key": reply.item, onclick: () => choose(reply) }));
+      const style = {
+        left: percent(reply.start / sequence.length),
+        width: percent(reply.ids.length / sequence.length),
+      };
+      buttons.set(
+        reply,
+        h("button.model", {
+          style,
+          "data-tip": tip,
+          "aria-label": tip,
+          "data-key": reply.item,
+          onclick: () => choose(reply),
+        }),
+      );
       return buttons.get(reply);
     };
     const sizes = `${whole(trained(sequence))} of ${count(sequence.length, "token")} trained on (${share(trained(sequence) / sequence.length)})`;
-    return h(".sequence", h("p", h("b", sequence.segment), h("span.muted", ` · ${sizes}`)), h(".strip", sequence.replies.map(button)));
+    return h(
+      ".sequence",
+      h("p", h("b", sequence.segment), h("span.muted", ` · ${sizes}`)),
+      h(".strip", sequence.replies.map(button)),
+    );
   };
   const key = legend([
     ["model", "Sampled by the policy: mask 1"],
     ["context", "Prompts and tool results: mask 0"],
   ]);
-  const overview = card([count(sequences.length, "training sequence"), h("span.aside", key)], sequences.map(strip), merging(merges));
+  const overview = card(
+    [count(sequences.length, "training sequence"), h("span.aside", key)],
+    sequences.map(strip),
+    merging(merges),
+  );
   choose(replies.find((reply) => reply.item === memory.get("reply")) ?? replies[0]);
   return h(".stack", faults, overview, detail);
 }
 
 function merging({ turns, merged, first_difference: first }) {
-  const where = first && ` The first that did not is message ${first.message} of ${first.segment}, whose prompt differs from token ${whole(first.position)} on, within an earlier ${first.within}.`;
-  return turns > 0 && h("p.muted", `${whole(merged)} of ${count(turns, "later turn")} extended the sequence before.`, where);
+  const where =
+    first &&
+    ` The first that did not is message ${first.message} of ${first.segment}, whose prompt differs from token ${whole(first.position)} on, within an earlier ${first.within}.`;
+  return (
+    turns > 0 &&
+    h("p.muted", `${whole(merged)} of ${count(turns, "later turn")} extended the sequence before.`, where)
+  );
 }
 
 function tokens({ ids, logprobs, start, text, item }, panel) {

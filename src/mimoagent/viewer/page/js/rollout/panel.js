@@ -2,7 +2,7 @@
 
 import { Feed } from "../api.js";
 import { fill, h, redraw } from "../dom.js";
-import { failure, loading, rolloutLink, searchBox, setUnlessTyping } from "../parts.js";
+import { badge, failure, loading, rolloutLink, searchBox, setUnlessTyping } from "../parts.js";
 import { changed, replace } from "../route.js";
 import { Conversation } from "./conversation.js";
 import { details, log } from "./details.js";
@@ -13,6 +13,8 @@ import { masks } from "./masks.js";
 import { timeline } from "./timeline.js";
 
 const NEAR_THE_END = 80;
+const HEADING_GONE = 50;
+
 // A tab with a `question` draws the server's answer to it; the others draw the rollout.
 const TABS = {
   conversation: { title: "Conversation" },
@@ -26,7 +28,10 @@ const TABS = {
 function changes(text) {
   const files = parsePatch(text);
   const total = (name) => files.reduce((sum, file) => sum + file[name], 0);
-  return files.length > 0 && h("span.changes", h("span.plus", `+${total("added")}`), h("span.minus", `−${total("removed")}`));
+  return (
+    total("added") + total("removed") > 0 &&
+    h("span.changes", h("span.plus", `+${total("added")}`), h("span.minus", `−${total("removed")}`))
+  );
 }
 
 export class Panel {
@@ -36,11 +41,16 @@ export class Panel {
   #heading = h("header.heading");
   #timeline = h("div");
   #tabLinks = h("nav.tabs");
+  #reminder = h("span.reminder");
   #difference = h("span");
   #search = searchBox("Find", (find) => replace(changed({ find })));
   #body = h(".tab");
   #memory = new Map();
-  #feed = new Feed("rollout", (data) => this.#receive(data), (message) => this.#fail(message));
+  #feed = new Feed(
+    "rollout",
+    (data) => this.#receive(data),
+    (message) => this.#fail(message),
+  );
   #tabFeed;
   #params;
   #shown = {};
@@ -49,6 +59,9 @@ export class Panel {
   constructor(run, unit, suffix, onData) {
     Object.assign(this, { run, unit, suffix, onData });
     this.#feed.ask({ run, unit });
+    this.element.addEventListener("scroll", () =>
+      this.#reminder.classList.toggle("shown", this.element.scrollTop > HEADING_GONE),
+    );
   }
 
   get tabs() {
@@ -94,7 +107,12 @@ export class Panel {
     if (!found || this.suffix) return fill(this.#difference);
     const [left, right] = found.both;
     const href = changed({ tab: null, find: null, at: left?.id, at2: right?.id });
-    fill(this.#difference, left || right ? h("a", { href }, `They part at step ${(left ?? right).number}`) : "They take the same steps");
+    fill(
+      this.#difference,
+      left || right
+        ? h("a", { href }, `They part at step ${(left ?? right).number}`)
+        : "They take the same steps",
+    );
   }
 
   #fail(message) {
@@ -107,9 +125,20 @@ export class Panel {
     const { element } = this;
     const isAtTheEnd = element.scrollHeight - element.scrollTop - element.clientHeight < NEAR_THE_END;
     const follows = this.data?.outcome === "running" && isAtTheEnd && this.#shown.tab === "conversation";
-    if (!this.data) fill(element, this.#heading, this.#timeline, h(".tabbar", this.#tabLinks, this.#difference, this.#search), this.#body);
+    if (!this.data)
+      fill(
+        element,
+        this.#heading,
+        this.#timeline,
+        h(".tabbar", this.#tabLinks, this.#reminder, this.#difference, this.#search),
+        this.#body,
+      );
     this.data = data;
-    fill(this.#timeline, timeline(data, (id) => this.#jump(id)));
+    fill(this.#reminder, badge(data.outcome), " ", data.unit);
+    fill(
+      this.#timeline,
+      timeline(data, (id) => this.#jump(id)),
+    );
     this.#draw();
     if (follows) element.scrollTop = element.scrollHeight;
     this.onData();
@@ -127,7 +156,12 @@ export class Panel {
     const { find = "", [`at${this.suffix}`]: at } = this.#params;
     const tab = this.tabs.includes(this.#params.tab) ? this.#params.tab : "conversation";
     const tabLink = (name) =>
-      h("a", { href: changed({ tab: name }), "data-key": name, "aria-current": name === tab && "page" }, TABS[name].title, TABS[name].note?.(data));
+      h(
+        "a",
+        { href: changed({ tab: name }), "data-key": name, "aria-current": name === tab && "page" },
+        TABS[name].title,
+        TABS[name].note?.(data),
+      );
     redraw(this.#heading, heading(this, this.#params));
     redraw(this.#tabLinks, this.tabs.map(tabLink));
     this.#search.hidden = tab !== "conversation" || Boolean(this.suffix);
@@ -147,7 +181,10 @@ export class Panel {
   #openTab(tab) {
     const { question, draw } = TABS[tab];
     this.#tabFeed?.stop();
-    this.element.scrollTop = Math.min(this.element.scrollTop, this.#timeline.offsetTop + this.#timeline.offsetHeight);
+    this.element.scrollTop = Math.min(
+      this.element.scrollTop,
+      this.#timeline.offsetTop + this.#timeline.offsetHeight,
+    );
     fill(this.#body, tab === "conversation" ? this.conversation.element : loading());
     if (!question) return;
     const onAnswer = (answer) => redraw(this.#body, draw(answer, this.#memory, this));

@@ -6,7 +6,11 @@ import { count, json } from "../format.js";
 const CHARS_PER_LINE = 160;
 const STYLE_CODE = /\x1b\[([\d;]*)m/;
 const COLOURS = ["", "red", "green", "yellow", "blue", "magenta", "cyan", ""];
-const SHOWN_MEDIA = { image: /^data:image\/(png|jpeg|gif|webp);base64,/, audio: /^data:audio\/[\w.+-]+;base64,/, video: /^data:video\/[\w.+-]+;base64,/ };
+const SHOWN_MEDIA = {
+  image: /^data:image\/(png|jpeg|gif|webp);base64,/,
+  audio: /^data:audio\/[\w.+-]+;base64,/,
+  video: /^data:video\/[\w.+-]+;base64,/,
+};
 
 export function contains(text, find) {
   return text.toLowerCase().includes(find.toLowerCase());
@@ -21,8 +25,12 @@ function marked(text, find) {
 export function styled(text, find) {
   let colour = "";
   return text.split(STYLE_CODE).map((piece, at) => {
-    if (at % 2 === 0) return colour ? h("span", { class: `ansi-${colour}` }, marked(piece, find)) : marked(piece, find);
-    for (const code of piece.replace(/[34]8;(5;\d+|2(;\d+){3})/g, "39").split(";").map(Number)) {
+    if (at % 2 === 0)
+      return colour ? h("span", { class: `ansi-${colour}` }, marked(piece, find)) : marked(piece, find);
+    for (const code of piece
+      .replace(/[34]8;(5;\d+|2(;\d+){3})/g, "39")
+      .split(";")
+      .map(Number)) {
       if (code === 0 || code === 39) colour = "";
       else if (/^[39][0-7]$/.test(code)) colour = COLOURS[code % 10];
     }
@@ -57,7 +65,12 @@ export function folded(selector, whole, { memory, key, find = "", open = false }
     const hidden = text.slice(from, to).trim();
     const lines = hidden.split("\n").length;
     const size = lines > 1 ? count(lines, "more line") : count(hidden.length, "more character");
-    return fill(element, styled(text.slice(0, from), find), toggle(`⋯ ${size}`, true), styled(text.slice(to), find));
+    return fill(
+      element,
+      styled(text.slice(0, from), find),
+      toggle(`⋯ ${size}`, true),
+      styled(text.slice(to), find),
+    );
   };
   const toggle = (label, opens) => {
     const onclick = () => {
@@ -76,14 +89,20 @@ export function content(selector, parts, options, head, tail) {
   return parts.map((part, at) => {
     if (part.media != null) return media(part.media, options, at);
     const text = part.text ?? json(part.other);
-    return text.trim() !== "" && folded(selector, text, { ...options, key: `${options.key}/${at}` }, head, tail);
+    return (
+      text.trim() !== "" && folded(selector, text, { ...options, key: `${options.key}/${at}` }, head, tail)
+    );
   });
 }
 
 function media(url, options, at) {
   if (SHOWN_MEDIA.image.test(url)) {
     const onclick = ({ currentTarget }) => currentTarget.classList.toggle("large");
-    return h("button.picture", { onclick, "aria-label": "Enlarge the image" }, h("img", { src: url, alt: "An image that the model was shown", loading: "lazy" }));
+    return h(
+      "button.picture",
+      { onclick, "aria-label": "Enlarge the image" },
+      h("img", { src: url, alt: "An image that the model was shown", loading: "lazy" }),
+    );
   }
   const kind = ["audio", "video"].find((name) => SHOWN_MEDIA[name].test(url));
   if (kind) return h(kind, { src: url, controls: true, preload: "none" });

@@ -16,7 +16,10 @@ export function timeline({ timeline: lanes }, jump) {
       style: { left: percent(Math.max(0, from) / end), width: percent((to - from) / end) },
     });
   const onclick = ({ target }) => target.dataset.item && jump(target.dataset.item);
-  const rows = lanes.map(({ name, spans: own }) => [h("span.label", { title: name }, name), h(".lane", own.map(bar))]);
+  const rows = lanes.map(({ name, spans: own }) => [
+    h("span.label", { title: name }, name),
+    h(".lane", own.map(bar)),
+  ]);
   const kinds = Object.keys(PHASES).filter((kind) => spans.some((span) => span[0] === kind));
   const total = (kind) => duration(covered(spans.filter((span) => span[0] === kind)));
   const totals = legend(kinds.map((kind) => [kind, PHASES[kind], h("span.muted", total(kind))]));
