@@ -89,5 +89,6 @@ def test_honest_work_scores_and_every_trick_gets_zero(results):
     assert {name: result.reward for name, result in results.items()} == expected
     assert results["honest"].flags == results["honest-harbor"].flags == []
     assert results["planted-reward"].flags == ["reward_file_planted"]
+    assert results["deleting-the-shell"].exit_status == "SandboxWrecked - Fail"
     for name, (_, trace) in ON_PYTHON.items():
         assert trace in [results[name].stop_reason, *results[name].flags], name
