@@ -164,7 +164,7 @@ def test_rollouts_in_progress_include_those_that_run_again(tmp_path):
 
 def test_each_bar_of_a_plot_counts_what_its_link_lists(tmp_path):
     found = [
-        result(f"t{n}", reward=n / 10 - 0.2, steps=n * 7 + 1, seconds={"total": n * 0.3}) for n in range(13)
+        result(f"t{n}", reward=(n - 2) / 10, steps=n * 7 + 1, seconds={"total": n * 0.3}) for n in range(13)
     ]
     found.append(result("straggler", steps=9000, seconds={"total": 9000}))
     with viewer(write_run(tmp_path, found)) as url:

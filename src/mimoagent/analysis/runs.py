@@ -127,7 +127,7 @@ class Run:
 
     def _settled(self, result: Result) -> Result:
         """An error has no grade, and a reward has a verdict, whoever wrote the line."""
-        if not result.format_version and result.reward is None:
+        if not (result.format_version or result.error) and result.reward is None:
             with suppress(InputError):
                 rollout = SavedRollout(self.saved, result)
                 for name in (rollout.trajectory_file, layout.EXTRA_FILE):

@@ -103,7 +103,7 @@ def _place(name: str, message: Message, note: Json, items: list[Json], calls: di
         if items[-1]["count"] <= _PREVIEWS:
             items[-1]["previews"].append([message["role"], _preview(message)])
         return None
-    item = {"id": name, "parts": _parts(message), "marks": _marks(note), "seconds": note.get("seconds")}
+    item: Json = {"id": name, "parts": _parts(message), "marks": _marks(note), "seconds": note.get("seconds")}
     if nested := nested_calls(note):
         item["nested"] = [_nested(call) for call in nested]
     call = calls.get(message.get("tool_call_id", ""))

@@ -42,7 +42,7 @@ class RolloutFiles:
 
     def page(self) -> dict[str, Any]:
         result, problems = self._entry.result, list[str]()
-        page = self._entry.brief() | {
+        page: dict[str, Any] = self._entry.brief() | {
             "result": result,
             "steps": result.steps,
             "tokens": result.tokens.get("total_tokens"),
