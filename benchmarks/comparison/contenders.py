@@ -155,14 +155,6 @@ def _prepare_mimoagent(url: str, workload: Workload, directory: Path, *, graded:
     }
     (directory / "config.yaml").write_text(json.dumps(config))
     write_rows(directory, workload.rollouts, **(GRADED if graded else {}))
-    return [
-        MIMOAGENT,
-        "-c",
-        "config.yaml",
-        "--dataset",
-        "rows.jsonl",
-        "-o",
-        "run",
-        "-w",
-        str(workload.at_once),
-    ]
+    # No more sandboxes than the others have, so none starts ahead.
+    at_once = [f"--workers={workload.at_once}", f"--max-sandboxes={workload.at_once}"]
+    return [MIMOAGENT, "-c", "config.yaml", "--dataset", "rows.jsonl", "-o", "run", *at_once]
