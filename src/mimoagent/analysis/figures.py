@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from operator import attrgetter
 
 import msgspec
 
@@ -48,20 +49,20 @@ class Figures(msgspec.Struct, kw_only=True):
 
 def figures(name: str, results: Sequence[Result], manifest: Manifest, unrun: int = 0) -> Figures:
     tasks = groups.tally(results).values()
-    graded, passed = sum(task.graded for task in tasks), sum(task.passed for task in tasks)
+    shapes = Counter(map(attrgetter("graded", "passed"), tasks))
+    graded, passed = (sum(shape[part] * count for shape, count in shapes.items()) for part in (0, 1))
     causes = _counted(cause_of(result) for result in results if result.error)
     errors = sum(causes.values())
     ungraded = len(results) - graded - errors
 
-    score, score_interval = groups.rate((task.passed, task.rollouts) for task in tasks)
+    score, score_interval = groups.rate(map(attrgetter("passed", "rollouts"), tasks))
     if unrun:  # which tasks they belong to is not known, and nor are they a sample
         score, score_interval = passed / (len(results) + unrun), None
     if not graded and (ungraded or not errors):
         score = score_interval = None
-    pass_rate, pass_rate_interval = groups.rate((task.passed, task.graded) for task in tasks)
+    pass_rate, pass_rate_interval = groups.rate(map(attrgetter("passed", "graded"), tasks))
     mean_reward, mean_reward_interval = groups.mean_reward(tasks)
 
-    shapes = Counter((task.graded, task.passed) for task in tasks)
     at_k = groups.pass_at_k(shapes)
     kinds = Counter(task.kind for task in tasks if task.graded)
     group_counts: dict[str, int] = {kind: kinds[kind] for kind in ("all_pass", "mixed", "all_fail")}

@@ -48,8 +48,8 @@ def tally(results: Iterable[Result]) -> dict[str, Tally]:
 
 
 def rate(counts: Iterable[tuple[float, int]]) -> Estimate:
-    """From each task's successes and trials."""
-    clusters = Counter(count for count in counts if count[1])
+    """From each task's successes and trials, or a `Counter` of them."""
+    clusters = {count: tasks for count, tasks in Counter(counts).items() if count[1]}
     trials = sum(size * tasks for (_, size), tasks in clusters.items())
     return intervals.mean(clusters), intervals.rate_interval(clusters, trials)
 
@@ -58,7 +58,7 @@ def mean_reward(tasks: Iterable[Tally]) -> Estimate:
     rewarded = [task for task in tasks if task.rewarded]
     sums = Counter((task.reward, task.rewarded) for task in rewarded)
     if not any(task.partial for task in rewarded):
-        return rate(sums.elements())
+        return rate(sums)
     interval = intervals.mean_interval(sums)
     if interval and all(0 <= total <= size for total, size in sums):
         interval = max(0.0, interval[0]), min(1.0, interval[1])

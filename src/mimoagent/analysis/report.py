@@ -16,6 +16,7 @@ from mimoagent.trajectory.storage import FORMAT_VERSION, to_json
 
 _NONE = "(none)"
 _SWEBENCH_ID = re.compile(r"(.+)__(.+)-\d+")
+_NUMBER = re.compile(r"([0-9]+)")
 _ALIASES = {"model": "model_name_or_path", "task": "instance_id", "flag": "flags"}
 
 
@@ -96,4 +97,7 @@ def _reader(run: Run, field: str) -> Callable[[Result], Any]:
 
 def natural_order(name: str) -> str:
     """A sort key that puts `task-9` before `task-10`."""
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(12), name)
+    parts = _NUMBER.split(name)
+    for place in range(1, len(parts), 2):
+        parts[place] = parts[place].zfill(12)
+    return "".join(parts)

@@ -56,7 +56,7 @@ def grid(shelf: Shelf, query: Query) -> dict[str, Any]:
     """Each task's rollouts in every run. The chosen run's grades filter and order the tasks."""
     chosen = shelf.run(query.get("run") or shelf.runs[0].name)
     columns = [column for run in shelf.runs for column in _columns(shelf, run)]
-    tasks = sorted({task for column in columns for task in column.tasks}, key=_task_order)
+    tasks = sorted({task: None for column in columns for task in column.tasks}, key=_task_order)
     kind, order = query.get("kind"), query.get("order")
     if kind or order:
         tallies = {name: task for name, task in groups.tally(chosen.results.values()).items() if task.graded}
