@@ -104,12 +104,14 @@ async def test_a_snapshot_holds_none_of_our_shells_and_knows_what_was_kept(servi
     assert [call["allow_internet_access"] for call in service.calls("create")] == [False, False]
 
 
-@pytest.mark.parametrize(("status", "kind"), [(502, SandboxWreckedError), (503, InfraError)])
-async def test_a_daemon_that_is_gone_is_a_wreck_and_a_proxy_that_fails_is_not(service, status, kind):
+@pytest.mark.parametrize(
+    ("method", "status", "kind"), [("Start", 502, SandboxWreckedError), ("SendInput", 413, InfraError)]
+)
+async def test_a_daemon_that_is_gone_is_a_wreck_and_a_proxy_that_fails_is_not(service, method, status, kind):
     async with cube(lease=4) as sandbox:
-        service.fail("Start", *[status] * 1000)
+        service.fail(method, *[status] * 1000)
         service.cut()
-        with pytest.raises(kind, match="no stream to it opened"):
+        with pytest.raises(kind, match="no stream to it worked"):
             await sandbox.execute("true")
 
 

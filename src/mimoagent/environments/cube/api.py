@@ -105,7 +105,11 @@ class Api:
 
     async def snapshot(self, sandbox_id: str) -> str:
         return await self._call_on(
-            sandbox_id, "snapshot", "snapshot_failed", lambda it: it.create_snapshot().snapshot_id, slow=True
+            sandbox_id,
+            "snapshot",
+            "snapshot_failed",
+            lambda it: str(it.create_snapshot().snapshot_id),
+            slow=True,
         )
 
     async def rollback(self, sandbox_id: str, snapshot_id: str) -> None:

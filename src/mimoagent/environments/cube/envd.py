@@ -6,7 +6,9 @@ The SDK's own commands block a thread, take no input and decode their output, so
 import asyncio
 import base64
 import contextlib
+import math
 import struct
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -28,8 +30,10 @@ _ENVELOPE = struct.Struct(">BI")
 _LARGEST_MESSAGE = 64 << 20
 _PIECE = 1 << 19  # in base64 it stays under the megabyte that nginx allows by default
 _KEPT_STDERR = 2000
-_KEEP_ALIVE = 30
-_START_TIMEOUT = 30
+_KEEP_ALIVE = 10
+_SAME_OUTAGE = 120
+"""Attempts that are fewer seconds apart belong to one outage."""
+_CONNECT_TIMEOUT, _START_TIMEOUT = 15, 30
 _GRACE = 5
 _BREAKS = (aiohttp.ClientError, asyncio.IncompleteReadError, msgspec.DecodeError)
 
@@ -76,19 +80,36 @@ class Envd:
         self._session = aiohttp.ClientSession(
             headers={**address.headers, **_HEADERS},
             connector=aiohttp.TCPConnector(limit=0),
-            # A connection that died in silence is known by the keep-alives that it no longer brings.
-            timeout=aiohttp.ClientTimeout(connect=_START_TIMEOUT / 2, sock_read=4 * _KEEP_ALIVE),
+            timeout=aiohttp.ClientTimeout(connect=_CONNECT_TIMEOUT),
         )
+        self._first_attempt = self._last_attempt = -math.inf
+
+    @property
+    def trying_for(self) -> float:
+        """For how many seconds we have been starting processes and heard from none of them."""
+        now = time.monotonic()
+        return 0 if now - self._last_attempt > _SAME_OUTAGE else now - self._first_attempt
+
+    def note_answer(self) -> None:
+        self._last_attempt = -math.inf
 
     async def start(self, argv: Sequence[str]) -> Stream:
         """Runs `argv` as root. Raises `RefusedError` if envd will not, or else another `OSError`."""
+        if not self.trying_for:
+            self._first_attempt = time.monotonic()
+        self._last_attempt = time.monotonic()
+        # A connection that died in silence is known by the keep-alives that it no longer brings.
+        timeout = aiohttp.ClientTimeout(connect=_CONNECT_TIMEOUT, sock_read=4 * _KEEP_ALIVE)
         process = {"cmd": argv[0], "args": argv[1:], "cwd": "/"}
         body = msgspec.json.encode({"process": process, "stdin": True})
         headers = {"Content-Type": "application/connect+json", "Keepalive-Ping-Interval": str(_KEEP_ALIVE)}
         try:
             async with asyncio.timeout(_START_TIMEOUT):
                 response = await self._session.post(
-                    self._url / "Start", data=_ENVELOPE.pack(0, len(body)) + body, headers=headers
+                    self._url / "Start",
+                    data=_ENVELOPE.pack(0, len(body)) + body,
+                    headers=headers,
+                    timeout=timeout,
                 )
                 try:
                     return _EnvdStream(self, response, await _read_start(response))
@@ -123,12 +144,14 @@ class Envd:
 
 
 class _EnvdStream(Stream):
+    has_heartbeat = True
+
     def __init__(self, envd: Envd, response: aiohttp.ClientResponse, pid: int) -> None:
         self._envd = envd
         self._response = response
         self._pid = pid
         self._stderr = b""
-        self._exited = self._closed = False
+        self._answered = self._exited = self._closed = False
 
     async def read(self) -> bytes:
         while not (self._exited or self._closed or self.broken):
@@ -138,6 +161,9 @@ class _EnvdStream(Stream):
                 self._break(error)
                 break
             self._exited = event.end is not None
+            if (event.data or self._exited) and not self._answered:
+                self._answered = True
+                self._envd.note_answer()
             if event.data and event.data.stdout:
                 return event.data.stdout
             if event.data:

@@ -4,8 +4,6 @@ import contextlib
 import copy
 import dataclasses
 import logging
-import math
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -30,9 +28,6 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
-_SAME_OUTAGE = 120
-"""Failures that are fewer seconds apart belong to one outage."""
-
 
 @dataclass(frozen=True, slots=True)
 class Snapshot:
@@ -56,7 +51,7 @@ class CubeEnvironment(RemoteEnvironment):
         self._origin: Snapshot | None = None
         self._creation: Creation[Created] = Creation()
         self._envd: Envd | None = None
-        self._first_failure = self._last_failure = -math.inf
+        self._failure: OSError | None = None
 
     @property
     def sandbox_id(self) -> str:
@@ -109,12 +104,17 @@ class CubeEnvironment(RemoteEnvironment):
     async def open_stream(self, argv: Sequence[str], user: str | None = None) -> Stream:
         if self._envd is None:
             raise InfraError("the sandbox is not running", cause="sandbox_stopped")
+        # The lease does not bound this wait: the API renews it, while streams go through the proxy.
+        if self._envd.trying_for >= self.config.lease:
+            raise await self._give_up()
         try:
             stream = await self._envd.start(as_user(argv, user))
         except OSError as failure:
-            await self._give_up_in_time(failure)
+            self._failure = failure
+            with contextlib.suppress(OSError):
+                await self._state()  # which raises if the sandbox is gone
             raise
-        self._first_failure = self._last_failure = -math.inf
+        self._failure = None
         return stream
 
     async def explain_loss(self, detail: str) -> MimoagentError:
@@ -170,19 +170,11 @@ class CubeEnvironment(RemoteEnvironment):
         self.cwd, self.env, self._provided = snapshot.cwd, dict(snapshot.env), dict(snapshot.provided)
         self._started().tags = copy.copy(snapshot.tags)
 
-    async def _give_up_in_time(self, failure: OSError) -> None:
-        """The lease does not bound this wait: the API renews it, while streams go through the proxy."""
-        if (now := time.monotonic()) - self._last_failure > _SAME_OUTAGE:
-            self._first_failure = now
-        self._last_failure = now
-        with contextlib.suppress(OSError):
-            await self._state()  # which raises if the sandbox is gone
-        if now - self._first_failure < self.config.lease:
-            return
-        detail = f"no stream to it opened for {self.config.lease} s: {failure}"
-        if isinstance(failure, NoDaemonError):
-            raise await self.explain_loss(detail)
-        raise InfraError(f"the sandbox {self.sandbox_id} was lost: {detail}", cause="sandbox_lost")
+    async def _give_up(self) -> MimoagentError:
+        detail = f"no stream to it worked for {self.config.lease} s: {self._failure or 'each broke at once'}"
+        if isinstance(self._failure, NoDaemonError):
+            return await self.explain_loss(detail)
+        return InfraError(f"the sandbox {self.sandbox_id} was lost: {detail}", cause="sandbox_lost")
 
     async def _state(self) -> str:
         """Raises `InfraError` if the sandbox is gone."""
