@@ -89,7 +89,7 @@ def test_where_the_time_went(tmp_path):
     usual = {"start": 1, "agent": 10, "model": 7, "waited": 2, "grade": 4, "total": 15}
     overlapping = {"agent": 5, "model": 9, "total": 5}
     found = stats(write_run(tmp_path, [result("a", seconds=usual), result("b", seconds=overlapping)]))
-    phases = {"start": 1, "setup": 0, "model": 10, "waited": 2, "tools": 3, "grade": 4, "stop": 0}
+    phases = {"start": 1, "setup": 0, "model": 10, "waited": 2, "tools": 3, "grade": 4}
     assert found["seconds_by_phase"] == phases
     assert found["seconds"] == {"total": 20, "mean": 10, "median": 10, "p90": 14, "max": 15}
 

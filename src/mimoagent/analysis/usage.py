@@ -88,7 +88,6 @@ def time_by_phase(results: Sequence[Result]) -> dict[str, float]:
         "waited": waited,
         "tools": _sum(timed, "agent") - model,
         "grade": _sum(timed, "grade"),
-        "stop": _sum(timed, "stop"),
     }
     return {phase: round(seconds, 3) for phase, seconds in phases.items()} if timed else {}
 

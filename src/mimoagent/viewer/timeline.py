@@ -10,7 +10,7 @@ from mimoagent.viewer.conversation import item_id
 
 Span = tuple[str, float, float, str, str]
 """Its kind, start and end, the item that it belongs to, and the tools that it called."""
-_PHASES = ("start", "setup", "agent", "grade", "stop")
+_PHASES = ("start", "setup", "agent", "grade")
 
 
 def timeline(

@@ -49,5 +49,4 @@ export const PHASES = {
   waited: "Endpoint failures",
   tools: "Tools",
   grade: "Grading",
-  stop: "Stop",
 };
