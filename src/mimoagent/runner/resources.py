@@ -78,10 +78,12 @@ class Resources:
     async def start(self, config: Config) -> None:
         """Checks the engine and clears it up, and spares the first rollout's clock the loading of aiohttp."""
         backend = backend_for(config)
-        await backend.check_engine(config.environment)
-        await _clear_up(backend, config.environment)
-        for model in models_in(config):
-            await self._shared_model(model).start()
+        models = asyncio.gather(*(self._shared_model(model).start() for model in models_in(config)))
+        try:
+            await backend.check_engine(config.environment)
+            await _clear_up(backend, config.environment)
+        finally:
+            await models
 
     def tear_down_later(self, teardown: Coroutine[Any, Any, None]) -> None:
         """No result waits for it, but `close` does."""
