@@ -83,6 +83,22 @@ async def test_the_model_gets_its_own_reply_back(alteration):
         assert sent["tool_calls"][0]["id"] == result["tool_call_id"] == f"call_{number}_0_reasoned"
 
 
+async def test_old_calls_that_get_new_ids_on_resuming_are_still_the_originals():
+    """As openclaw does on Responses. The two calls differ in nothing but their ids."""
+    turn = Turn(calls=[Call("bash", {"command": "ls"})], reasoning="Why not.")
+    async with bench([turn, turn, "Done.", "Again."]) as b:
+        cli = b.cli("chat").say("Go.")
+        for _ in range(3):
+            await step(cli)
+        before = b.sent["messages"]
+        for at in (1, 3):
+            cli.history[at]["tool_calls"][0]["id"] = cli.history[at + 1]["tool_call_id"] = f"new{at}"
+            del cli.history[at]["reasoning_content"]
+        await cli.say("More.").ask()
+    assert b.sent["messages"][: len(before)] == before
+    assert outline(b) == {"main": ("policy", None, "suatataua")}
+
+
 async def test_pruning_is_respected_and_what_is_left_is_still_the_original():
     turns = [Call("bash", {"command": "x" * 500}), Turn(calls=[Call("bash")], reasoning="Hm."), "Done."]
     async with bench(turns) as b:

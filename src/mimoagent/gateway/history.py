@@ -48,13 +48,13 @@ class History:
         echo: Message = {}
         original: Message = {}
         for message in messages[len(path) :]:
-            key = _key(message)
             if message["role"] == "assistant":
-                node = self._echoed(node, key, message, path)
+                node = self._echoed(node, _key(message), message, path)
                 echo, original = message, node.message
             else:
-                if key not in node.children:
-                    node.children[key] = Node(_with_original_id(message, echo, original))
+                message = _with_original_id(message, echo, original)
+                if (key := _key(message)) not in node.children:
+                    node.children[key] = Node(message)
                 node = node.children[key]
             path.append(node)
         self._last = messages, path
@@ -97,6 +97,8 @@ class History:
         if not candidates and echo.get("tool_calls"):  # never echoed in its own place
             fresh = (reply for same in self._replies.values() for reply in same if not reply.echoed)
             candidates = [r for r in fresh if _same_ids(echo, r.message) and _resembles(echo, r.message)][-1:]
+        if not candidates and echo.get("tool_calls"):  # in its own place, but with new ids after a resume
+            candidates = [reply for reply in parent.replies if _gist(reply.message) == _gist(echo)][-1:]
         used = {node.origin for node in path} if len(candidates) > 1 or not meaning[1] else set()
         origin = next((reply for reply in candidates if reply not in used), None)
         if origin is None:
@@ -120,6 +122,10 @@ def _key(message: Message) -> Hashable:
 def _meaning(message: Message) -> tuple[str, tuple[Hashable, ...]]:
     calls = message.get("tool_calls") or ()
     return _words(message), tuple((_bare(call["id"]), _action(call)) for call in calls)
+
+
+def _gist(message: Message) -> Hashable:
+    return _words(message), *map(_action, message.get("tool_calls") or ())
 
 
 def _words(message: Message) -> str:
