@@ -1,4 +1,5 @@
 import json
+import os
 
 import pytest
 
@@ -147,6 +148,19 @@ def test_splitting(tmp_path):
     assert split("language") == [("c", 0), ("go", 1)]
 
 
+def test_a_value_of_several_lines_keeps_to_its_row(tmp_path):
+    write_run(tmp_path, [result("a", reward=None, error="no space\nleft")])
+    assert "\n  no space left  " in printed(tmp_path, by="error")
+
+
+def test_numbers_that_cannot_be_added_up_are_unreadable(tmp_path):
+    huge = write_run(tmp_path / "huge", results({"a": [1e308], "b": [1e308], "c": [1], "d": [0]}))
+    with (huge / "results.jsonl").open("a") as file:
+        file.write('{"instance_id": "e", "exit_status": "Idle - Pass", "seconds": {"total": NaN}}\n')
+    found = stats(write_run(tmp_path / "other", results({"a": [1], "b": [0]})), huge)["runs"][1]
+    assert (found["unreadable_lines"], found["mean_reward"], found["seconds"]) == (3, 0.5, None)
+
+
 def test_runs_are_paired_on_the_tasks_that_both_graded(tmp_path):
     before = {f"t{n}": [0, 0] for n in range(12)} | {"lost": [1, 1], "failed": [1, 1], "only": [1, 1]}
     after = {f"t{n}": [1, min(n, 1)] for n in range(12)} | {"lost": [0, 0], "failed": [None, None]}
@@ -205,7 +219,10 @@ def test_what_is_no_run_is_named(tmp_path):
 def test_the_command_that_a_run_suggests(tmp_path):
     with ScriptedModel([SOLVE, "Done."]) as model:
         words = arguments(tmp_path, config(model), [task("é")])
-        summary = cli(*words, "--results-file", "r.jsonl").stdout
+        words = [*words, "--results-file", "r.jsonl"]
+        plain = {name: value for name, value in os.environ.items() if not name.startswith("UV")}
+        summary = cli(*words, env=plain).stdout
+        assert "  uv run mimoagent stats" in cli(*words, env=plain | {"UV_RUN_RECURSION_DEPTH": "1"}).stdout
     assert f"mimoagent view {tmp_path / 'out'} --results-file r.jsonl" in summary
     suggested = summary.split("Statistics:")[1].splitlines()[0].split()[1:]
     assert "1 passed of all 1" in cli(*suggested).stdout

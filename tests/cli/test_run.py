@@ -44,7 +44,7 @@ def test_the_demo_and_the_command_that_it_suggests(tmp_path):
         "leap-year"
     ]
 
-    suggested = shlex.split(printed.splitlines()[-1])[3:]
+    suggested = shlex.split(printed.splitlines()[-1].removeprefix("  uv run"))[1:]
     with ScriptedModel(demo.script) as model:
         assert "Passed: 2 of 2" in cli(*suggested, "--slice", "2", cwd=tmp_path, env=variables(model)).stdout
     assert "holds another run" in cli("demo", "-o", "my demo-real", cwd=tmp_path, expect=2).stderr

@@ -1,6 +1,5 @@
 """A run's results in memory. Reading again costs only the lines that were added since."""
 
-import math
 import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -18,6 +17,8 @@ from mimoagent.trajectory.storage import FORMAT_VERSION, from_json
 
 Outcome = Literal["pass", "fail", "error", "ungraded"]
 Key = tuple[str, int, str]
+_TOO_LARGE = 1e100
+"""Sums and squares of smaller numbers stay finite."""
 
 
 class ConfigUsed(msgspec.Struct):
@@ -123,7 +124,8 @@ class Run:
             return None
         if result.format_version > FORMAT_VERSION:
             raise InputError(f"{self.results_path}: written by a newer mimoagent; upgrade to read it")
-        return result if math.isfinite(result.reward or 0) else None
+        size = abs(result.reward or 0) + abs(sum(result.seconds.values()))
+        return result if size < _TOO_LARGE else None  # which NaN is not
 
     def _settled(self, result: Result) -> Result:
         """An error has no grade, and a reward has a verdict, whoever wrote the line."""

@@ -100,7 +100,7 @@ def _table(heading: str, parts: Sequence[Figures]) -> Iterator[str]:
     }
     cells = [[name, *map(cell, parts)] for name, cell in columns.items()]
     filled = [column for column in cells if set(column[1:]) != {"-"}]
-    names = [heading, *(part.name for part in parts)]
+    names = [heading, *(" ".join(part.name.splitlines()) for part in parts)]
     width, widths = max(map(len, names)), [max(map(len, column)) for column in filled]
     for name, *row in zip(names, *filled, strict=True):
         yield f"  {name:<{width}}  " + "  ".join(map(str.rjust, row, widths))

@@ -21,6 +21,11 @@ def printable(text: str) -> str:
     return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
+def program() -> str:
+    """How to call us again. What `uv run` started is usually not on the user's own PATH."""
+    return "uv run mimoagent" if "UV_RUN_RECURSION_DEPTH" in os.environ else "mimoagent"
+
+
 def say(text: str = "") -> None:
     _print(text, sys.stdout)
 

@@ -31,5 +31,5 @@ def demo(
     console.say(f"Read a rollout: {output / results[0].directory / 'agent_msgs' / 'main.log'}")
     console.say("\nThe same with a real model, whose commands will run on this machine:")
     console.say("  export OPENAI_API_KEY=... OPENAI_BASE_URL=... MIMOAGENT_MODEL_NAME=...")
-    console.say(f"  uv run mimoagent {shlex.join(real)}")
+    console.say(f"  {console.program()} {shlex.join(real)}")
     raise Exit(int(any(result.error for result in results)))

@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
-from mimoagent.cli.console import say
+from mimoagent.cli.console import program, say
 from mimoagent.runner.layout import RESULTS_FILE
 from mimoagent.runner.progress import Progress
 
@@ -91,8 +91,8 @@ def _summary(progress: Progress, output: str | Path | None, results_file: str) -
         yield f"Output: {output}"
         option = [] if results_file == RESULTS_FILE else ["--results-file", results_file]
         where = shlex.join([str(output), *option])
-        yield f"  Statistics:    mimoagent stats {where}"
-        yield f"  Trajectories:  mimoagent view {where}"
+        yield f"  Statistics:    {program()} stats {where}"
+        yield f"  Trajectories:  {program()} view {where}"
     if errors or progress.done < progress.total:
         yield "The same command runs the missing and failed rollouts again."
 

@@ -21,7 +21,7 @@ def _patterns(help: str) -> object:
 
 
 def export(
-    runs: Annotated[list[Path], Argument(metavar="RUN...", help="Output directories of runs.")],
+    runs: Annotated[list[Path], Argument(metavar="RUN", help="Output directories of runs.")],
     format: Annotated[Format, Option("-f", "--format", help="See docs/training.md.")],
     output: Annotated[
         Path, Option("-o", "--output", metavar="OUT", help="A .jsonl or .parquet file; for atif a directory.")

@@ -7,7 +7,7 @@ from mimoagent.errors import InputError
 
 
 def payload(
-    names: Annotated[list[str], Argument(metavar="NAME[@VERSION]...", help="Agent types, such as codex.")],
+    names: Annotated[list[str], Argument(metavar="NAME[@VERSION]", help="Agent types, such as codex.")],
     output: Annotated[
         Path | None, Option("-o", "--output", metavar="DIR", help="Without it, only the cache is filled.")
     ] = None,

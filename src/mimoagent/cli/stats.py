@@ -6,7 +6,7 @@ from typer import Argument, Option
 
 
 def stats(
-    runs: Annotated[list[Path], Argument(metavar="RUN...", help="Output directories of runs.")],
+    runs: Annotated[list[Path], Argument(metavar="RUN", help="Output directories of runs.")],
     by: Annotated[
         str | None,
         Option(metavar="FIELD", help="Split by a field of the results, such as stop_reason, flags or repo."),

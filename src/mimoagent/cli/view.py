@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 
 def view(
-    runs: Annotated[list[Path], Argument(metavar="RUN...", help="Output directories of runs.")],
+    runs: Annotated[list[Path], Argument(metavar="RUN", help="Output directories of runs.")],
     port: Annotated[
         int | None, Option(min=0, max=65535, help="On 127.0.0.1. By default 7878, or a free one.")
     ] = None,
