@@ -104,7 +104,7 @@ export class Panel {
 
   markDifference(found) {
     this.conversation.markDifference(found?.step?.id);
-    if (!found || this.suffix) return fill(this.#difference);
+    if (!found || !this.suffix) return fill(this.#difference); // the left side has Find in its place
     const [left, right] = found.both;
     const href = changed({ tab: null, find: null, at: left?.id, at2: right?.id });
     fill(
