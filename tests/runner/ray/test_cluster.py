@@ -107,7 +107,9 @@ def test_an_actor_and_then_a_node_die_and_each_rollout_still_has_one_right_resul
         first = next(actor for actor in actors(output) if actor[1] == "head")
         assert len(sandboxes(first)) == 2
         cluster.kill_process("head", first[0])
-        while_running(driver, lambda: len(actors(output)) == 3 and len(waiting) == 4 and not sandboxes(first))
+        while_running(driver, lambda: len(actors(output)) >= 3)
+        while_running(driver, lambda: not sandboxes(first))
+        while_running(driver, lambda: len(waiting) == 4)
 
         second = next(actor for actor in actors(output) if actor[1] == "worker")
         # A frozen container cannot see its owner die, so it is left to another actor.

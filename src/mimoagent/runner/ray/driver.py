@@ -9,6 +9,7 @@ import dataclasses
 import logging
 import math
 import secrets
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -35,6 +36,7 @@ from mimoagent.version import __version__
 log = logging.getLogger(__name__)
 
 _REPORT_INTERVAL = 1
+_SILENCE = 300
 _STOP_TIMEOUT = 300
 _MOST_FAILED_STARTS = 3
 _PATIENCE = 60
@@ -134,7 +136,8 @@ class _Driver:
         try:
             await self._start(actor)
             async with asyncio.TaskGroup() as group:
-                group.create_task(self._stay_in_touch(actor))
+                group.create_task(_repeat(self._exchange_reports, actor))
+                group.create_task(_repeat(self._sweep, actor))
                 while True:
                     unit = await self._backlog.take(actor.held)
                     actor.held[unit.id] = unit
@@ -142,6 +145,9 @@ class _Driver:
                     group.create_task(self._make(actor, unit))
         except* ActorLostError as losses:
             why = str(_first(losses))
+        # Before Python 3.13, a task group that raises an error drops a cancellation that came with it.
+        if (task := asyncio.current_task()) and task.cancelling():
+            raise asyncio.CancelledError
         return why
 
     async def _start(self, actor: _Actor) -> None:
@@ -157,15 +163,14 @@ class _Driver:
         self._ready += 1
         await self._exchange_reports(actor)
 
-    async def _stay_in_touch(self, actor: _Actor) -> None:
-        """Also how the death of an idle actor comes to light."""
-        while True:
-            await asyncio.sleep(_REPORT_INTERVAL)
-            await self._exchange_reports(actor)
-            await self._sweep(actor)
-
     async def _exchange_reports(self, actor: _Actor) -> None:
-        self._hear(actor, await actor.remote.call("report", self._calls - actor.calls))
+        """Also how an idle actor's death comes to light, and a frozen one, which Ray takes for alive."""
+        try:
+            async with asyncio.timeout(_SILENCE):
+                report = await actor.remote.call("report", self._calls - actor.calls)
+        except TimeoutError:
+            raise ActorLostError(f"it gave no answer in {_SILENCE} s") from None
+        self._hear(actor, report)
 
     def _hear(self, actor: _Actor, report: Report) -> None:
         self._calls += report.calls - actor.calls
@@ -226,14 +231,14 @@ class _Driver:
 
     def _note_loss(self, actor: _Actor, why: str) -> None:
         log.warning("Lost %s, with %d rollouts; starting another", actor.remote.name, len(actor.held))
-        log.info("Ray says: %s", why)
+        log.info("How it was lost: %s", why)
         if actor.is_ready:
             self._lost_labels.append(actor.label)
         for unit in self._backlog.put_back(list(actor.held.values())):
             folder = self._ledger.begin(unit)
             clear_attempt(folder, unit)
             rollout = Rollout(unit, Resources(), folder)
-            message = f"{MOST_LOSSES} actors died while they ran this rollout. Of the last, Ray says: {why}"
+            message = f"{MOST_LOSSES} actors died while they ran this rollout. The last: {why}"
             rollout.outcome.error = InfraError(message, cause="actor_lost")
             self._end(finish(rollout, folder, MOST_LOSSES))
 
@@ -254,6 +259,12 @@ class _Driver:
                     "No actor is running. Each waits for a node with %g free CPUs: see `ray status`.",
                     self._cluster.cpus_per_actor,
                 )
+
+
+async def _repeat(step: Callable[[_Actor], Awaitable[None]], actor: _Actor) -> None:
+    while True:
+        await asyncio.sleep(_REPORT_INTERVAL)
+        await step(actor)
 
 
 def _first(error: BaseException) -> BaseException:
