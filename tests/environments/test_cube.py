@@ -108,7 +108,7 @@ async def test_a_snapshot_holds_none_of_our_shells_and_knows_what_was_kept(servi
     ("method", "status", "kind"), [("Start", 502, SandboxWreckedError), ("SendInput", 413, InfraError)]
 )
 async def test_a_daemon_that_is_gone_is_a_wreck_and_a_proxy_that_fails_is_not(service, method, status, kind):
-    async with cube(lease=4) as sandbox:
+    async with cube(lease=8) as sandbox:
         service.fail(method, *[status] * 1000)
         service.cut()
         with pytest.raises(kind, match="no stream to it worked"):
@@ -116,9 +116,9 @@ async def test_a_daemon_that_is_gone_is_a_wreck_and_a_proxy_that_fails_is_not(se
 
 
 async def test_a_failed_renewal_is_tried_again(service):
-    async with cube(lease=4):
+    async with cube(lease=8):
         service.fail("set_timeout", 500, 409)
-        await eventually(lambda: len(service.calls("set_timeout")) >= 3, timeout=10)
+        await eventually(lambda: len(service.calls("set_timeout")) >= 3)
 
 
 async def test_an_old_daemon_that_cannot_close_input_ends_the_process(service):

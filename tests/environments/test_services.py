@@ -92,8 +92,8 @@ async def test_a_sandbox_lives_as_long_as_its_lease_is_renewed_and_holds_no_thre
         return sum(not thread.name.startswith("asyncio") for thread in threading.enumerate())
 
     for_sdk = threads() + (name == "modal")
-    async with services.environment(name, lease=6) as kept, services.environment(name, lease=6) as orphan:
-        await eventually(lambda: threads() <= for_sdk, timeout=10)
+    async with services.environment(name, lease=12) as kept, services.environment(name, lease=12) as orphan:
+        await eventually(lambda: threads() <= for_sdk)
         await orphan.lease.end()  # as if its owner had died
         await eventually(lambda: orphan.sandbox_id not in service.running())
         assert (await kept.execute("echo alive")).output == "alive\n"

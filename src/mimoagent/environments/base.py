@@ -266,6 +266,11 @@ class Environment(ABC):
         """How many processes `stop_processes` would kill."""
         return await self._started().sweep(kill=False)
 
+    @property
+    def agent_user(self) -> str | None:
+        """Who runs the agent's commands, if not the image's own user."""
+        return self.spec.user
+
     @contextlib.contextmanager
     def agent_at_work(self) -> Iterator[None]:
         """Surrounds the agent's part of a rollout, for settings that set-up and grading are free of."""

@@ -43,6 +43,8 @@ class TaskSandbox:
                     await self._started.enter_async_context(environment)
                 with clock.timing("setup"):
                     await dataset.setup(environment)
+                    if for_agent:
+                        await _try_agent_user(environment)
         environment.keep_processes()
         return environment
 
@@ -64,6 +66,12 @@ class TaskSandbox:
             await self._started.aclose()
         except Exception as error:  # noqa: BLE001
             log.warning("A sandbox could not be removed (`mimoagent gc` will): %s", error)
+
+
+async def _try_agent_user(environment: Environment) -> None:
+    """Set-up and the control may never act as that user, so its failure would be taken for the agent's."""
+    if (user := environment.agent_user) and not (result := await environment.execute(":", user=user)).ok:
+        raise InputError(f"no command runs as the user {user}: {result.output.strip() or result.reason}")
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Each way in which a pod fails has its own cause, and is laid at the right door."""
 
 import asyncio
+import contextlib
 
 import pytest
 
@@ -18,7 +19,7 @@ POLICIES = "/apis/networking.k8s.io/v1/namespaces/{}/networkpolicies"
         ({"image": "testbed/absent"}, "image_pull_failed", "ErrImageNeverPull"),
         # The node has a loopback of its own, on which no registry listens.
         ({"image": "127.0.0.1:1/a", "image_pull_policy": "Always"}, "image_pull_failed", "127.0.0.1:1/a"),
-        ({"node_selector": {"pool": "none"}, "schedule_timeout": 3}, "pod_unschedulable", "selector"),
+        ({"node_selector": {"pool": "none"}, "schedule_timeout": 9}, "pod_unschedulable", "selector"),
         ({"tolerations": [{"operator": "Nonsense"}]}, "pod_refused", "Nonsense"),
     ],
 )
@@ -76,8 +77,15 @@ async def test_shells_that_hang_are_a_wreck_if_the_node_vouches_for_the_pod(spac
 
 
 async def test_the_deadline(space):
-    with pytest.raises(InfraError, match="pod_timeout") as caught:
-        async with space.sandbox(pod_timeout="4s") as sandbox:
+    async def bring_it_forward():  # a short one from the outset could fall within a slow start
+        [record] = await space.pods()
+        record["spec"]["activeDeadlineSeconds"] = 1
+        with contextlib.suppress(ConnectionError):  # the record has changed meanwhile
+            return await space.call("PUT", f"pods/{sandbox.pod_name}", record)
+
+    async with space.sandbox() as sandbox:
+        await eventually(bring_it_forward)
+        with pytest.raises(InfraError, match="pod_timeout") as caught:
             await sandbox.execute("sleep 600", timeout=600)
     assert caught.value.cause == "pod_deadline"
 

@@ -91,8 +91,8 @@ async def test_a_lease_is_renewed_and_ends_the_pod_when_it_is_not(space, relay):
         return await phases() == ["Succeeded"]
 
     direct = space.sandbox().config
-    async with space.sandbox(kubeconfig=relay.kubeconfig, lease=8) as sandbox:
-        assert (await sandbox.execute("kill $(pidof sleep); sleep 10", timeout=60)).ok
+    async with space.sandbox(kubeconfig=relay.kubeconfig, lease=16) as sandbox:
+        assert (await sandbox.execute("kill $(pidof sleep); sleep 18", timeout=60)).ok
         assert await KubernetesEnvironment.leftovers(direct) == []
         command = asyncio.create_task(sandbox.execute("sleep 600", timeout=600))
         relay.down = True
@@ -107,7 +107,7 @@ async def test_a_lease_is_renewed_and_ends_the_pod_when_it_is_not(space, relay):
 
 
 async def test_keeping_the_lease_from_being_renewed_is_a_wreck(space):
-    async with space.sandbox(lease=12) as sandbox:
+    async with space.sandbox(lease=20) as sandbox:
         with pytest.raises(SandboxWreckedError, match="renew its lease"):
             await sandbox.execute("rm /bin/sh; sleep 600", timeout=600)
 

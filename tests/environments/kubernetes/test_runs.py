@@ -78,6 +78,15 @@ async def test_routing_exec_user_and_the_exec_budget(space, tmp_path):
     assert (result.exit_status, result.stop_reason) == ("LimitsExceeded - Pass", "exec_budget"), result.error
 
 
+async def test_an_exec_user_that_the_image_lacks_is_not_the_agents_0(space, monkeypatch):
+    monkeypatch.setattr("mimoagent.environments.kubernetes.pod.STATUS_LAG", 0)
+    with ScriptedModel([runs.SOLVE]) as model:
+        config = runs.config(model, space.block(exec_user="absent"))
+        [result] = await run_rollouts_async(config, [runs.task()], retries=0)
+    assert (result.reward, result.error_cause, model.requests) == (None, "setup_failed", [])
+    assert "there is no user absent" in result.error
+
+
 async def test_doctor_and_gc_after_a_killed_run(space, tmp_path):
     async def cli(*words):
         return (await asyncio.to_thread(runs.cli, *words, "-c", tmp_path / "config.yaml")).stdout

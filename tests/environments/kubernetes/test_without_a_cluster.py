@@ -1,10 +1,12 @@
+import os
 import socket
 from pathlib import Path
 
 import pytest
 
 from mimoagent import load_config
-from mimoagent.environments.kubernetes import KubernetesConfig, KubernetesEnvironment
+from mimoagent.environments.docker.owner import OWNER_LABEL, owner_of
+from mimoagent.environments.kubernetes import KubernetesConfig, KubernetesEnvironment, upkeep
 from mimoagent.environments.kubernetes.manifest import describe_pod
 from mimoagent.environments.kubernetes.status import read_status
 from mimoagent.environments.spec import ImageBuild, SandboxSpec
@@ -70,6 +72,19 @@ def test_dockers_limits_mean_the_same():
     pod = describe_pod(KubernetesConfig(cpu_limit=0.25, memory_limit="512m"), SandboxSpec(), [], None)
     wanted = {"cpu": "250m", "memory": str(512 << 20)}
     assert pod["spec"]["containers"][0]["resources"] == {"limits": wanted, "requests": wanted}
+
+
+def test_the_pods_of_another_machine_with_our_name_are_not_leftovers():
+    def is_left(*owner):
+        metadata = {
+            "creationTimestamp": "2020-01-01T00:00:00Z",
+            "annotations": {OWNER_LABEL: ",".join(owner)},
+        }
+        return upkeep._is_left({"metadata": metadata, "spec": {}, "status": {"phase": "Running"}})
+
+    host, boot, namespace, pid, _ = owner_of(os.getpid()).split(",")
+    assert is_left(host, boot, namespace, pid, "an earlier start")
+    assert not is_left(host, "another boot", namespace, pid, "an earlier start")
 
 
 def ended(code, reason):

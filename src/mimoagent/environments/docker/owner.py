@@ -16,8 +16,11 @@ def owner_of(pid: int) -> str:
     return ",".join([*_place(), str(pid), _start_time(pid)])
 
 
-def is_dead(owner: str) -> bool:
-    """False for an owner that we cannot see: on another machine, or in another PID namespace."""
+def is_dead(owner: str, *, trust_name: bool = True) -> bool:
+    """False for an owner that we cannot see: on another machine, or in another PID namespace.
+
+    With `trust_name`, another boot under our host's name is an earlier one of this machine.
+    """
     if len(parts := owner.split(",")) != 5 or not parts[3].isdecimal():
         return False
     host, boot, namespace, pid, started = parts
@@ -25,7 +28,7 @@ def is_dead(owner: str) -> bool:
     if host != our_host:
         return False
     if boot != our_boot:
-        return True
+        return trust_name
     if namespace != our_namespace:
         return False
     try:

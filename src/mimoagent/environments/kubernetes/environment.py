@@ -123,10 +123,14 @@ class KubernetesEnvironment(RemoteEnvironment):
     async def explain_loss(self, detail: str) -> MimoagentError:
         return self.lease.verdict() or self.lease.blame(await self._running().explain_loss(detail))
 
+    @property
+    def agent_user(self) -> str | None:
+        return self.spec.user or self.config.exec_user
+
     @contextlib.contextmanager
     def agent_at_work(self) -> Iterator[None]:
         spec, self._exec_seconds = self.spec, 0
-        self.spec = dataclasses.replace(spec, user=spec.user or self.config.exec_user)
+        self.spec = dataclasses.replace(spec, user=self.agent_user)
         try:
             yield
         finally:

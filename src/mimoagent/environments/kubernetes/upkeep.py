@@ -91,7 +91,8 @@ def _is_left(pod: Json) -> bool:
     return (
         pod["status"].get("phase") in ("Succeeded", "Failed")
         or (never_ran and age.total_seconds() > pod["spec"].get("activeDeadlineSeconds", float("inf")))
-        or is_dead(metadata.get("annotations", {}).get(OWNER_LABEL, ""))
+        # Machines that share a cluster may be clones, or containers with one name.
+        or is_dead(metadata.get("annotations", {}).get(OWNER_LABEL, ""), trust_name=False)
     )
 
 
