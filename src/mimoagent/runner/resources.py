@@ -108,7 +108,9 @@ class Resources:
     def sandbox_factory(self, config: Config, routing: dict[str, Any] | None = None) -> NewSandbox:
         def new_sandbox(spec: SandboxSpec) -> Environment:
             labels = {**spec.labels, RUN_LABEL: self.run_id}
-            spec = dataclasses.replace(spec, labels=labels, routing=routing or {}, model_keys=model_keys(config))
+            spec = dataclasses.replace(
+                spec, labels=labels, routing=routing or {}, model_keys=model_keys(config)
+            )
             return backend_for(config)(config.environment, spec)
 
         return new_sandbox
