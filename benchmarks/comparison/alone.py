@@ -37,13 +37,18 @@ def long_rollout(bench: Bench, runs: int) -> None:
 
 
 def many_rows(bench: Bench, runs: int) -> None:
+    for label, fields in (("plain", {}), ("graded", GRADED)):
+        _many_rows(bench, runs, label, fields)
+
+
+def _many_rows(bench: Bench, runs: int, label: str, fields: dict[str, object]) -> None:
     with bench.scratch() as directory:
-        command = bench.command("mimoagent, graded", Workload(1, 0, 1, delay=1), directory)
-        write_rows(directory, MANY + 1, **GRADED)
+        command = bench.command("mimoagent", Workload(1, 0, 1, delay=1), directory)
+        write_rows(directory, MANY + 1, **fields)
         starts = [
             bench.measure([*command, "-o", f"new-{n}"], directory, until_called=True) for n in range(runs)
         ]
-        _print_start(f"{MANY:,} rows", starts)
+        _print_start(f"{MANY:,} {label} rows", starts)
         bench.measure([*command, "--slice", "0:1"], directory)
         subprocess.run([sys.executable, HERE / "multiply_result.py"], cwd=directory, check=True)
         resumes = []
@@ -51,7 +56,7 @@ def many_rows(bench: Bench, runs: int) -> None:
             shutil.copy(directory / "results.jsonl", directory / "run")
             resumes.append(bench.measure(command, directory))
             assert list(resumes[-1].calls) == [f"rollout-{MANY}"], "it should run the last row alone"
-        _print_start(f"resuming {MANY:,} results", resumes)
+        _print_start("resuming their results", resumes)
 
 
 def _print_start(label: str, taken: list[Measurement]) -> None:

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 INTERRUPTED = 130
-_OBJECTS_BETWEEN_COLLECTIONS = 20_000  # at Python's 700, collecting takes a tenth of the start
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000  # at Python's 700, collecting takes a tenth of the start
 
 
 def printable(text: str) -> str:

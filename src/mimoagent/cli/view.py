@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -27,11 +28,14 @@ def view(
     from mimoagent.viewer.server import serving
 
     async def serve() -> None:
+        stopped = asyncio.Event()
+        for number in (signal.SIGINT, signal.SIGTERM):  # also where `&` has us ignore the first
+            asyncio.get_running_loop().add_signal_handler(number, stopped.set)
         async with serving(open_runs(runs, results_file), port) as url:
             console.say(f"Viewing at {url} (Ctrl-C stops it)")
             if browser and sys.stdout.isatty() and _has_desktop():
                 await asyncio.to_thread(webbrowser.open, url)
-            await asyncio.Event().wait()
+            await stopped.wait()
 
     gc.set_threshold(500_000)  # at the default, collections take as long as reading a large run
     with suppress(KeyboardInterrupt):

@@ -36,6 +36,10 @@ class RunDirectory:
         self._staging = path / layout.STAGING
         self._has_replaced = False
 
+    @property
+    def has_results(self) -> bool:
+        return os.path.exists(self._results_path)  # noqa: PTH110 (it never raises)
+
     @contextmanager
     def opened(self) -> Iterator[None]:
         with self._lock():

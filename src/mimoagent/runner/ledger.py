@@ -13,6 +13,7 @@ from mimoagent.runner.config import secrets
 from mimoagent.runner.directory import RunDirectory
 from mimoagent.runner.logs import log_line, run_logging
 from mimoagent.runner.options import RunOptions
+from mimoagent.runner.preflight import check_units
 from mimoagent.runner.progress import Progress
 from mimoagent.runner.result import Result
 from mimoagent.runner.resume import kept_results
@@ -36,15 +37,24 @@ class Ledger:
 
     @contextmanager
     def opened(self) -> Iterator[list[Unit]]:
-        """Gives the units that have no result yet."""
+        """Gives the units that have no result yet. Raises `InputError` if one of them cannot run."""
+        directory = self._directory
+        resuming = directory is not None and directory.has_results
+        if not resuming:  # before a directory is made
+            check_units(self._units)
         with ExitStack() as stack:
-            if self._directory:
-                stack.enter_context(self._directory.opened())
-                self._resume(self._directory)
-                stack.callback(self._directory.tidy)
+            if directory:
+                stack.enter_context(directory.opened())
+                self._resume(directory)
+            pending = [unit for unit in self._units if unit.id not in self.results]
+            if resuming:
+                check_units(pending)
+            if directory:
+                directory.write_manifest(self._profiles, self._units)
+                stack.callback(directory.tidy)
             stack.enter_context(run_logging(self._folder))
             try:
-                yield [unit for unit in self._units if unit.id not in self.results]
+                yield pending
             except RolloutError as error:
                 error.args = (self._folder.mask(str(error)),)
                 log.info("The run stopped: %s", error)
@@ -74,7 +84,6 @@ class Ledger:
 
     def _resume(self, directory: RunDirectory) -> None:
         self.results = kept_results(directory, self._units, self.options)
-        directory.write_manifest(self._profiles, self._units)
         for result in self.results.values():
             self.progress.add(result)
         self.progress.resumed = len(self.results)

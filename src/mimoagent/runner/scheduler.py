@@ -11,7 +11,6 @@ from mimoagent.runner.limits import allow_descriptors
 from mimoagent.runner.logs import log_line, rollout_logging
 from mimoagent.runner.options import RunOptions
 from mimoagent.runner.outputs import finish
-from mimoagent.runner.preflight import check_units
 from mimoagent.runner.resources import Resources
 from mimoagent.runner.result import Result
 from mimoagent.runner.rollout import Rollout
@@ -29,7 +28,6 @@ async def run_units(
     units: Sequence[Unit], options: RunOptions, execute: Executor | None = None
 ) -> list[Result]:
     """Every unit's result, in order. Raises the error that would have failed all further rollouts."""
-    check_units(units)
     ledger = Ledger(units, options)
     with ledger.opened() as pending:
         await (execute or _run_here)(pending, ledger)
