@@ -113,3 +113,14 @@ async def test_a_command_does_not_inherit_what_nohup_ignores():
             assert (await sandbox.execute("sh -c 'kill -HUP $$'; exit $?")).returncode == 129
     finally:
         signal.signal(signal.SIGHUP, before)
+
+
+async def test_a_burst_of_commands_lets_the_event_loop_pass_between_them(monkeypatch):
+    events, popen = [], subprocess.Popen
+    async with LocalEnvironment() as sandbox:
+        monkeypatch.setattr(subprocess, "Popen", lambda *a, **k: events.append("s") or popen(*a, **k))
+        burst = asyncio.gather(*(sandbox.execute("true") for _ in range(20)))
+        while not burst.done():
+            events.append(".")
+            await asyncio.sleep(0)
+    assert events.count("s") == 20 and "ss" not in "".join(events)

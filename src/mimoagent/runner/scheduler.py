@@ -72,6 +72,7 @@ async def _run_here(pending: list[Unit], ledger: Ledger) -> None:
         async with asyncio.TaskGroup() as group:
             for _ in range(at_once):
                 group.create_task(_work(queue, resources, ledger))
+                await asyncio.sleep(0)  # or all would begin in one pass of the event loop
     except ExceptionGroup as errors:
         raise errors.exceptions[0] from None
     finally:

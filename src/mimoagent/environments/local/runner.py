@@ -7,6 +7,7 @@ import functools
 import shutil
 import sys
 from collections.abc import Mapping
+from weakref import WeakValueDictionary
 
 from mimoagent.environments.commands import Command, CommandRunner, Tags, encode
 from mimoagent.environments.framing import Capture
@@ -18,6 +19,7 @@ from mimoagent.environments.watchdog import CleanUp
 from mimoagent.errors import InfraError
 
 _READS_AFTER_EXIT = 17  # enough for the largest pipe
+_spawning: WeakValueDictionary[asyncio.AbstractEventLoop, asyncio.Lock] = WeakValueDictionary()
 
 
 @functools.cache
@@ -36,6 +38,7 @@ class LocalRunner(CommandRunner):
         self._clean_up = CleanUp(killer, f"{self.tags.all.start}:{self.tags.all.stop}")
 
     async def run(self, command: Command) -> CommandResult:
+        await _turn_to_spawn()
         if self._closed:
             raise InfraError("the sandbox has been stopped", cause="sandbox_stopped")
         tag = self.tags.take()
@@ -107,6 +110,12 @@ class LocalRunner(CommandRunner):
         reader.add_done_callback(self._readers.discard)
         reader.add_done_callback(lambda _: output.close())
         return None
+
+
+async def _turn_to_spawn() -> None:
+    """One per pass of the event loop: each takes a millisecond or two, and a thousand may be due at once."""
+    async with _spawning.setdefault(asyncio.get_running_loop(), asyncio.Lock()):
+        await asyncio.sleep(0)
 
 
 async def _copy(pipe: Pipe, capture: Capture) -> None:
