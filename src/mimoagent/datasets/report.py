@@ -13,7 +13,7 @@ _REPORT = re.compile(
     re.MULTILINE,
 )
 _FAILURES = re.compile(r"(^|, )\d+ (failed|errors?)\b")
-_NAMES_RUNNER = re.compile(r"\b(pytest|py\.test|unittest)\b")
+_NAMES_RUNNER = re.compile(r"\b(pytest|py\.test|unittest)\b(?!/)")  # a directory of that name is none
 _CALLS_RUNNER = re.compile(
     r"\s*(\w+=\S* +)*(timeout +\d+\w? +|(uv|poetry) +run +)?(\S*/)?"
     r"((python[\d.]*( +-[A-Za-z]+)*|coverage +run) +-m +(pytest|unittest)|pytest|py\.test)( [^|&<>()`]*)?"

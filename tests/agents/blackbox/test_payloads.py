@@ -215,16 +215,16 @@ async def test_a_real_payload_comes_out_of_its_archive_unchanged(name, tmp_path)
 
 
 async def test_the_build_script_writes_an_archive_that_runs(tmp_path):
-    need_cli("pi")
+    need_cli("claude-code")
     script = engines.ROOT / "scripts/harness_payloads/build_harness_payloads.sh"
     env = {**os.environ, "BBH_OUT": str(tmp_path), "PATH": f"{os.path.dirname(sys.executable)}:/usr/bin:/bin"}  # noqa: PTH120
     sha256, archive = subprocess.run(
-        [script, "pi"], env=env, capture_output=True, text=True, check=True
+        [script, "claude-code"], env=env, capture_output=True, text=True, check=True
     ).stdout.split()
-    assert archive == str(tmp_path / f"pi-0.83.0-linux-{store.host_architecture()}.tar.gz")
+    assert archive == str(tmp_path / f"claude-code-2.1.269-linux-{store.host_architecture()}.tar.gz")
 
     os.environ["MIMOAGENT_CACHE_DIR"] = str(tmp_path / "cache")
-    agent = {"type": "pi", "payload_path": archive, "payload_sha256": sha256}
+    agent = {"type": "claude-code", "payload_path": archive, "payload_sha256": sha256}
     with ScriptedModel(worker({"Do it.": "rg --version > done"})) as server:
         rollout = await roll_out(
             tmp_path / "run", agent, server.config(), {"test_command": "grep ripgrep done"}
