@@ -7,7 +7,6 @@ locks/; any other version is resolved when it is installed.
 import json
 import re
 import shutil
-import tarfile
 import tomllib
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
@@ -15,6 +14,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 from mimoagent import cache
+from mimoagent.agents.blackbox.payloads.archives import extract
 from mimoagent.agents.blackbox.payloads.clients import CONDA_GLIBC, Clients, install_error
 
 LOCKS = Path(__file__).with_name("locks")
@@ -192,8 +192,7 @@ class GitHubRelease(Package):
         cache.download(
             url, archive := root / "release.tar.gz", clients.env.get(f"{self.name.upper()}_SHA256")
         )
-        with tarfile.open(archive) as tar:
-            tar.extractall(root / "app/release", filter="data")
+        extract(archive, root / "app/release", self._fill_in(self.asset))
         archive.unlink()
         found = next((path for path in (root / "app").rglob(self.binary) if path.is_file()), None)
         if found is None:

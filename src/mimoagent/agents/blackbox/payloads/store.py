@@ -13,10 +13,10 @@ import shutil
 import stat
 import tarfile
 import tempfile
-import zlib
 from pathlib import Path
 
 from mimoagent import cache
+from mimoagent.agents.blackbox.payloads.archives import extract
 from mimoagent.agents.blackbox.payloads.clients import Clients, host_architecture, install_error
 from mimoagent.agents.blackbox.payloads.packages import Npm, Package
 
@@ -81,7 +81,10 @@ def pack(root: Path, archive: Path) -> str:
     """Returns the archive's SHA-256."""
 
     def anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo:
-        return member.replace(uid=0, gid=0, uname="", gname="", mtime=int(member.mtime), deep=False)
+        member.uid = member.gid = 0
+        member.uname = member.gname = ""
+        member.mtime = int(member.mtime)
+        return member
 
     partial = archive.with_name(f".{archive.name}.partial")
     try:
@@ -164,11 +167,7 @@ def _link(source: Path, target: Path) -> None:
 
 
 def _unpack(archive: Path, root: Path) -> None:
-    try:
-        with tarfile.open(archive) as tar:
-            tar.extractall(root, filter="data")
-    except (tarfile.TarError, EOFError, zlib.error) as error:
-        raise install_error(f"the payload is not a sound archive: {str(error).splitlines()[0]}") from None
+    extract(archive, root, "the payload")
     _tidy(root)
 
 
