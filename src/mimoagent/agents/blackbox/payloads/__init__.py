@@ -3,7 +3,6 @@
 import asyncio
 import dataclasses
 import logging
-import tarfile
 import weakref
 from collections import defaultdict
 from dataclasses import dataclass
@@ -45,7 +44,7 @@ async def obtain(package: Package, config: CliConfig) -> Payload:
             clients = Clients(config.install_env, config.install_timeout)
             try:
                 _ready[key] = await asyncio.to_thread(_obtain, package, config, clients)
-            except (InfraError, OSError, tarfile.TarError) as error:
+            except (InfraError, OSError) as error:
                 raise install_error(f"cannot install {package.name} {package.version}: {error}") from error
             finally:
                 clients.cancel()
