@@ -23,7 +23,7 @@ def runtime(request):
     if sys.platform != "linux":
         pytest.skip("a stream backend needs Linux")
     if request.param == "bun":
-        return [os.environ.get("MIMOAGENT_TEST_BUN") or shutil.which("bun") or pytest.skip("needs bun")]
+        return [os.environ.get("MIMOAGENT_TEST_BUN") or shutil.which("bun") or engines.missing("needs bun")]
     return [
         sys.executable if request.param == "python" else shutil.which("node") or engines.missing("needs node")
     ]
