@@ -18,7 +18,7 @@ from pathlib import Path
 
 from playwright.sync_api import Browser, Page, sync_playwright
 
-from mimoagent.runner.result import Result, to_line
+from mimoagent.store.result import Result, to_line
 from mimoagent.trajectory import views
 from mimoagent.trajectory.recorder import Recorder
 from mimoagent.trajectory.storage import FORMAT_VERSION, Folder, to_json

@@ -34,6 +34,6 @@ def test_relative_links_resolve(page):
 
 def test_the_map_names_paths_that_exist():
     paths = re.findall(r"`([^`\s]*(?:/|\.\w+))`", prose(ROOT / "AGENTS.md"))
-    assert "runner/rollout.py" in paths
+    assert "rollout/pipeline.py" in paths
     bases = (ROOT, ROOT / "src/mimoagent")
     assert [path for path in paths if not any((base / path).exists() for base in bases)] == []

@@ -9,7 +9,7 @@ import pytest
 from mimoagent import run_rollouts
 from mimoagent.export import export
 from mimoagent.export.selection import Filters
-from mimoagent.runner.saved import read_groups
+from mimoagent.store.saved import read_groups
 from mimoagent.testing import ScriptedModel
 from mimoagent.trajectory.recorder import read_record
 from mimoagent.trajectory.storage import FORMAT_VERSION

@@ -12,7 +12,6 @@ if TYPE_CHECKING:
     from mimoagent.agents.base import Agent as Agent
     from mimoagent.agents.base import AgentResult as AgentResult
     from mimoagent.datasets.base import Dataset as Dataset
-    from mimoagent.datasets.base import Grade as Grade
     from mimoagent.datasets.loading import load_tasks as load_tasks
     from mimoagent.datasets.task import Task as Task
     from mimoagent.environments.base import Environment as Environment
@@ -20,36 +19,37 @@ if TYPE_CHECKING:
     from mimoagent.errors import InputError as InputError
     from mimoagent.errors import MimoagentError as MimoagentError
     from mimoagent.errors import ToolError as ToolError
+    from mimoagent.grading.grade import Grade as Grade
     from mimoagent.models.base import Model as Model
     from mimoagent.models.base import Reply as Reply
+    from mimoagent.rollout.config import Config as Config
+    from mimoagent.rollout.config import load_config as load_config
     from mimoagent.runner.api import run_rollouts as run_rollouts
     from mimoagent.runner.api import run_rollouts_async as run_rollouts_async
-    from mimoagent.runner.config import Config as Config
-    from mimoagent.runner.config import load_config as load_config
     from mimoagent.runner.pool import Group as Group
     from mimoagent.runner.pool import RolloutPool as RolloutPool
-    from mimoagent.runner.result import Result as Result
+    from mimoagent.store.result import Result as Result
     from mimoagent.tools.base import Tool as Tool
 
 _MODULES = {
     "Agent": "agents.base",
     "AgentResult": "agents.base",
-    "Config": "runner.config",
+    "Config": "rollout.config",
     "Dataset": "datasets.base",
     "Environment": "environments.base",
-    "Grade": "datasets.base",
+    "Grade": "grading.grade",
     "Group": "runner.pool",
     "InputError": "errors",
     "MimoagentError": "errors",
     "Model": "models.base",
     "ProcessStream": "environments.stream",
     "Reply": "models.base",
-    "Result": "runner.result",
+    "Result": "store.result",
     "RolloutPool": "runner.pool",
     "Task": "datasets.task",
     "Tool": "tools.base",
     "ToolError": "errors",
-    "load_config": "runner.config",
+    "load_config": "rollout.config",
     "load_tasks": "datasets.loading",
     "run_rollouts": "runner.api",
     "run_rollouts_async": "runner.api",

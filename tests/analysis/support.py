@@ -4,7 +4,7 @@ import json
 
 from mimoagent.analysis.report import report
 from mimoagent.analysis.runs import open_runs
-from mimoagent.runner.result import Result, to_line
+from mimoagent.store.result import Result, to_line
 from mimoagent.trajectory.storage import to_json
 
 

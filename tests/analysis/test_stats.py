@@ -6,7 +6,7 @@ import pytest
 from mimoagent import InputError, run_rollouts
 from mimoagent.analysis import text
 from mimoagent.analysis.runs import open_runs
-from mimoagent.runner.result import to_line
+from mimoagent.store.result import to_line
 from mimoagent.testing import ScriptedModel, Turn
 from mimoagent.trajectory.messages import Usage
 from tests.analysis.support import report_of, result, results, stats, write_original_run, write_run

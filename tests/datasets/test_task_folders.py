@@ -13,12 +13,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mimoagent.datasets import artifacts
 from mimoagent.datasets.config import GradingConfig
 from mimoagent.datasets.deepswe import DeepSWE
 from mimoagent.datasets.harbor import Harbor, reward, tree
 from mimoagent.datasets.loading import load_tasks
 from mimoagent.errors import InputError
+from mimoagent.worktree import artifacts
 from tests.support import engines, tasks
 from tests.support.tasks import deepswe_task, harbor_task
 

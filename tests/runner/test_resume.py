@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from mimoagent import InputError, run_rollouts
-from mimoagent.runner import directory, layout
+from mimoagent.store import directory, layout
 from mimoagent.testing import Fault, ScriptedModel
 from tests.support.runs import SOLVE, config, lines, read_json, task
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from mimoagent import run_rollouts
 from mimoagent.errors import InfraError
-from mimoagent.runner.result import Result
+from mimoagent.store.result import Result
 from mimoagent.testing import Request, ScriptedModel
 from mimoagent.tools.code_mode.host import find_program
 from mimoagent.tools.ripgrep import static_binary

@@ -8,7 +8,7 @@ from urllib.parse import urlencode, urlsplit
 import pytest
 
 from mimoagent import InputError
-from mimoagent.runner import layout
+from mimoagent.store import layout
 from mimoagent.trajectory.recorder import Recorder
 from mimoagent.trajectory.storage import Folder
 from tests.analysis.support import result, results, write_run

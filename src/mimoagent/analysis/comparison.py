@@ -11,7 +11,7 @@ from mimoagent.analysis import groups, intervals
 from mimoagent.analysis.groups import Tally
 from mimoagent.analysis.intervals import Interval
 from mimoagent.analysis.runs import Manifest
-from mimoagent.runner.result import Result
+from mimoagent.store.result import Result
 
 Verdict = Literal["better", "worse", "within_noise", "too_few_tasks"]
 Sums = Mapping[str, tuple[float, int]]

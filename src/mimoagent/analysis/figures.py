@@ -9,7 +9,7 @@ import msgspec
 from mimoagent.analysis import groups, usage
 from mimoagent.analysis.intervals import Interval
 from mimoagent.analysis.runs import Manifest, cause_of
-from mimoagent.runner.result import Result
+from mimoagent.store.result import Result
 
 
 class Figures(msgspec.Struct, kw_only=True):

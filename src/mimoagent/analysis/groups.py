@@ -8,7 +8,7 @@ import msgspec
 
 from mimoagent.analysis import intervals
 from mimoagent.analysis.intervals import Interval
-from mimoagent.runner.result import Result
+from mimoagent.store.result import Result
 
 Estimate = tuple[float | None, Interval | None]
 GroupKind = Literal["all_pass", "mixed", "all_fail"]

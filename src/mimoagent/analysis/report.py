@@ -11,7 +11,7 @@ from mimoagent.analysis.comparison import Comparison, Side, compare
 from mimoagent.analysis.figures import Figures, figures
 from mimoagent.analysis.runs import Run, cause_of, key_of
 from mimoagent.errors import InputError
-from mimoagent.runner.result import Result
+from mimoagent.store.result import Result
 from mimoagent.trajectory.storage import FORMAT_VERSION, to_json
 
 _NONE = "(none)"

@@ -9,9 +9,9 @@ from typing import Any, BinaryIO, Literal
 import msgspec
 
 from mimoagent.errors import InputError
-from mimoagent.runner import layout
-from mimoagent.runner.result import Result, from_line
-from mimoagent.runner.saved import SavedRollout, SavedRun, damage_in, named_runs, with_reward
+from mimoagent.store import layout
+from mimoagent.store.result import Result, from_line
+from mimoagent.store.saved import SavedRollout, SavedRun, damage_in, named_runs, with_reward
 from mimoagent.trajectory.recorder import check_format_version
 from mimoagent.trajectory.storage import FORMAT_VERSION, from_json
 

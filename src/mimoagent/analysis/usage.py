@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from mimoagent.analysis.runs import Manifest
-from mimoagent.runner.result import Result
+from mimoagent.store.result import Result
 
 _KINDS = ("input", "output", "cache_read", "cache_creation")
 _MODEL_BLOCKS = {

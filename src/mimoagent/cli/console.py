@@ -56,7 +56,7 @@ def prepare() -> None:
 
 class _ConsoleHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        from mimoagent.runner.logs import current_unit, mask
+        from mimoagent.rollout.logs import current_unit, mask
 
         if record.levelno >= logging.WARNING:
             where = f"{unit}: " if (unit := current_unit()) else ""

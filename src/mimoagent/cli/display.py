@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from mimoagent.cli.console import program, say
-from mimoagent.runner.layout import RESULTS_FILE
 from mimoagent.runner.progress import Progress
+from mimoagent.store.layout import RESULTS_FILE
 
 T = TypeVar("T")
 _ERROR_CHARS = 300

@@ -7,33 +7,24 @@ with the steps that every type gets.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from mimoagent.datasets import leaks, repository
-from mimoagent.datasets.cleanup import clean_up
 from mimoagent.datasets.config import GradingConfig, LeakPrevention
-from mimoagent.datasets.files import need_own_directory
-from mimoagent.datasets.patches import touched_paths
-from mimoagent.datasets.protection import Protection
-from mimoagent.datasets.repository import Repository
 from mimoagent.datasets.task import Row
-from mimoagent.datasets.verifier import before_the_agent
 from mimoagent.environments.base import Environment
 from mimoagent.environments.spec import SandboxSpec
 from mimoagent.errors import InfraError
+from mimoagent.grading.grade import Grade
+from mimoagent.grading.protection import Protection
+from mimoagent.grading.verifier import before_the_agent
+from mimoagent.worktree import leaks, repository
+from mimoagent.worktree.cleanup import clean_up
+from mimoagent.worktree.files import need_own_directory
+from mimoagent.worktree.patches import touched_paths
+from mimoagent.worktree.repository import Repository, work_root
 
 NewSandbox = Callable[[SandboxSpec], Environment]
 """Makes another sandbox on the run's backend, to be started with `async with`."""
-
-
-@dataclass(frozen=True, slots=True)
-class Grade:
-    reward: float
-    output: str = ""
-    """What the tests printed."""
-    extra: dict[str, Any] = field(default_factory=dict)
-    """Goes into reward_extra_info.json."""
 
 
 class Dataset(ABC):
@@ -161,8 +152,7 @@ class Dataset(ABC):
             await leaks.strip_history(environment)
         self.repository = await Repository.find(environment)
         if self.config.protect_tests and self.protects_tests and self.has_verifier:
-            root = self.repository.root if self.repository and environment.isolated else environment.cwd
-            self._protection = await Protection.note(environment, root)
+            self._protection = await Protection.note(environment, work_root(self.repository, environment))
         if prevention == "hide" and self.repository:
             self._hidden = leaks.HiddenHistory(self.repository)
             await self._hidden.hide()

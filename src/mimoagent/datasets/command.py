@@ -3,11 +3,12 @@
 import time
 from abc import abstractmethod
 
-from mimoagent.datasets.base import Dataset, Grade, NewSandbox
-from mimoagent.datasets.report import ends_in_runner, names_runner, read_report
-from mimoagent.datasets.verifier import separate_verifier
+from mimoagent.datasets.base import Dataset, NewSandbox
 from mimoagent.environments.base import Environment
 from mimoagent.errors import InconclusiveError
+from mimoagent.grading.grade import Grade
+from mimoagent.grading.report import ends_in_runner, names_runner, read_report
+from mimoagent.grading.verifier import separate_verifier
 
 _NOT_FOUND = 127
 

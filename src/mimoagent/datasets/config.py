@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, NonNegativeInt, model_validator
 
 from mimoagent.config.block import Block
-from mimoagent.datasets.rubric.config import JudgeConfig
+from mimoagent.grading.rubric.config import JudgeConfig
 
 LeakPrevention = Literal["strip", "hide", "none"]
 _HostName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_]([A-Za-z0-9_.-]*[A-Za-z0-9])?$")]

@@ -8,12 +8,16 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, PositiveFloat, model_validator
 
-from mimoagent.datasets import artifacts
-from mimoagent.datasets.base import Grade
-from mimoagent.datasets.cleanup import GRADING_LEFTOVERS, remove_paths
 from mimoagent.datasets.command import CommandGraded
 from mimoagent.datasets.config import LeakPrevention
-from mimoagent.datasets.files import (
+from mimoagent.datasets.task import Row
+from mimoagent.environments.base import Environment
+from mimoagent.environments.spec import SandboxSpec
+from mimoagent.errors import InconclusiveError
+from mimoagent.grading.grade import Grade
+from mimoagent.worktree import artifacts
+from mimoagent.worktree.cleanup import GRADING_LEFTOVERS, remove_paths
+from mimoagent.worktree.files import (
     clearing,
     inner_path,
     is_inside,
@@ -21,12 +25,8 @@ from mimoagent.datasets.files import (
     overwrite,
     parents_of,
 )
-from mimoagent.datasets.repository import commit_baseline, run_in_repository
-from mimoagent.datasets.script import decode, run_script
-from mimoagent.datasets.task import Row
-from mimoagent.environments.base import Environment
-from mimoagent.environments.spec import SandboxSpec
-from mimoagent.errors import InconclusiveError
+from mimoagent.worktree.repository import commit_baseline, run_in_repository
+from mimoagent.worktree.script import decode, run_script
 
 _CLONE_ATTEMPTS = 3
 _NAMES_TESTS = re.compile(r"""(^|[\s'"=:;&|(<])/tests(?![\w.-])""")

@@ -5,15 +5,15 @@ from typing import Annotated
 
 from pydantic import PositiveFloat, StringConstraints, field_validator
 
-from mimoagent.datasets.base import Grade
 from mimoagent.datasets.command import CommandGraded
 from mimoagent.datasets.config import LeakPrevention
-from mimoagent.datasets.files import inner_path
-from mimoagent.datasets.patches import touched_paths
-from mimoagent.datasets.repository import commit_baseline
 from mimoagent.datasets.task import Row
 from mimoagent.environments.base import Environment
 from mimoagent.errors import InconclusiveError, InfraError
+from mimoagent.grading.grade import Grade
+from mimoagent.worktree.files import inner_path
+from mimoagent.worktree.patches import touched_paths
+from mimoagent.worktree.repository import commit_baseline
 
 _Text = Annotated[str, StringConstraints(pattern=r"\S")]
 

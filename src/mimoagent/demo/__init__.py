@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from mimoagent.errors import InputError
-from mimoagent.runner.layout import RESULTS_FILE
+from mimoagent.store.layout import RESULTS_FILE
 from mimoagent.testing import Call, Request, Turn
 from mimoagent.trajectory.messages import text_of
 from mimoagent.trajectory.storage import Folder

@@ -10,8 +10,8 @@ from mimoagent.export.selection import Filters, select
 from mimoagent.export.sft import Sft
 from mimoagent.export.swebench import Predictions
 from mimoagent.export.tokens import Tokens
-from mimoagent.runner.layout import RESULTS_FILE
-from mimoagent.runner.saved import read_groups
+from mimoagent.store.layout import RESULTS_FILE
+from mimoagent.store.saved import read_groups
 
 FORMATS: dict[str, Callable[[Path, Filters, Summary], Format]] = {
     "tokens": Tokens,

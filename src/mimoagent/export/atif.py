@@ -18,9 +18,9 @@ from mimoagent.export.selection import Filters
 from mimoagent.export.sft import function_tools
 from mimoagent.models import wire
 from mimoagent.models.calls import arguments_object, image_of, parts_of
-from mimoagent.runner.result import labels
-from mimoagent.runner.saved import SavedRollout, Trajectory
-from mimoagent.runner.unit import directory_name
+from mimoagent.store.layout import directory_name
+from mimoagent.store.result import labels
+from mimoagent.store.saved import SavedRollout, Trajectory
 from mimoagent.trajectory.messages import Message, Usage, text_of
 from mimoagent.trajectory.recorder import Segment
 from mimoagent.trajectory.tokens import read_calls, unpack

@@ -11,8 +11,8 @@ from typing import Any, ClassVar
 from mimoagent.errors import InputError
 from mimoagent.export.files import Columns, Files, open_table
 from mimoagent.export.selection import Filters
-from mimoagent.runner.result import Result, labels
-from mimoagent.runner.saved import SavedRollout, Trajectory, damage_in
+from mimoagent.store.result import Result, labels
+from mimoagent.store.saved import SavedRollout, Trajectory, damage_in
 from mimoagent.trajectory.recorder import Segment
 from mimoagent.trajectory.sequences import SECRET_MASKED, Merges
 

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from mimoagent.runner.result import Result
-from mimoagent.runner.saved import SavedRollout
+from mimoagent.store.result import Result
+from mimoagent.store.saved import SavedRollout
 from mimoagent.trajectory.recorder import Segment
 from mimoagent.trajectory.sequences import advantages
 

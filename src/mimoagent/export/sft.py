@@ -7,7 +7,7 @@ from mimoagent.export.base import Json, TrainingFormat
 from mimoagent.export.files import Columns
 from mimoagent.models import wire
 from mimoagent.models.calls import arguments_object, as_function, parts_of
-from mimoagent.runner.saved import SavedRollout
+from mimoagent.store.saved import SavedRollout
 from mimoagent.trajectory.messages import Message, ToolSchema, text_of
 from mimoagent.trajectory.recorder import Segment
 from mimoagent.trajectory.sequences import whose

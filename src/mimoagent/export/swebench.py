@@ -6,7 +6,7 @@ from mimoagent.errors import InputError
 from mimoagent.export.base import Format, Summary
 from mimoagent.export.selection import Filters
 from mimoagent.models import wire
-from mimoagent.runner.saved import SavedRollout
+from mimoagent.store.saved import SavedRollout
 from mimoagent.trajectory.storage import writing
 
 

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from mimoagent.export.base import Json, TrainingFormat
 from mimoagent.export.files import Columns
-from mimoagent.runner.saved import SavedRollout
+from mimoagent.store.saved import SavedRollout
 from mimoagent.trajectory.recorder import Segment
 from mimoagent.trajectory.sequences import NOT_TRAINABLE, SECRET_MASKED, Merges, count_merges, merge
 

@@ -1,1 +1,1 @@
-"""One rollout, the scheduler, and the run directory."""
+"""Many rollouts: the one scheduler, and its clients: a run, the pool and Ray."""

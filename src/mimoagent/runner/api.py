@@ -10,15 +10,15 @@ from typing import Any, ParamSpec, TypeVar
 from mimoagent.datasets.loading import load_tasks
 from mimoagent.datasets.task import Task
 from mimoagent.errors import InputError
-from mimoagent.runner.config import Config, load_config
-from mimoagent.runner.layout import RESULTS_FILE
-from mimoagent.runner.limits import capacity
+from mimoagent.rollout.config import Config, load_config
+from mimoagent.rollout.limits import capacity
+from mimoagent.rollout.replay import parse_replay, replayable
+from mimoagent.rollout.unit import Profile, label_configs, plan_units
 from mimoagent.runner.options import RunOptions
 from mimoagent.runner.progress import Progress
-from mimoagent.runner.replay import parse_replay, replayable
-from mimoagent.runner.result import Result
 from mimoagent.runner.scheduler import Executor, run_units
-from mimoagent.runner.unit import Profile, label_configs, plan_units
+from mimoagent.store.layout import RESULTS_FILE
+from mimoagent.store.result import Result
 
 ConfigSource = Config | str | Path | Mapping[str, Any]
 TaskSource = str | Path | Iterable[Task] | Iterable[Mapping[str, Any]]

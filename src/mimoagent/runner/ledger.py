@@ -8,16 +8,16 @@ from pathlib import Path
 
 from mimoagent.config.secrets import Masker
 from mimoagent.errors import RolloutError
-from mimoagent.runner import layout
-from mimoagent.runner.config import secrets
-from mimoagent.runner.directory import RunDirectory
-from mimoagent.runner.logs import log_line, run_logging
+from mimoagent.rollout.config import secrets
+from mimoagent.rollout.logs import log_line, run_logging
+from mimoagent.rollout.preflight import check_units
+from mimoagent.rollout.unit import Profile, Unit
 from mimoagent.runner.options import RunOptions
-from mimoagent.runner.preflight import check_units
 from mimoagent.runner.progress import Progress
-from mimoagent.runner.result import Result
 from mimoagent.runner.resume import kept_results
-from mimoagent.runner.unit import Profile, Unit
+from mimoagent.store import layout
+from mimoagent.store.directory import RunDirectory
+from mimoagent.store.result import Result
 from mimoagent.trajectory.storage import Folder
 
 log = logging.getLogger(__name__)
@@ -50,7 +50,8 @@ class Ledger:
             if resuming:
                 check_units(pending)
             if directory:
-                directory.write_manifest(self._profiles, self._units)
+                configs = {profile.digest: profile.described() for profile in self._profiles}
+                directory.write_manifest(configs, (unit.id for unit in self._units))
                 stack.callback(directory.tidy)
             stack.enter_context(run_logging(self._folder))
             try:
@@ -62,7 +63,7 @@ class Ledger:
 
     def begin(self, unit: Unit) -> Folder:
         """Where `unit` writes its files."""
-        return self._directory.begin(unit) if self._directory else self._folder
+        return self._directory.begin(unit.id, unit.directory) if self._directory else self._folder
 
     def end(self, result: Result, *, fatal: bool = False) -> None:
         directory, progress = self._directory, self.progress

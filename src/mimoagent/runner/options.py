@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from mimoagent.runner.layout import RESULTS_FILE
-from mimoagent.runner.limits import Limits
+from mimoagent.rollout.limits import Limits
 from mimoagent.runner.progress import Progress
+from mimoagent.store.layout import RESULTS_FILE
 
 
 @dataclass(frozen=True, kw_only=True)

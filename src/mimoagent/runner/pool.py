@@ -11,15 +11,15 @@ from mimoagent.config.secrets import Masker
 from mimoagent.datasets.task import Task
 from mimoagent.environments.waiting import uninterrupted
 from mimoagent.errors import InputError, RolloutError
+from mimoagent.rollout.config import secrets
+from mimoagent.rollout.limits import Limits, allow_descriptors
+from mimoagent.rollout.logs import run_logging
+from mimoagent.rollout.preflight import check_units
+from mimoagent.rollout.resources import Resources
+from mimoagent.rollout.unit import Profile, Unit
 from mimoagent.runner.api import ConfigSource, as_tasks, load_configs
-from mimoagent.runner.config import secrets
-from mimoagent.runner.limits import Limits, allow_descriptors
-from mimoagent.runner.logs import run_logging
-from mimoagent.runner.preflight import check_units
-from mimoagent.runner.resources import Resources
-from mimoagent.runner.result import Result, labels
 from mimoagent.runner.scheduler import run_unit
-from mimoagent.runner.unit import Profile, Unit
+from mimoagent.store.result import Result, labels
 from mimoagent.trajectory import sequences
 from mimoagent.trajectory.sequences import Merges
 from mimoagent.trajectory.storage import Folder

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from mimoagent.runner.result import Result
+from mimoagent.store.result import Result
 
 
 @dataclass

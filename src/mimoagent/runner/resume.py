@@ -4,10 +4,10 @@ import logging
 from collections.abc import Iterator, Sequence
 
 from mimoagent.errors import InputError
-from mimoagent.runner.directory import RunDirectory
+from mimoagent.rollout.unit import Profile, Unit
 from mimoagent.runner.options import RunOptions
-from mimoagent.runner.result import Result
-from mimoagent.runner.unit import Profile, Unit
+from mimoagent.store.directory import RunDirectory
+from mimoagent.store.result import Result
 
 log = logging.getLogger(__name__)
 _SHOWN = 5

@@ -5,16 +5,16 @@ import logging
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 
 from mimoagent.errors import InfraError
-from mimoagent.runner import layout
+from mimoagent.rollout.limits import allow_descriptors
+from mimoagent.rollout.logs import log_line, rollout_logging
+from mimoagent.rollout.outputs import finish
+from mimoagent.rollout.pipeline import Rollout
+from mimoagent.rollout.resources import Resources
+from mimoagent.rollout.unit import Unit
 from mimoagent.runner.ledger import Ledger, profiles_of
-from mimoagent.runner.limits import allow_descriptors
-from mimoagent.runner.logs import log_line, rollout_logging
 from mimoagent.runner.options import RunOptions
-from mimoagent.runner.outputs import finish
-from mimoagent.runner.resources import Resources
-from mimoagent.runner.result import Result
-from mimoagent.runner.rollout import Rollout
-from mimoagent.runner.unit import Unit
+from mimoagent.store import layout
+from mimoagent.store.result import Result
 from mimoagent.trajectory.storage import Folder, writing
 
 log = logging.getLogger(__name__)

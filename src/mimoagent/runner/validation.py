@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from mimoagent.datasets.task import Task
-from mimoagent.runner.config import Config
+from mimoagent.rollout.config import Config
+from mimoagent.rollout.replay import REFERENCE, UNTOUCHED
+from mimoagent.rollout.resources import dataset_for
+from mimoagent.rollout.unit import Profile, Unit
 from mimoagent.runner.options import RunOptions
-from mimoagent.runner.replay import REFERENCE, UNTOUCHED
-from mimoagent.runner.resources import dataset_for
-from mimoagent.runner.result import Result
 from mimoagent.runner.scheduler import run_units
-from mimoagent.runner.unit import Profile, Unit
+from mimoagent.store.result import Result
 
 WORTH_TRAINING_ON = ("valid", "unverified")
 _JUDGE_FAULTS = ("judge_failed", "judge_verdicts_missing")

@@ -10,7 +10,7 @@ from mimoagent.analysis import groups
 from mimoagent.analysis.report import natural_order
 from mimoagent.analysis.runs import Run, cause_of
 from mimoagent.errors import InputError
-from mimoagent.runner.result import Result
+from mimoagent.store.result import Result
 from mimoagent.viewer.plots import MEASURES
 from mimoagent.viewer.shelf import Entry, Shelf
 

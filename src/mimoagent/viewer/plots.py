@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from mimoagent.analysis.runs import outcome_of
-from mimoagent.runner.result import Result
+from mimoagent.store.result import Result
 
 _BARS = 20
 MEASURES: dict[str, Callable[[Result], float | None]] = {

@@ -9,8 +9,8 @@ import msgspec
 
 from mimoagent.analysis.runs import Run
 from mimoagent.errors import InputError
-from mimoagent.runner import layout
-from mimoagent.runner.result import Result
+from mimoagent.store import layout
+from mimoagent.store.result import Result
 from mimoagent.trajectory.recorder import RECORD_FILE
 from mimoagent.trajectory.storage import from_json
 from mimoagent.viewer.files import confined, stamp

@@ -7,8 +7,8 @@ from typing import Any
 
 from mimoagent.analysis import usage
 from mimoagent.errors import InputError
-from mimoagent.runner import layout
-from mimoagent.runner.saved import SavedRollout, Trajectory, damage_in
+from mimoagent.store import layout
+from mimoagent.store.saved import SavedRollout, Trajectory, damage_in
 from mimoagent.trajectory import views
 from mimoagent.trajectory.recorder import RECORD_FILE, read_record
 from mimoagent.viewer import files

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from mimoagent.analysis.report import Report, report
 from mimoagent.analysis.runs import Key, Run, key_of, outcome_of
 from mimoagent.errors import InputError
-from mimoagent.runner.result import Result
+from mimoagent.store.result import Result
 from mimoagent.viewer.files import confined
 from mimoagent.viewer.progress import IN_PROGRESS, Begun, begun
 

@@ -15,12 +15,13 @@ from typing import Any, Self
 from pydantic import model_validator
 
 from mimoagent.datasets.arvo import service
-from mimoagent.datasets.base import Dataset, Grade, NewSandbox
-from mimoagent.datasets.script import run_script
+from mimoagent.datasets.base import Dataset, NewSandbox
 from mimoagent.datasets.task import Row
 from mimoagent.environments.base import Environment
 from mimoagent.environments.spec import SandboxSpec
 from mimoagent.errors import InconclusiveError
+from mimoagent.grading.grade import Grade
+from mimoagent.worktree.script import run_script
 
 __all__ = ["Arvo"]
 

@@ -1,10 +1,10 @@
 """The repository in a DeepSWE image, which is made ready the same way for the agent and for the verifier."""
 
 from mimoagent.datasets.deepswe.row import DeepSWERow
-from mimoagent.datasets.files import clearing
-from mimoagent.datasets.repository import run_in_repository
-from mimoagent.datasets.script import decode, join_paths
 from mimoagent.environments.base import Environment
+from mimoagent.worktree.files import clearing
+from mimoagent.worktree.repository import run_in_repository
+from mimoagent.worktree.script import decode, join_paths
 
 REPOSITORY = "/app"
 VENV = "/opt/venv"

@@ -2,16 +2,17 @@
 
 from dataclasses import replace
 
-from mimoagent.datasets.base import Dataset, Grade, NewSandbox
+from mimoagent.datasets.base import Dataset, NewSandbox
 from mimoagent.datasets.config import GradingConfig, LeakPrevention
 from mimoagent.datasets.deepswe import grading
 from mimoagent.datasets.deepswe.checkout import REPOSITORY, prepare_checkout
 from mimoagent.datasets.deepswe.row import DeepSWERow
-from mimoagent.datasets.patches import touched_paths
-from mimoagent.datasets.verifier import ROLE_LABEL, resolve_variables, separate_verifier
 from mimoagent.environments.base import Environment
 from mimoagent.environments.spec import SandboxSpec
 from mimoagent.errors import InputError
+from mimoagent.grading.grade import Grade
+from mimoagent.grading.verifier import ROLE_LABEL, resolve_variables, separate_verifier
+from mimoagent.worktree.patches import touched_paths
 
 
 class DeepSWE(Dataset):

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from mimoagent.config.text import MAX_TEXT, read_text
-from mimoagent.datasets.manifest import Manifest, load_manifest, refuse
-from mimoagent.datasets.task_folder import MANIFEST, inside, read_instruction, table
+from mimoagent.datasets.folders.files import MANIFEST, inside, read_instruction, table
+from mimoagent.datasets.folders.manifest import Manifest, load_manifest, refuse
 from mimoagent.errors import InputError
 
 

@@ -3,18 +3,18 @@
 from dataclasses import dataclass
 from typing import Self
 
-from mimoagent.datasets import leaks
-from mimoagent.datasets.base import Grade
 from mimoagent.datasets.config import GradingConfig
 from mimoagent.datasets.deepswe.checkout import prepare_checkout, put_back
 from mimoagent.datasets.deepswe.results import read_grade
 from mimoagent.datasets.deepswe.row import DeepSWERow
-from mimoagent.datasets.patches import split_by_file, touched_paths
-from mimoagent.datasets.protection import Protection
-from mimoagent.datasets.repository import Repository
-from mimoagent.datasets.script import encode, run_script
-from mimoagent.datasets.verifier import RESULTS, before_the_agent, run_tests
 from mimoagent.environments.base import Environment
+from mimoagent.grading.grade import Grade
+from mimoagent.grading.protection import Protection
+from mimoagent.grading.verifier import RESULTS, before_the_agent, run_tests
+from mimoagent.worktree import leaks
+from mimoagent.worktree.patches import split_by_file, touched_paths
+from mimoagent.worktree.repository import Repository
+from mimoagent.worktree.script import encode, run_script
 
 SHORTEST_TIMEOUT = 3200
 """The 1,800 s that the tasks state is too short on a busy machine, where a timeout would fail right work."""

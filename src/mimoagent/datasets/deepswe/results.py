@@ -4,10 +4,10 @@ import json
 import re
 from typing import Any
 
-from mimoagent.datasets.base import Grade
-from mimoagent.datasets.verifier import read_result
 from mimoagent.environments.base import Environment
 from mimoagent.errors import InconclusiveError
+from mimoagent.grading.grade import Grade
+from mimoagent.grading.verifier import read_result
 
 _MAX_LISTED = 200
 _MAX_REPORT = 64 << 20

@@ -5,9 +5,9 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, StringConstraints, field_validator, model_validator
 
-from mimoagent.datasets.files import inner_path
-from mimoagent.datasets.patches import touched_paths
 from mimoagent.datasets.task import Row
+from mimoagent.worktree.files import inner_path
+from mimoagent.worktree.patches import touched_paths
 
 
 class DeepSWERow(Row):

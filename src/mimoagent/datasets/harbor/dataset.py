@@ -3,25 +3,26 @@
 import logging
 from typing import Any
 
-from mimoagent.datasets import artifacts, leaks
-from mimoagent.datasets.base import Dataset, Grade, NewSandbox
+from mimoagent.datasets.base import Dataset, NewSandbox
 from mimoagent.datasets.config import GradingConfig
+from mimoagent.datasets.folders.manifest import Artifact, Hook
 from mimoagent.datasets.harbor import sandboxes, tree
 from mimoagent.datasets.harbor.reward import read_grade
 from mimoagent.datasets.harbor.row import PRE_ARTIFACTS, HarborRow
-from mimoagent.datasets.manifest import Artifact, Hook
-from mimoagent.datasets.protection import Protection
-from mimoagent.datasets.script import run_script
-from mimoagent.datasets.verifier import (
+from mimoagent.environments.base import Environment
+from mimoagent.environments.spec import SandboxSpec
+from mimoagent.errors import InconclusiveError, InfraError
+from mimoagent.grading.grade import Grade
+from mimoagent.grading.protection import Protection
+from mimoagent.grading.verifier import (
     RESULTS,
     before_the_agent,
     resolve_variables,
     run_tests,
     separate_verifier,
 )
-from mimoagent.environments.base import Environment
-from mimoagent.environments.spec import SandboxSpec
-from mimoagent.errors import InconclusiveError, InfraError
+from mimoagent.worktree import artifacts, leaks
+from mimoagent.worktree.script import run_script
 
 log = logging.getLogger(__name__)
 

@@ -4,10 +4,10 @@ import json
 import math
 from typing import Any
 
-from mimoagent.datasets.base import Grade
-from mimoagent.datasets.verifier import read_result
 from mimoagent.environments.base import Environment
 from mimoagent.errors import InconclusiveError
+from mimoagent.grading.grade import Grade
+from mimoagent.grading.verifier import read_result
 
 
 async def read_grade(environment: Environment, output: str, extra: dict[str, Any]) -> Grade:

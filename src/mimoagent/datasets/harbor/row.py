@@ -9,10 +9,10 @@ from typing import Any
 
 from pydantic import Field, model_validator
 
+from mimoagent.datasets.folders.files import MANIFEST, inside, read_instruction
+from mimoagent.datasets.folders.manifest import Manifest, load_manifest, refuse
 from mimoagent.datasets.harbor import tree
-from mimoagent.datasets.manifest import Manifest, load_manifest, refuse
 from mimoagent.datasets.task import Row
-from mimoagent.datasets.task_folder import MANIFEST, inside, read_instruction
 from mimoagent.errors import InputError
 
 log = logging.getLogger(__name__)

@@ -7,14 +7,14 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from mimoagent.datasets.folders.manifest import Healthcheck, Sandbox
 from mimoagent.datasets.harbor import tree
 from mimoagent.datasets.harbor.row import HarborRow
-from mimoagent.datasets.manifest import Healthcheck, Sandbox
-from mimoagent.datasets.script import run_script
-from mimoagent.datasets.verifier import ROLE_LABEL, resolve_variables
 from mimoagent.environments.base import Environment
 from mimoagent.environments.spec import ImageBuild, SandboxSpec
 from mimoagent.errors import InfraError
+from mimoagent.grading.verifier import ROLE_LABEL, resolve_variables
+from mimoagent.worktree.script import run_script
 
 _MAKE_LOGS = """
 mkdir -p /logs/agent /logs/verifier /logs/artifacts

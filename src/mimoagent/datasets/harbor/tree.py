@@ -12,7 +12,7 @@ from pathlib import Path
 from pathspec import GitIgnoreSpec
 
 from mimoagent.config.text import read_text
-from mimoagent.datasets.task_folder import inside
+from mimoagent.datasets.folders.files import inside
 from mimoagent.environments.base import Environment
 from mimoagent.errors import InfraError, InputError
 

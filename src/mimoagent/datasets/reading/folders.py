@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from mimoagent.datasets.deepswe.folder import deepswe_id, deepswe_row, is_deepswe
+from mimoagent.datasets.folders.files import MANIFEST, read_manifest, table
 from mimoagent.datasets.reading.entry import Entry, check_id
-from mimoagent.datasets.task_folder import MANIFEST, read_manifest, table
 from mimoagent.errors import InputError
 
 

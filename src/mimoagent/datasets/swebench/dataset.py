@@ -3,18 +3,19 @@
 import asyncio
 import re
 
-from mimoagent.datasets.base import Dataset, Grade, NewSandbox
+from mimoagent.datasets.base import Dataset, NewSandbox
 from mimoagent.datasets.config import GradingConfig, LeakPrevention
-from mimoagent.datasets.patches import touched_paths
-from mimoagent.datasets.repository import Repository
 from mimoagent.datasets.swebench.projects import RUNNER_FILES, official_image
 from mimoagent.datasets.swebench.row import SWEBenchRow
 from mimoagent.datasets.swebench.script import EvalScript, activate
 from mimoagent.datasets.swebench.verdict import LogJudge
-from mimoagent.datasets.verifier import separate_verifier
 from mimoagent.environments.base import Environment
 from mimoagent.environments.spec import CommandResult, SandboxSpec
 from mimoagent.errors import InconclusiveError, InfraError
+from mimoagent.grading.grade import Grade
+from mimoagent.grading.verifier import separate_verifier
+from mimoagent.worktree.patches import touched_paths
+from mimoagent.worktree.repository import Repository
 
 _MAX_LOG = 256 << 20
 _MAX_KEPT_OUTPUT = 1 << 20

@@ -18,15 +18,16 @@ from typing import Any, TypeVar
 from mimoagent.config.secrets import Masker
 from mimoagent.environments.watchdog import CleanUp
 from mimoagent.errors import InfraError, InputError, MimoagentError
-from mimoagent.runner import layout
-from mimoagent.runner.config import secrets
-from mimoagent.runner.limits import allow_descriptors
-from mimoagent.runner.logs import current_unit, run_logging
+from mimoagent.rollout.config import secrets
+from mimoagent.rollout.limits import allow_descriptors
+from mimoagent.rollout.logs import current_unit, run_logging
+from mimoagent.rollout.resources import Resources, backend_for
+from mimoagent.rollout.unit import Profile, Unit
 from mimoagent.runner.ray import archives
 from mimoagent.runner.ray.messages import Failure, Finished, Job, Plan, Report
-from mimoagent.runner.resources import Resources, backend_for
 from mimoagent.runner.scheduler import run_unit
-from mimoagent.runner.unit import Profile, Unit, directory_name
+from mimoagent.store import layout
+from mimoagent.store.layout import directory_name
 from mimoagent.trajectory.storage import Folder, to_json, writing
 from mimoagent.version import __version__
 

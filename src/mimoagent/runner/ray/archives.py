@@ -6,9 +6,10 @@ import tarfile
 import zipfile
 from pathlib import Path
 
-from mimoagent.runner import layout
+from mimoagent.rollout.unit import Unit
 from mimoagent.runner.scheduler import clear_attempt
-from mimoagent.runner.unit import Unit, directory_name
+from mimoagent.store import layout
+from mimoagent.store.layout import directory_name
 from mimoagent.trajectory.storage import Folder, writing
 
 

@@ -4,7 +4,7 @@ import asyncio
 from collections import Counter, deque
 from collections.abc import Collection, Sequence
 
-from mimoagent.runner.unit import Unit
+from mimoagent.rollout.unit import Unit
 
 MOST_LOSSES = 3
 """A unit that was on so many actors when they died may be what kills them, and is given up."""

@@ -18,19 +18,19 @@ import msgspec
 from mimoagent.datasets.harbor.row import HarborRow
 from mimoagent.environments.waiting import uninterrupted
 from mimoagent.errors import InfraError, InputError
+from mimoagent.rollout.limits import capacity
+from mimoagent.rollout.outputs import finish
+from mimoagent.rollout.pipeline import Rollout
+from mimoagent.rollout.replay import saved_patch
+from mimoagent.rollout.resources import Resources, backend_for, dataset_for
+from mimoagent.rollout.unit import Unit
 from mimoagent.runner.ledger import Ledger, profiles_of
-from mimoagent.runner.limits import capacity
-from mimoagent.runner.outputs import finish
 from mimoagent.runner.ray import archives
 from mimoagent.runner.ray.backlog import MOST_LOSSES, Backlog
 from mimoagent.runner.ray.cluster import ActorLostError, Cluster, Remote, pickled
 from mimoagent.runner.ray.messages import Finished, Job, Plan, Report
-from mimoagent.runner.replay import saved_patch
-from mimoagent.runner.resources import Resources, backend_for, dataset_for
-from mimoagent.runner.result import Result
-from mimoagent.runner.rollout import Rollout
 from mimoagent.runner.scheduler import clear_attempt
-from mimoagent.runner.unit import Unit
+from mimoagent.store.result import Result
 from mimoagent.version import __version__
 
 log = logging.getLogger(__name__)

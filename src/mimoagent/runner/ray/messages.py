@@ -19,11 +19,11 @@ from mimoagent.errors import (
     RewardError,
     RolloutError,
 )
-from mimoagent.runner.config import Config, models_in, passed_variables
+from mimoagent.rollout.config import Config, models_in, passed_variables
+from mimoagent.rollout.resources import CALL_LIMIT_VARIABLE
+from mimoagent.rollout.unit import Profile, Replay
 from mimoagent.runner.options import RunOptions
-from mimoagent.runner.resources import CALL_LIMIT_VARIABLE
-from mimoagent.runner.result import Result
-from mimoagent.runner.unit import Profile, Replay
+from mimoagent.store.result import Result
 
 
 @dataclass(frozen=True, slots=True)

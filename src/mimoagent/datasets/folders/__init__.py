@@ -1,0 +1,1 @@
+"""Task folders, in the layout that Harbor and DeepSWE share."""

@@ -1,0 +1,201 @@
+"""Lists the files that can steer a Python test runner, with their hashes. It needs neither git nor Python."""
+
+import hashlib
+import posixpath
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from shlex import quote
+from weakref import WeakValueDictionary
+
+from mimoagent.environments.base import Environment
+from mimoagent.errors import InconclusiveError
+from mimoagent.worktree.script import decode, join_paths, run_script, split_paths, unpack
+
+CAUSE = "protect_tests_failed"
+SETTINGS = (
+    "pytest.ini",
+    ".pytest.ini",
+    "pytest.toml",
+    ".pytest.toml",
+    "tox.ini",
+    "setup.cfg",
+    "pyproject.toml",
+)
+STARTUP = ("sitecustomize", "usercustomize")
+RUNNERS = ("pytest", "_pytest", "pluggy", "unittest")
+# What the runners import before any test. A module of the task's by such a name could only break them.
+RUNNER_IMPORTS = ("py", "iniconfig", "argparse", "doctest", "pdb", "bdb", "runpy", "tox", "nose")
+_PROGRAMS = (
+    "python",
+    "python[23]",
+    "python[23].[0-9]",
+    "python[23].[0-9][0-9]",
+    "pytest",
+    "pytest-3",
+    "py.test",
+    "bash",
+    "sh",
+)
+
+
+def _named(patterns: Iterable[str]) -> str:
+    return rf"\( {' -o '.join(f'-name {quote(pattern)}' for pattern in patterns)} \)"
+
+
+def _modules(names: Iterable[str]) -> str:
+    """Shell words for whatever in `$d` Python would import by these names."""
+    return " ".join(f'"$d"/{name} "$d"/{name}.py "$d"/{name}.pyc "$d"/{name}.*so' for name in names)
+
+
+_ANYWHERE = _named(
+    ("conftest.py", *SETTINGS, "entry_points.txt", "*.pyc", *(f"{name}.*" for name in STARTUP))
+)
+
+# The installations are fixed at set-up: a virtual environment that the agent makes is its own business.
+_FIND_PYTHONS = r"""
+if [ "$ISOLATED" ]; then
+  real() { for d; do if [ -d "$d" ] && cd -P "$d"; then printf '%s\n' "$PWD"; fi; done; }
+  IFS=:; set -f; set -- $TASK_PATH; set +f; unset IFS
+  for d in "$@" "$ROOT"/.venv/bin "$ROOT"/venv/bin /opt/*/bin /opt/*/envs/*/bin "$HOME"/*conda*/envs/*/bin \
+    "$HOME"/.pyenv/versions/*/bin "$HOME/.local/bin" /usr/bin /usr/local/bin; do
+    case $d in /*) ;; *) continue ;; esac
+    if [ -d "$d" ]; then real "$d"; else case $d in "$ROOT"/* | *\**) ;; *) printf '%s\n' "$d" ;; esac; fi
+    if [ -L "$d/python3" ] && d=$(readlink -f "$d/python3"); then printf '%s\n' "${d%/*}"; fi
+  done | sort -u
+fi >"$T/out/bins"
+cd "$CWD"; cd -P "$ROOT"; ROOT=$PWD
+printf '%s\0' "$ROOT" "$TASK_PATH" >"$T/out/facts"
+"""
+
+_SCAN = rf"""
+cd -P "$CWD"; HERE=$PWD
+[ "$(cd -P "$ROOT" && pwd)" = "$ROOT" ] || {{ echo "$ROOT was moved"; exit 1; }}
+record() {{ for f; do if [ -e "$f" ] || [ -L "$f" ]; then printf '%s\0' "$f"; fi; done; }}
+{{
+  find "$ROOT" -xdev {_named((".git", "node_modules", "site-packages", "dist-packages"))} -prune \
+    -o {_ANYWHERE} ! -type d -print0 || :
+  IFS=:; set -f; set -- ${{PYTHONPATH:-}}; set +f; unset IFS
+  for d in "$ROOT" "$HERE" "$HERE"/src "$HERE"/lib "$HERE"/test "$HERE"/tests "$@"; do
+    case $d in /*) ;; *) d=$HERE/$d ;; esac
+    case $d/ in "$ROOT"/*) ;; *) [ "$ISOLATED" ] || continue ;; esac
+    [ -L "$d" ] || record {_modules((*RUNNERS, *RUNNER_IMPORTS, *STARTUP))}
+  done
+  d=$ROOT
+  while [ "$ISOLATED" ] && [ "$d" ]; do
+    d=${{d%/*}}; record {" ".join(f'"$d"/{name}' for name in ("conftest.py", *SETTINGS))}
+  done
+}} >"$T/out/project"
+{{
+  [ -z "$ISOLATED" ] || record /etc/python*/sitecustomize.py
+  while IFS= read -r bin; do
+    record {" ".join(f'"$bin"/{name}' for name in _PROGRAMS)}
+    [ ! -L "${{bin%/*}}/lib" ] || continue
+    for lib in "${{bin%/*}}"/lib/python[23]*; do
+      [ -d "$lib" ] && [ ! -L "$lib" ] || continue
+      for d in "$lib" "$lib/site-packages" "$lib/dist-packages"; do
+        [ ! -d "$d" ] || record {_modules((*RUNNERS, *STARTUP))} "$d"/*.pth "$d"/.*.pth \
+          "$d"/__editable__*.py "$d"/*-[iI][nN][fF][oO]/entry_points.txt "$d"/__pycache__/*customize.*
+      done
+    done
+  done <"$T/out/bins"
+}} >"$T/out/installed"
+
+: >"$T/out/sums"; : >"$T/out/others"
+[ -s "$T/out/project" ] || [ -s "$T/out/installed" ] || exit 0
+sort -zu "$T/out/project" "$T/out/installed" >"$T/tops"
+SUM=$(command -v sha1sum || command -v shasum)
+export SUM DESCRIBE='for f; do printf "%s\0" "$f"; [ ! -L "$f" ] || readlink "$f"; printf "\0"; done'
+xargs -0 sh -c '
+  find "$@" -type f -size -2049 -exec "$SUM" {{}} + >&3
+  find "$@" ! -type d \( ! -type f -o -size +2048 \) -exec sh -c "$DESCRIBE" sh {{}} +
+  :' sh <"$T/tops" 3>"$T/out/sums" >"$T/out/others"
+"""
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """A file by its hash, or a symlink by its target. With neither, it is too large or odd to keep."""
+
+    digest: str = ""
+    link: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Scan:
+    root: str
+    bins: bytes
+    """The directories of the Python installations' programs, one to a line."""
+    after_usr_bin: frozenset[str]
+    """The directories that come after /usr/bin on the task's PATH."""
+    entries: dict[str, Entry]
+    project: frozenset[str]
+    """The matching files and packages in the task's directory, above it, and on PYTHONPATH."""
+    installed: frozenset[str]
+    """Those in the Python installations."""
+
+    def top_of(self, path: str) -> str:
+        """The outermost match that `path` is or lies in."""
+        top = path
+        while path != "/":
+            top = path if path in self.project or path in self.installed else top
+            path = posixpath.dirname(path)
+        return top
+
+
+@dataclass(frozen=True)
+class Content:
+    data: bytes
+
+
+# Rollouts that run at the same time share one copy of pytest's source, fetched by the first of them.
+_contents: WeakValueDictionary[str, Content] = WeakValueDictionary()
+
+
+async def scan(environment: Environment, root: str, earlier: Scan | None = None) -> Scan:
+    """Looks in `root`, and on an isolated backend also above it and in the Python installations."""
+    found = await run_script(
+        environment,
+        _SCAN if earlier else _FIND_PYTHONS + _SCAN,
+        inputs={"out/bins": earlier.bins} if earlier else {},
+        variables={"ROOT": root, "ISOLATED": "1" if environment.isolated else ""},
+        cause=CAUSE,
+    )
+    entries = {}
+    for line in decode(found["sums"]).split("\n")[:-1]:
+        digest, _, path = line.partition("  ")
+        if digest.startswith("\\"):
+            path = re.sub(r"\\(.)", lambda escape: {"n": "\n", "r": "\r"}.get(escape[1], escape[1]), path)
+        entries[_normal(path)] = Entry(digest=digest.removeprefix("\\"))
+    others = split_paths(found["others"])
+    for path, link in zip(others[::2], others[1::2], strict=False):
+        entries[_normal(path)] = Entry(link=link.removesuffix("\n"))
+    project, installed = (
+        frozenset(map(_normal, split_paths(found[name]))) for name in ("project", "installed")
+    )
+    if earlier:
+        return replace(earlier, entries=entries, project=project, installed=installed)
+    root, search_path = split_paths(found["facts"])
+    later = f":{search_path}:".partition(":/usr/bin:")[2].split(":")
+    return Scan(root, found["bins"], frozenset(later), entries, project, installed)
+
+
+async def fetch(environment: Environment, entries: Mapping[str, Entry]) -> dict[str, Content]:
+    """The contents of the files among `entries`, by path."""
+    digests = {path: entry.digest for path, entry in entries.items() if entry.digest}
+    contents = {path: known for path, digest in digests.items() if (known := _contents.get(digest))}
+    missing = [path for path in digests if path not in contents]
+    if not missing:
+        return contents
+    script = """cd /; xargs -0 sh -c 'tar -cf "$(mktemp "$0/tar.XXXXXX")" "$@"' "$T/out" <"$T/paths" """
+    inputs = {"paths": join_paths(f".{path}" for path in missing)}
+    for name, archive in (await run_script(environment, script, inputs=inputs, cause=CAUSE)).items():
+        for path, data in (await unpack(archive, cause=CAUSE) if name != "log" else {}).items():
+            contents[f"/{path}"] = _contents.setdefault(hashlib.sha1(data).hexdigest(), Content(data))
+    if lost := next((path for path in missing if path not in contents), None):
+        raise InconclusiveError(f"cannot read {lost!r}", cause=CAUSE)
+    return contents
+
+
+def _normal(path: str) -> str:
+    return posixpath.normpath("/" + path.lstrip("/"))

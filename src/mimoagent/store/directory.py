@@ -1,0 +1,140 @@
+"""A run directory, kept whole whenever the process dies.
+
+A rollout's files are written first and its line last. One that replaces an earlier result is written under
+`.staging/`; once complete it is marked, then moved into place, and the next start finishes a broken-off move.
+"""
+
+import fcntl
+import hashlib
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from mimoagent.config.secrets import Masker
+from mimoagent.errors import InputError
+from mimoagent.store import layout
+from mimoagent.store.result import Result, from_line, to_line
+from mimoagent.store.results_file import append_line, drop_replaced, tidy
+from mimoagent.trajectory.recorder import check_format_version
+from mimoagent.trajectory.storage import FORMAT_VERSION, Folder, from_json, to_json, writing
+from mimoagent.version import __version__
+
+_READY = "ready.json"
+
+
+class RunDirectory:
+    def __init__(self, path: Path, results_file: str, mask: Masker) -> None:
+        self.path = path
+        self.folder = Folder(path, mask)
+        self.results: dict[str, Result] = {}
+        """What the directory held when it was opened."""
+        self._results_path = path / results_file
+        self._staging = path / layout.STAGING
+        self._has_replaced = False
+
+    @property
+    def has_results(self) -> bool:
+        return os.path.exists(self._results_path)  # noqa: PTH110 (it never raises)
+
+    @contextmanager
+    def opened(self) -> Iterator[None]:
+        with self._lock():
+            self.results = tidy(self._results_path)
+            if self._finish_moves():
+                self.results = tidy(self._results_path)
+            yield
+
+    def tidy(self) -> None:
+        """Drops the lines that this run has replaced."""
+        if self._has_replaced:
+            drop_replaced(self._results_path)
+        with suppress(OSError):
+            self._finish_moves()
+
+    def manifest(self) -> dict[str, Any]:
+        path = self.path / layout.RUN_FILE
+        try:
+            manifest: dict[str, Any] = from_json(path.read_bytes())
+            if "format_version" not in manifest or not isinstance(manifest["configs"], dict):
+                raise ValueError
+        except FileNotFoundError:
+            return {"configs": {}}
+        except (OSError, ValueError, KeyError, TypeError):
+            raise InputError(f"{path} is not a run's manifest; move it away, or choose another -o") from None
+        check_format_version(manifest, path)
+        return manifest
+
+    def write_manifest(self, configs: Mapping[str, Any], unit_ids: Iterable[str]) -> None:
+        """Keeps every config that ever gave a result here, and how many rollouts make the run complete."""
+        manifest = {
+            "format_version": FORMAT_VERSION,
+            "version": __version__,
+            "rollouts": len({*self.results, *unit_ids}),
+            "configs": {**self.manifest()["configs"], **configs},
+        }
+        self.folder.write(layout.RUN_FILE, to_json(manifest, indent=2) + "\n")
+
+    def begin(self, unit_id: str, directory: str) -> Folder:
+        """Where a rollout writes its files."""
+        path = self._stage(unit_id) if unit_id in self.results else self.path / directory
+        with writing(path):
+            layout.remove(path / layout.ROLLOUT_LOG)
+        return Folder(path, self.folder.mask)
+
+    def commit(self, result: Result) -> None:
+        line = self.folder.mask(to_line(result))
+        if result.unit_id not in self.results:
+            append_line(self._results_path, line)
+            return
+        stage, self._has_replaced = self._stage(result.unit_id), True
+        with writing(stage):
+            names = [path.name for path in stage.iterdir()]
+        results_file = str(self._results_path.relative_to(self.path))
+        Folder(stage).write(_READY, to_json({"line": line, "files": names, "results_file": results_file}))
+        self._move_into_place(stage)
+
+    def _stage(self, unit_id: str) -> Path:
+        return self._staging / hashlib.sha256(unit_id.encode(errors="replace")).hexdigest()[:24]
+
+    def _move_into_place(self, stage: Path) -> None:
+        """May be repeated from any point."""
+        ready = from_json((stage / _READY).read_bytes())
+        directory = from_line(ready["line"].encode()).directory
+        target = self.path / directory
+        with writing(target):
+            target.mkdir(parents=True, exist_ok=True)
+            for name in layout.rollout_files(directory):
+                if (stage / name).exists():
+                    layout.remove(target / name)
+                    (stage / name).rename(target / name)
+                elif name not in ready["files"]:
+                    layout.remove(target / name)
+            append_line(self.path / ready["results_file"], ready["line"])
+            layout.remove(stage)
+
+    def _finish_moves(self) -> bool:
+        ready = list(self._staging.glob(f"*/{_READY}"))
+        for marker in ready:
+            self._move_into_place(marker.parent)
+        layout.remove(self._staging)
+        return bool(ready)
+
+    @contextmanager
+    def _lock(self) -> Iterator[None]:
+        """The kernel releases it when we die, so it cannot go stale."""
+        try:
+            self._results_path.parent.mkdir(parents=True, exist_ok=True)
+            descriptor = os.open(self.path / ".lock", os.O_RDWR | os.O_CREAT, 0o666)
+        except OSError as error:
+            raise InputError(f"{self.path}: cannot be the output directory: {error.strerror}") from None
+        try:
+            with suppress(OSError):  # a file system without locks is no reason to refuse
+                try:
+                    fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    raise InputError(f"{self.path}: another run is writing to this directory") from None
+            yield
+        finally:
+            os.close(descriptor)

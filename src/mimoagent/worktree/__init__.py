@@ -1,0 +1,1 @@
+"""The files of a task in its sandbox: the baseline, the history that is hidden, and the patch."""

@@ -1,0 +1,77 @@
+"""Puts files into a task's directory, whatever the agent left in their way."""
+
+import posixpath
+from collections.abc import Iterable, Mapping
+from shlex import quote
+
+from mimoagent.environments.base import Environment
+from mimoagent.errors import InfraError
+from mimoagent.worktree.script import run_script
+
+
+def inner_path(path: str) -> str:
+    """`path` in normal form. Raises `ValueError` unless it names something inside its directory."""
+    parts = _parts(path)
+    if not parts or path.startswith("/") or ".." in parts or "\0" in path:
+        raise ValueError(f"{path!r} is not a relative path inside the working directory")
+    if ".git" in map(str.lower, parts):
+        raise ValueError(f"{path!r} is inside .git")
+    return "/".join(parts)
+
+
+def is_inside(path: str, directory: str) -> bool:
+    return path == directory or path.startswith(directory.rstrip("/") + "/")
+
+
+def parents_of(paths: Iterable[str]) -> list[str]:
+    """The directories that lead to relative `paths`, each before those inside it."""
+    return sorted({"/".join(parts[:end]) for parts in map(_parts, paths) for end in range(1, len(parts))})
+
+
+def _parts(path: str) -> list[str]:
+    return [part for part in path.split("/") if part not in ("", ".")]  # pathlib is too slow for every row
+
+
+def clearing(paths: Iterable[str]) -> str:
+    """Shell text that removes relative `paths`, and any symlink or file in place of one of their parents."""
+    paths = [inner_path(path) for path in paths]
+    parents = [quote(f"./{parent}") for parent in parents_of(paths)]
+    lines = [f"if [ -L {parent} ] || [ -f {parent} ]; then rm -f {parent}; fi" for parent in parents]
+    names = [quote(f"./{path}") for path in paths]
+    lines += [f"if [ -L {name} ] || [ -e {name} ]; then rm -rf {name}; fi" for name in names]
+    return "".join(f"{line}\n" for line in lines)
+
+
+def writing(files: Mapping[str, bytes]) -> tuple[str, dict[str, bytes]]:
+    """Shell text and its inputs, which create `files` where nothing is. Programs are made executable."""
+    directories = sorted({posixpath.dirname(path) for path in files} - {""})
+    lines = [f"mkdir -p -- {quote(directory)}" for directory in directories]
+    for number, (path, data) in enumerate(files.items()):
+        lines.append(f'cat "$T/file{number}" >{quote(path)}')
+        if data.startswith((b"#!", b"\x7fELF")):
+            lines.append(f"chmod -- +x {quote(path)}")
+    inputs = {f"file{number}": data for number, data in enumerate(files.values())}
+    return "".join(f"{line}\n" for line in lines), inputs
+
+
+def overwriting(files: Mapping[str, str]) -> tuple[str, dict[str, bytes]]:
+    """Shell text and its inputs, which write `files` into the working directory, following no symlink."""
+    script, inputs = writing({path: text.encode() for path, text in files.items()})
+    return f'cd "$CWD"\n{clearing(files)}{script}', inputs
+
+
+async def overwrite(environment: Environment, files: Mapping[str, str], *, cause: str) -> None:
+    """Raises `InconclusiveError`."""
+    script, inputs = overwriting(files)
+    await run_script(environment, script, inputs=inputs, cause=cause)
+
+
+def need_own_directory(environment: Environment, what: str, *, fatal: bool = False) -> None:
+    """Refuses to go on in a user's own directory, since `what` would change things that are theirs."""
+    if not environment.owns_cwd:
+        raise InfraError(
+            f"{what} would overwrite or delete files in {environment.cwd}, which is yours. "
+            "Leave `cwd` unset to get a temporary directory, or use a sandbox such as docker.",
+            cause="directory_not_ours",
+            fatal=fatal,
+        )
