@@ -52,6 +52,7 @@ _BUILT_IN: dict[Kind, dict[str, str]] = {
         "docker": "mimoagent.environments.docker.DockerEnvironment",
         "kubernetes": "mimoagent.environments.kubernetes.KubernetesEnvironment",
         "local": "mimoagent.environments.local.LocalEnvironment",
+        "none": "mimoagent.environments.none.NoEnvironment",
         "modal": "mimoagent.environments.modal.ModalEnvironment",
     },
     "model": {

@@ -2,7 +2,7 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
@@ -39,6 +39,19 @@ class AgentResult:
     stop_reason: str = "finished"
 
 
+@dataclass(frozen=True, slots=True)
+class Briefing:
+    """What a task's row tells the agent beside the task itself."""
+
+    system_prompt: str | None = None
+    messages: Sequence[Message] = ()
+    """The conversation before the task. The policy did not sample it, so it is not trained on."""
+    tools: Sequence[str] | None = None
+    """The names of those of the agent's tools that this task gets. None is all of them."""
+    row: Mapping[str, Any] = field(default_factory=dict)
+    """For templates: the row without its reference and its tests."""
+
+
 @dataclass
 class AgentContext:
     """Use `dataclasses.replace` to derive the context of a subagent, a judge or a simulated user."""
@@ -57,6 +70,7 @@ class AgentContext:
     """The rollout's output directory, for logs of the agent's own."""
     before_query: Callable[[], None] = lambda: None
     after_query: Callable[[Reply], None] = lambda reply: None
+    briefing: Briefing = field(default_factory=Briefing)
 
     async def query(self, segment: Segment, options: Mapping[str, Any] | None = None) -> Reply:
         """Asks the model to continue `segment`, within the budget, and records its reply there."""
@@ -65,6 +79,7 @@ class AgentContext:
             self.before_query()
             reply = await self.model.query(segment.messages, segment.tools, options)
             self.budget.charge(reply)
+        self.flags |= reply.flags
         note = {"options": dict(options)} if options else {}
         if reply.tokens:
             note["tokens"] = segment.differ.note(reply.tokens, reply.usage)
@@ -89,6 +104,11 @@ class Agent(ABC):
     def __init__(self, config: Any, context: AgentContext) -> None:
         self.config = config
         self.context = context
+
+    @classmethod
+    def check_task(cls, config: Any, briefing: Briefing, *, has_sandbox: bool) -> None:
+        """Called for each task before the run. Raises `InputError` if this agent cannot work on it."""
+        return
 
     @classmethod
     async def mounts(cls, config: Any) -> Mapping[str, Path]:

@@ -9,6 +9,7 @@ import msgspec
 import xxhash
 from pydantic import BaseModel, ConfigDict, model_validator
 
+from mimoagent.agents.base import Briefing
 from mimoagent.datasets.coercion import coerce
 
 
@@ -42,6 +43,9 @@ class Row(BaseModel):
     user_message: dict[str, Any] | None = None
     rubric: dict[str, Any] | None = None
     routing: dict[str, Any] | None = None
+    system_prompt: str | None = None
+    messages: list[dict[str, Any]] | None = None
+    tools: list[str] | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -57,6 +61,10 @@ class Row(BaseModel):
         if self.user_message:
             return [self.user_message, *(self.queries or [])[1:]]
         return [*(self.queries or [self.problem_statement])]
+
+    def briefing(self) -> Briefing:
+        shown = {name: value for name, value in self if name != "patch"}
+        return Briefing(self.system_prompt, self.messages or (), self.tools, shown)
 
     def fingerprint(self) -> Any:
         """JSON that stands for the task's content. A row that points to files adds their digest."""

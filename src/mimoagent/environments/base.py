@@ -86,7 +86,8 @@ class Environment(ABC):
     Config: ClassVar[type[EnvironmentConfig]] = EnvironmentConfig
     isolated: ClassVar[bool] = True
     """Whether the sandbox has a file system of its own, in which paths like /tests are ours to write."""
-
+    runs_commands: ClassVar[bool] = True
+    """False for `none`, which stands where a rollout has no sandbox."""
     starts_at_once: ClassVar[int | None] = None
     """How many sandboxes its engine can start and set up at a time without choking."""
 

@@ -8,11 +8,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from importlib import resources
 
+from mimoagent import clock
 from mimoagent.environments.commands import Command, encode
 from mimoagent.environments.framing import Frame
 from mimoagent.environments.spec import CommandResult
 from mimoagent.environments.stream import Stream
-from mimoagent.environments.waiting import timeout_without
 
 _EXECUTOR = resources.files(__package__).joinpath("executor.sh").read_text()
 _SHORT_REPLY = 1 << 16
@@ -124,7 +124,7 @@ class Channel:
         announce = "" if frame.started else f"printf '%s<' {frame.nonce}; "
         self.usable = False
         try:
-            async with timeout_without(timeout, lambda: self._stream.outage):
+            async with clock.timeout(timeout, lambda: self._stream.outage):
                 with contextlib.suppress(OSError):
                     request = f"{before}{announce}{function} {frame.nonce} {arguments}\n"
                     await self._converse(frame, encode(request), stdin)

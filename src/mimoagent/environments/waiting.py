@@ -1,8 +1,7 @@
-"""Waits that cancellation cannot cut short, and timeouts that an outage does not use up."""
+"""Waits that cancellation cannot cut short."""
 
 import asyncio
-import contextlib
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import Coroutine
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -20,25 +19,3 @@ async def uninterrupted(work: Coroutine[Any, Any, T]) -> T:
     if cancellation:
         raise cancellation from (None if task.cancelled() else task.exception())
     return task.result()
-
-
-@contextlib.asynccontextmanager
-async def timeout_without(seconds: float, excused: Callable[[], float]) -> AsyncIterator[None]:
-    """Like `asyncio.timeout`, but longer by as much as `excused()` grows meanwhile."""
-    loop = asyncio.get_running_loop()
-    end = loop.time() + seconds - excused()
-    timer: asyncio.TimerHandle
-
-    def check() -> None:
-        nonlocal timer
-        if (left := end + excused() - loop.time()) > 0:
-            timer = loop.call_later(max(left, 0.05), check)
-        else:
-            limit.reschedule(loop.time())
-
-    async with asyncio.timeout(None) as limit:
-        timer = loop.call_later(seconds, check)
-        try:
-            yield
-        finally:
-            timer.cancel()

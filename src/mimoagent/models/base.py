@@ -12,7 +12,9 @@ from mimoagent.config.block import Block, plugin_block
 from mimoagent.trajectory.messages import Message, ToolSchema, Usage
 from mimoagent.trajectory.tokens import CallTokens
 
-FinishReason = Literal["stop", "tool_calls", "length", "content_filter"]
+FinishReason = Literal["stop", "tool_calls", "length", "content_filter", "paused", "malformed", "unknown"]
+"""`paused`: the turn goes on when the reply is sent back. `malformed`: the policy wrote a call that could not
+be parsed, and the message holds its text. `unknown`: the provider gave a reason that we do not know."""
 
 
 class Prices(Block):
@@ -58,6 +60,8 @@ class Reply:
     """The reply in the protocol's own form. A stream is given as the body that it adds up to."""
     tokens: CallTokens | None = field(default=None, repr=False)
     """None unless `token_capture` is set."""
+    flags: frozenset[str] = frozenset()
+    """What the rollout's result should say of this reply."""
 
 
 class Model(ABC):

@@ -135,6 +135,7 @@ class Rollout:
             Budget(limits.step_limit, limits.token_limit, seconds),
             self.outcome.flags,
             row=dict(self.unit.task.row),
+            briefing=self.unit.task.row.briefing(),
             folder=self._folder,
             before_query=self._resources.count_call,
             after_query=self._count_tokens,

@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 
+from mimoagent import registry
 from mimoagent.errors import InputError
 from mimoagent.rollout.resources import backend_for, dataset_for, rubric_for
 from mimoagent.rollout.unit import Unit
@@ -35,6 +36,9 @@ def check_unit(unit: Unit) -> None:
             "Use Docker: --environment-class docker"
         )
     rubric_for(unit, dataset)
+    if unit.profile.replay is None:
+        agent = registry.resolve("agent", config.agent.type)
+        agent.check_task(config.agent, unit.task.row.briefing(), has_sandbox=backend.runs_commands)
     spec = dataset.sandbox()
     if unit.task.row.routing:
         spec = dataclasses.replace(spec, routing=unit.task.row.routing)

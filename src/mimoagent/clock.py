@@ -1,0 +1,77 @@
+"""Time without the moments in which this process stood still.
+
+A stopped process, a blocked event loop or a starved processor is not the policy's doing. So every limit
+that can change a reward or a message is measured on this clock.
+"""
+
+import asyncio
+import contextlib
+import contextvars
+import time
+import weakref
+from collections.abc import AsyncIterator, Callable
+
+_BEAT = 0.25
+_TOLERATED_DELAY = 0.25
+_SECONDS_TO_CATCH_UP = 1.0
+
+
+class _Pulse:
+    """A timer that beats on one event loop. However late a beat comes, that long the loop stood still."""
+
+    def __init__(self) -> None:
+        self._lost = 0.0
+        self._schedule()
+
+    def lost(self) -> float:
+        return self._lost + max(0.0, time.monotonic() - self._due - _TOLERATED_DELAY)
+
+    def _beat(self) -> None:
+        self._lost = self.lost()
+        self._schedule()
+
+    def _schedule(self) -> None:
+        self._due = time.monotonic() + _BEAT
+        asyncio.get_running_loop().call_later(_BEAT, self._beat, context=contextvars.Context())
+
+
+_pulses = weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, _Pulse]()
+
+
+def stood_still() -> float:
+    """The seconds that the running event loop has lost since this module first saw it."""
+    loop = asyncio.get_running_loop()
+    if loop not in _pulses:
+        _pulses[loop] = _Pulse()
+    return _pulses[loop].lost()
+
+
+def now() -> float:
+    """Like `time.monotonic`, but comparable only within one event loop."""
+    return time.monotonic() - stood_still()
+
+
+@contextlib.asynccontextmanager
+async def timeout(seconds: float | None, excused: Callable[[], float] = float) -> AsyncIterator[None]:
+    """Like `asyncio.timeout` on this clock, and longer by as much as `excused()` grows meanwhile."""
+    if seconds is None:
+        yield
+        return
+    loop, lost_before = asyncio.get_running_loop(), stood_still()
+    end = now() + seconds - excused()
+    timer: asyncio.TimerHandle
+
+    def check() -> None:
+        nonlocal timer
+        if (left := end + excused() - now()) > 0:
+            timer = loop.call_later(max(left, 0.05), check)
+        else:
+            # An answer may have arrived while the loop stood still, so it gets time to be read.
+            limit.reschedule(loop.time() + min(stood_still() - lost_before, _SECONDS_TO_CATCH_UP))
+
+    async with asyncio.timeout(None) as limit:
+        timer = loop.call_later(seconds, check)
+        try:
+            yield
+        finally:
+            timer.cancel()
