@@ -59,6 +59,7 @@ _BUILT_IN: dict[Kind, dict[str, str]] = {
         "anthropic": "mimoagent.models.anthropic.AnthropicModel",
         "chat": "mimoagent.models.chat.ChatModel",
         "responses": "mimoagent.models.responses.ResponsesModel",
+        "tokens": "mimoagent.models.tokens.TokenModel",
     },
     "tool": {
         "bash": "mimoagent.tools.default.Bash",

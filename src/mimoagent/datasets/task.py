@@ -75,6 +75,10 @@ class Row(BaseModel):
 class Task:
     dataset_type: str
     row: Row
+    dataset: str = ""
+    """The name of the source that it came from. Empty for rows in memory."""
+    revision: str = ""
+    """The commit of a dataset on the hub."""
 
     @property
     def id(self) -> str:
