@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 
@@ -91,3 +92,24 @@ for protocol in ("chat", "responses", "anthropic"):
 print(sorted({"openai", "anthropic", "httpx2", "aiohttp"} & set(sys.modules)))
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
+
+
+@pytest.mark.parametrize(
+    ("configured", "sampling", "key"),
+    [
+        ({"seed": 7}, {}, "seed"),
+        ({"extra_body": {"random_seed": "7"}}, {}, "random_seed"),
+        ({"seed": 1}, {"extra_body": {"seed": 7}}, "seed"),
+    ],
+)
+def test_each_rollout_gets_a_seed_of_its_own(configured, sampling, key):
+    model = make_model({"model_kwargs": configured})
+    views = [model.with_sampling(model.config.seeded(sampling, name)) for name in ("a/0", "a/1", "a/0")]
+    first, second, again = (json.loads(view.request_body(HELLO))[key] for view in views)
+    assert first == again != second
+    assert first == make_model({}).config.seeded({"seed": 7}, "a/0")["seed"] < 2**31
+
+
+@pytest.mark.parametrize("configured", [{}, {"seed": -1}, {"seed": None}])
+def test_no_seed_is_made_up(configured):
+    assert make_model({"model_kwargs": configured}).config.seeded({"top_p": 1}, "a/0") == {"top_p": 1}

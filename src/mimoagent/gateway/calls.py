@@ -1,10 +1,10 @@
 """A rollout's model calls: each is made once, whoever still waits for it, and its failure is judged here."""
 
 import asyncio
-import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
+from mimoagent import clock
 from mimoagent.errors import ContextOverflowError, LimitExceededError, ModelQueryError
 from mimoagent.gateway.dialects.base import Request, without
 from mimoagent.gateway.history import History, Node
@@ -48,7 +48,7 @@ class Calls:
     def __init__(self, query: Query, threads: Threads) -> None:
         self.count = 0
         self.overflowed = False
-        self.last_activity = time.monotonic()
+        self.last_activity = clock.now()
         self.error: Exception | None = None
         self.failed = asyncio.Event()
         self._query = query
@@ -94,7 +94,7 @@ class Calls:
                 reply = await self._query(thread.recorder, thread.segment, options)
                 node = self._history.add_reply(thread.nodes[-1], reply.message)
             finally:
-                self.last_activity = time.monotonic()
+                self.last_activity = clock.now()
                 self._threads.end_call(thread, node)
         except Exception as error:  # noqa: BLE001  (`failure` raises it where the rollout can end)
             return self._refusal(error, thread, rules)

@@ -4,12 +4,12 @@ import asyncio
 import hmac
 import logging
 import secrets
-import time
 from collections.abc import Callable, Mapping
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
+from mimoagent import clock
 from mimoagent.gateway.calls import Answer, Calls
 from mimoagent.gateway.dialects.anthropic.reply import AnthropicWriter
 from mimoagent.gateway.dialects.base import Writer
@@ -73,7 +73,7 @@ class Server:
         self._closed = True
 
     async def _handle(self, http: web.BaseRequest) -> web.StreamResponse:
-        self._calls.last_activity = time.monotonic()
+        self._calls.last_activity = clock.now()
         path = http.path.rstrip("/").removeprefix("/v1").removeprefix("/v1")
         rules = self._rules[_PATHS.get(path, "chat")]
         try:

@@ -1,5 +1,6 @@
 """What the rest of the package needs of a model: a conversation goes in, one reply comes out."""
 
+import hashlib
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -9,12 +10,15 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import Field, SerializeAsAny, field_validator
 
 from mimoagent.config.block import Block, plugin_block
+from mimoagent.errors import ContextOverflowError
 from mimoagent.trajectory.messages import Message, ToolSchema, Usage
 from mimoagent.trajectory.tokens import CallTokens
 
 FinishReason = Literal["stop", "tool_calls", "length", "content_filter", "paused", "malformed", "unknown"]
 """`paused`: the turn goes on when the reply is sent back. `malformed`: the policy wrote a call that could not
 be parsed, and the message holds its text. `unknown`: the provider gave a reason that we do not know."""
+
+_SEEDS = ("seed", "random_seed", "sampling_seed")  # Mistral and SGLang have names of their own.
 
 
 class Prices(Block):
@@ -44,6 +48,25 @@ class ModelConfig(Block):
         """Every key that this model may send. They are kept out of sandboxes and outputs."""
         return set()
 
+    def seeded(self, sampling: Mapping[str, Any], rollout: str) -> dict[str, Any]:
+        """`sampling` with a seed for the rollout of this name, derived from its own or the config's.
+
+        Without a seed, or with a negative one (which asks for a random one), `sampling` is unchanged.
+        """
+        settings = flattened(getattr(self, "model_kwargs", {})) | flattened(sampling)
+        seeds = {
+            key: int.from_bytes(hashlib.sha256(f"{seed}/{rollout}".encode()).digest()[:4]) >> 1
+            for key in _SEEDS
+            if (seed := str(settings.get(key))).isdecimal()
+        }
+        return flattened(sampling) | seeds if seeds else dict(sampling)
+
+
+def flattened(kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """Settings with their `extra_body` merged in."""
+    own = {key: value for key, value in kwargs.items() if key != "extra_body"}
+    return {**own, **(kwargs.get("extra_body") or {})}
+
 
 AnyModelConfig = Annotated[SerializeAsAny[ModelConfig], plugin_block("model", "protocol", "chat")]
 """The type of a `model:` block inside another block."""
@@ -62,6 +85,16 @@ class Reply:
     """None unless `token_capture` is set."""
     flags: frozenset[str] = frozenset()
     """What the rollout's result should say of this reply."""
+    discarded: Sequence["Reply"] = ()
+    """The empty replies that came first, if the config has such replies sampled again."""
+
+
+class WindowFilledError(ContextOverflowError):
+    """The context filled up while the model wrote `reply`, which the conversation goes on without."""
+
+    def __init__(self, reply: Reply) -> None:
+        super().__init__("the model's context filled up in the middle of its reply")
+        self.reply = reply
 
 
 class Model(ABC):
@@ -81,7 +114,7 @@ class Model(ABC):
     ) -> Reply:
         """The next assistant message. `options` override the config's `model_kwargs` for this call.
 
-        Raises `ContextOverflowError` or `ModelQueryError`. A reply that stays empty is returned as it is.
+        Raises `ContextOverflowError` or `ModelQueryError`. An empty reply is returned as it is.
         """
 
     def request_body(

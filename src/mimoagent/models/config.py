@@ -12,7 +12,7 @@ from pydantic import Field, field_validator, model_validator
 from mimoagent.config.block import parse_block
 from mimoagent.errors import InputError
 from mimoagent.models import wire
-from mimoagent.models.base import ModelConfig
+from mimoagent.models.base import ModelConfig, flattened
 
 # The entries of `model_kwargs` that set up the client, and the keys that they override.
 CLIENT_KEYS = {
@@ -120,7 +120,7 @@ class HttpModelConfig(ModelConfig):
         if named := sorted(sampling.keys() & {*CLIENT_KEYS, "extra_headers", "extra_query"}):
             raise InputError(f"sampling: {named[0]} belongs to the connection, which all requests share")
         # An `extra_body` beats the keys beside it, so the config's would beat these.
-        own, asked = _flattened(self.model_kwargs), _flattened(sampling)
+        own, asked = flattened(self.model_kwargs), flattened(sampling)
         replaced = OUTPUT_LIMITS if asked.keys() & OUTPUT_LIMITS else ()  # a server given two picks one
         kwargs = {key: value for key, value in own.items() if key not in replaced} | asked
         data = {name: getattr(self, name) for name in self.model_fields_set}
@@ -149,11 +149,6 @@ class HttpModelConfig(ModelConfig):
 
     def _variable(self, name: str) -> str:
         return os.environ.get(f"{self.variable_prefix}_{name}", "")
-
-
-def _flattened(kwargs: Mapping[str, Any]) -> dict[str, Any]:
-    own = {key: value for key, value in kwargs.items() if key != "extra_body"}
-    return {**own, **(kwargs.get("extra_body") or {})}
 
 
 def _is_http_url(url: str) -> bool:

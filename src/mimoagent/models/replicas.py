@@ -1,12 +1,12 @@
 """Servers of the same model. A rollout keeps to one, whose prefix cache has its history, until it fails."""
 
 import logging
-import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from typing import TypeVar
 
+from mimoagent import clock
 from mimoagent.models.failures import Failure, Kind
 from mimoagent.models.transport import Transport
 
@@ -32,7 +32,7 @@ class Replicas:
 
     def take(self, but: Iterable[Replica] = ()) -> Replica | None:
         """The next in turn that has not failed lately, else the one that failed longest ago."""
-        now = time.monotonic()
+        now = clock.now()
         others = [replica for replica in self._turns if replica not in but]
         chosen = min(others, key=lambda replica: max(replica.shunned_until, now), default=None)
         if chosen:
@@ -51,7 +51,7 @@ class Route:
 
     async def send(self, exchange: Callable[[Transport], Awaitable[T]]) -> tuple[T, float]:
         """One try, and the seconds that it lost on replicas that are gone: it passes over those."""
-        started, lost, tried = time.monotonic(), 0.0, list[Replica]()
+        started, lost, tried = clock.now(), 0.0, list[Replica]()
         while True:
             replica = self._current = self._current or self._replicas.take()
             assert replica is not None
@@ -61,7 +61,7 @@ class Route:
                 tried.append(replica)
                 if not (self._leave(replica, failure.kind, tried) and failure.kind in _GONE):
                     raise
-                lost = time.monotonic() - started
+                lost = clock.now() - started
             else:
                 self._failures, replica.shunned_until = 0, 0.0
                 return result, lost
@@ -73,7 +73,7 @@ class Route:
         self._failures += kind in _AILING
         if kind not in _GONE and self._failures < _FAILURES_TO_LEAVE_AN_AILING_ONE:
             return False
-        replica.shunned_until = time.monotonic() + _SECONDS_SHUNNED
+        replica.shunned_until = clock.now() + _SECONDS_SHUNNED
         if (other := self._replicas.take(but=tried)) is None:
             return False
         log.warning("%s failed (%s); moving to %s", replica.transport.name, kind.value, other.transport.name)

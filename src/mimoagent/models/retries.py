@@ -3,12 +3,12 @@
 import asyncio
 import logging
 import random
-import time
 from collections import deque
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
+from mimoagent import clock
 from mimoagent.errors import ContextOverflowError, ModelQueryError
 from mimoagent.models.config import HttpModelConfig
 from mimoagent.models.failures import Failure, Kind, redact
@@ -58,10 +58,10 @@ class Retrier:
 
     async def run(self, attempt: Callable[[], Awaitable[T]]) -> tuple[T, float]:
         """The first result of `attempt` that is no `Failure`, and the seconds lost before that try."""
-        call, started = _Call(), time.monotonic()
+        call, started = _Call(), clock.now()
         while True:
             held = await self._wait_for_pause()
-            lost = time.monotonic() - started if held or call.failures else 0.0
+            lost = clock.now() - started if held or call.failures else 0.0
             if call not in self._latest:
                 self._latest.append(call)
             try:
@@ -71,14 +71,14 @@ class Retrier:
             else:
                 call.succeeded = True
                 self._latest.append(call)
-                self._last_success, self._paused_until = time.monotonic(), 0.0
+                self._last_success, self._paused_until = clock.now(), 0.0
                 return result, lost
             # Outside the handler, so that no traceback chains to the text with the key in it.
             await asyncio.sleep(self._wait_after(failure, call))
 
     async def _wait_for_pause(self) -> bool:
         held = False
-        while (left := self._paused_until - time.monotonic()) > 0:
+        while (left := self._paused_until - clock.now()) > 0:
             held = True
             await asyncio.sleep(min(left, 1.0))  # a success ends the pause early
         if held:
@@ -91,7 +91,7 @@ class Retrier:
 
     def _wait_after(self, failure: Failure, call: _Call) -> float:
         """Raises when the call should end instead."""
-        config, now = self._config, time.monotonic()
+        config, now = self._config, clock.now()
         text = redact(str(failure), config.api_keys())
         self._raise_if_final(failure.kind, text)
         call.failures += 1
@@ -119,7 +119,7 @@ class Retrier:
             raise self._error(kind, f"refused the request: {text}", fatal=is_new and in_general)
 
     def _raise_if_exhausted(self, kind: Kind, text: str, call: _Call) -> None:
-        config, now = self._config, time.monotonic()
+        config, now = self._config, clock.now()
         if self._last_success is not None and (kind in _OUTAGE_KINDS or self._is_down()):
             if now - call.failing_since >= config.outage_timeout:
                 serves_others = now - self._last_success < config.outage_timeout / 2

@@ -21,6 +21,9 @@ _STOP_REASONS = {
     "tool_calls": "tool_use",
     "length": "max_tokens",
     "content_filter": "refusal",
+    "paused": "pause_turn",
+    "malformed": "schema_enforcement_failed",
+    "unknown": "a_new_reason",
 }
 _ERROR_TYPES = {
     401: "authentication_error",

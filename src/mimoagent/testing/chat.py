@@ -22,6 +22,7 @@ OVERFLOW = (
     "This model's maximum context length is 8192 tokens. However, your messages resulted in 9000 tokens."
 )
 
+_ENDINGS = {"paused": "pause_turn", "malformed": "malformed_function_call", "unknown": "a_new_reason"}
 _ROLES = {"system", "developer", "user", "assistant", "tool"}
 
 
@@ -64,7 +65,7 @@ def reply(answer: Answer, request: Request) -> Json:
         message |= {"reasoning_content": answer.reasoning, "reasoning_signature": sign(answer.reasoning)}
     if answer.calls:
         message["tool_calls"] = [_call(call, request) for call in answer.calls]
-    choice = {"index": 0, "message": message, "finish_reason": answer.finish_reason, "logprobs": None}
+    choice = {"index": 0, "message": message, "finish_reason": _ending(answer), "logprobs": None}
     head = _head(answer, request, "chat.completion") | tokens.of_prompt(request)
     return {**head, "choices": [choice | tokens.of_choice(answer, request)], "usage": _usage(answer)}
 
@@ -80,7 +81,7 @@ def events(answer: Answer, request: Request) -> Iterator[Json | str]:
     for number, delta in enumerate(_deltas(answer)):
         prompt = {} if number else tokens.of_prompt(request)
         yield {**head, **prompt, "choices": [{"index": 0, "delta": delta, "finish_reason": None}]}
-    last = {"index": 0, "delta": {}, "finish_reason": answer.finish_reason}
+    last = {"index": 0, "delta": {}, "finish_reason": _ending(answer)}
     yield {**head, "choices": [last | tokens.of_choice(answer, request)]}
     if (request.body.get("stream_options") or {}).get("include_usage"):
         yield {**head, "choices": [], "usage": _usage(answer)}
@@ -97,6 +98,10 @@ def _deltas(answer: Answer) -> Iterator[Json]:
         yield {"tool_calls": [{"index": index, **chat_call(call.id, call.name, "")}]}
         for piece in pieces(call.arguments):
             yield {"tool_calls": [{"index": index, "function": {"arguments": piece}}]}
+
+
+def _ending(answer: Answer) -> str:
+    return _ENDINGS.get(answer.finish_reason, answer.finish_reason)
 
 
 def _head(answer: Answer, request: Request, kind: str) -> Json:

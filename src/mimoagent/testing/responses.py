@@ -24,7 +24,13 @@ _CALLS = {
     "function_call": ("function", "arguments", "response.function_call_arguments"),
     "custom_tool_call": ("custom", "input", "response.custom_tool_call_input"),
 }
-_CUTS = {"length": "max_output_tokens", "content_filter": "content_filter"}
+_CUTS = {
+    "length": "max_output_tokens",
+    "content_filter": "content_filter",
+    "paused": "pause_turn",
+    "malformed": "malformed_function_call",
+    "unknown": "a_new_reason",
+}
 
 
 def read(body: Json) -> tuple[list[Message], list[ToolSchema]]:

@@ -3,12 +3,12 @@
 import asyncio
 import contextlib
 import logging
-import time
 from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 import msgspec
 
+from mimoagent import clock
 from mimoagent.environments.base import Environment
 from mimoagent.environments.pool import SHELL
 from mimoagent.environments.stream import Stream
@@ -69,7 +69,7 @@ class Tunnel:
         for attempt in range(_ATTEMPTS):
             await asyncio.sleep(attempt * _REOPEN_PAUSE)
             try:
-                async with asyncio.timeout(_HELLO_TIMEOUT):
+                async with clock.timeout(_HELLO_TIMEOUT):
                     return await self._greet()
             except (OSError, ValueError, InfraError) as error:
                 stream = self._drop_stream()
@@ -110,16 +110,16 @@ class Tunnel:
 
     async def _wait_for_engine(self, complaint: str) -> None:
         """Returns once a new stream works, so that an engine's outage is never blamed on the relay."""
-        deadline, pause = time.monotonic() + _OUTAGE_TIMEOUT, _REOPEN_PAUSE
+        deadline, pause = clock.now() + _OUTAGE_TIMEOUT, _REOPEN_PAUSE
         while not await self._streams_work():
             await self._environment.execute("true", cwd="/", timeout=_HELLO_TIMEOUT)  # raises if it is lost
-            if time.monotonic() >= deadline:
+            if clock.now() >= deadline:
                 raise await self._environment.explain_loss(f"no stream to it opens: {complaint}")
             await asyncio.sleep(pause := min(2 * pause, _PING_INTERVAL))
 
     async def _streams_work(self) -> bool:
         with contextlib.suppress(OSError, InfraError):
-            async with asyncio.timeout(_HELLO_TIMEOUT):
+            async with clock.timeout(_HELLO_TIMEOUT):
                 stream = await self._environment.open_stream([SHELL, "-c", "echo"])
                 try:
                     return await stream.read() == b"\n"
@@ -149,7 +149,7 @@ class Tunnel:
         ledger.confirm(frames[0].received)
         ledger.rewind()
         await stream.write(Frame(Kind.HELLO, received=ledger.received).encode())
-        self._missed_pings, self.opened_at = 0, time.monotonic()
+        self._missed_pings, self.opened_at = 0, clock.now()
         self._has_output.set()
         self._writer = asyncio.create_task(self._write(stream))
 
