@@ -207,13 +207,37 @@ def test_where_a_config_is_looked_for(tmp_path, monkeypatch):
     (tmp_path / "mine.yaml").write_text(BASE)
     monkeypatch.setenv("MIMOAGENT_CONFIG_DIR", str(tmp_path))
     monkeypatch.chdir("/")
-    assert load_config("mine").model.model_name == load_config("mine.txt").model.model_name == "m"
+    assert load_config("mine").model.model_name == "m"
     for name in ("swe_docker", "example_configs/swe_docker.yaml"):
         assert load_config(name, agent=False).environment.environment_class == "docker"
     with pytest.raises(InputError, match="absent: no such config file"):
         load_config("absent")
     with pytest.raises(InputError, match="did you mean 'example_configs/swe_docker'"):
         load_config("example_configs/swe-docker.yaml")
+
+
+@pytest.mark.parametrize("name", ["qwen2.5", "qwen2.yml", "qwen2.json", "./swe_docker.yaml"])
+def test_a_near_name_is_not_taken_for_the_one_given(tmp_path, monkeypatch, name):
+    (tmp_path / "qwen2.yaml").write_text(BASE)
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(InputError, match="no such config file"):
+        load_config(name)
+
+
+def test_a_name_with_a_dot_finds_its_own_file(tmp_path):
+    (tmp_path / "qwen2.yaml").write_text(BASE)
+    (tmp_path / "qwen2.5.yml").write_text(BASE.replace(": m", ": newer"))
+    assert load_config(tmp_path / "qwen2.5").model.model_name == "newer"
+
+
+def test_too_many_values_are_refused_before_the_rest_is_parsed(load, monkeypatch):
+    monkeypatch.setattr("mimoagent.config.files.MAX_VALUES", 50)
+    with pytest.raises(InputError, match="values, with aliases expanded"):
+        load("a: [" + "1, " * 60 + "}")
+
+
+def test_unclosed_variables_take_no_longer_than_other_text():
+    assert expand("${A:-" * 800_000, "c") == "${A:-" * 800_000
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mimoagent.config.text import read_lines, read_text
+from mimoagent.config.text import read_text
 from mimoagent.errors import InputError
 
 ENCODINGS = ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"]
@@ -40,7 +40,7 @@ def test_any_bytes_give_text_or_an_error_that_names_the_file(file, data, start):
         assert str(error).startswith(str(file))
 
 
-@pytest.mark.parametrize("good_lines", [0, 2, 5000])
+@pytest.mark.parametrize("good_lines", [0, 2, 50_000])
 def test_a_bad_byte_is_reported_with_its_line(file, good_lines):
     file.write_bytes(b"fine\r\n" * good_lines + "café\n".encode("latin-1") + b"more\n")
     with pytest.raises(InputError, match=f":{good_lines + 1}: byte 0xe9 is not valid UTF-8"):
@@ -51,11 +51,10 @@ def test_a_bad_byte_is_reported_with_its_line(file, good_lines):
     ("data", "message"),
     [
         (gzip.compress(b"line\n" * 100)[:-12], "damaged or cut short"),
-        (b"PK\x03\x04rest", "zip archive"),
-        (b"\x7fELF\x02\x01\x01" + bytes(40), "is not text"),
+        (b"\x28\xb5\x2f\xfdzstd", "give UTF-8 text, plain or gzipped"),
         (gzip.compress(b"x\n" * 10_000), "limit of 1,000 characters"),
     ],
-    ids=["cut gzip", "zip", "program", "too long"],
+    ids=["cut gzip", "zstd", "too long"],
 )
 def test_what_cannot_be_read_is_named(file, data, message):
     file.write_bytes(data)
@@ -70,6 +69,6 @@ def test_a_missing_file_and_a_directory(tmp_path):
         read_text(tmp_path)
 
 
-def test_only_line_feeds_and_returns_end_a_line_and_long_lines_come_in_pieces(file):
-    file.write_text("a\u2028b\x0c\nabcdefg", encoding="utf-8")
-    assert list(read_lines(file, piece=5)) == ["a\u2028b\x0c\n", "abcde", "fg"]
+def test_only_line_feeds_and_returns_end_a_line_wherever_a_block_ends(file):
+    file.write_bytes(("a\u2028b\x0c\r\n☕" * 150_000).encode())
+    assert read_text(file) == "a\u2028b\x0c\n☕" * 150_000

@@ -105,7 +105,10 @@ def nested(depth):
         ([row(test_patch="diff")], "seems to have a verifier .test_patch"),
         ([row(test_comand="true")], "seems to have a verifier .test_comand"),
         ([{"extra_info": {"index": 0}}], "no task in extra_info"),
-        ([{"extra_info": {"instance_json": "{"}}], "instance_json does not hold valid JSON"),
+        (
+            [{"extra_info": {"instance_json": "{"}}],
+            "instance_json: is a string that does not hold valid JSON",
+        ),
     ],
 )
 def test_bad_rows(rows, message):

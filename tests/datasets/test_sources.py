@@ -6,6 +6,8 @@ import os
 import subprocess
 import sys
 import tracemalloc
+from pathlib import Path
+from unittest import mock
 
 import pyarrow
 import pyarrow.parquet
@@ -14,7 +16,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mimoagent.datasets.loading import load_tasks
-from mimoagent.datasets.reading import json_rows, sources, tables
+from mimoagent.datasets.reading import sources
 from mimoagent.errors import InputError
 
 ROWS = [
@@ -44,6 +46,7 @@ SAVED = {
     "powershell.jsonl": "\r\n".join(LINES).encode("utf-16"),
     "blank lines.jsonl": ("\n \n" + "\n\n".join(LINES) + "\n\n").encode(),
     "joined.jsonl": b"".join(f"{line}\n".encode("utf-8-sig") for line in LINES),
+    "joined without a line end.jsonl": "".join(LINES).encode(),
     "zipped.jsonl.gz": gzip.compress("\n".join(LINES).encode()),
     "array.json": json.dumps(ROWS).encode(),
     "array.jsonl": json.dumps(ROWS, indent=2).encode(),
@@ -73,12 +76,14 @@ VALUES = st.recursive(
     indent=st.sampled_from([None, 0, 2]),
     as_array=st.booleans(),
     escaped=st.booleans(),
+    block=st.integers(4, 200),
 )
-def test_any_value_survives_any_layout(file, values, indent, as_array, escaped):
+def test_any_value_survives_any_layout(file, values, indent, as_array, escaped, block):
     rows = [{"instance_id": index, "problem_statement": "p", "data": v} for index, v in enumerate(values)]
     parts = [json.dumps(part, indent=indent, ensure_ascii=escaped) for part in ([rows] if as_array else rows)]
     file.write_text("\n".join(parts), encoding="utf-8")
-    assert [task.row.data for task in load_tasks(file)] == values
+    with mock.patch("mimoagent.config.text._BLOCK", block):
+        assert [task.row.data for task in load_tasks(file)] == values
 
 
 @given(name=st.sampled_from(["clean.jsonl", "array.jsonl", "jq.json"]), data=st.data())
@@ -101,7 +106,7 @@ def test_a_damaged_file_gives_tasks_or_an_error_that_names_it(file, name, data):
         (" \n", "rows.jsonl: holds no rows"),
         ("[]", "holds no rows"),
         (f"{LINES[0]}\n\n{LINES[1][:-9]}", r"rows.jsonl:3: not valid JSON: Unterminated string .* column"),
-        (LINES[0] + LINES[1], ":1: not valid JSON: Expecting one row per line"),
+        (f"{LINES[0]},\n{LINES[1]}", rf":1: not valid JSON: Expecting value at column {len(LINES[0]) + 1}"),
         (f"{LINES[0]}\n{LINES[0]}", r":2: duplicate instance_id '1', first at .*rows.jsonl:1"),
         (f"\n[\n{LINES[0]},\n{{}}]", ":4, row 2: the row has no instance_id"),
         (f"[\n{LINES[0]}\n{LINES[1]}]", ":3: not valid JSON: Expecting ',' or ']'"),
@@ -126,17 +131,45 @@ def test_a_row_over_the_limit_is_refused_without_reading_on(tmp_path):
         load_tasks(path)
 
 
-def test_the_limit_holds_for_arrays_and_parquet(tmp_path, monkeypatch):
-    rows = [
-        {"instance_id": "a", "problem_statement": "p"},
-        {"instance_id": "b", "problem_statement": "p" * 500},
-    ]
-    (tmp_path / "rows.json").write_text(json.dumps(rows))
-    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), tmp_path / "rows.parquet")
-    for module, name in [(json_rows, "rows.json"), (tables, "rows.parquet")]:
-        monkeypatch.setattr(module, "MAX_ROW", 400)
-        with pytest.raises(InputError, match="row 2: the row is larger"):
-            load_tasks(tmp_path / name)
+def test_several_sources_are_named_and_selected_from_together(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = ["easy/rows.jsonl", "hard/rows.jsonl", "more.json"]
+    for number, name in enumerate(names):
+        Path(name).parent.mkdir(exist_ok=True)
+        Path(name).write_text(json.dumps({**ROWS[1], "instance_id": number}))
+    for spelt in (names, [tmp_path / name for name in names]):
+        assert [task.dataset for task in load_tasks(spelt)] == names
+        assert [(task.id, task.dataset) for task in load_tasks(spelt, slice="1:2")] == [("1", names[1])]
+    assert [load_tasks(source)[0].dataset for source in (names[0], ROWS)] == ["rows.jsonl", ""]
+
+    Path("copy.json").write_text(LINES[0])
+    Path("empty.json").touch()
+    for other, message in [
+        ("copy.json", "copy.json:1: duplicate instance_id '1', first at hard/rows.jsonl:1"),
+        ("empty.json", "empty.json: holds no rows"),
+        ("./more.json", "more.json: is given twice"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            load_tasks([*names, other])
+
+
+def test_an_option_that_no_source_uses_is_not_passed_over(file, caplog):
+    file.write_bytes(SAVED["clean.jsonl"])
+    for option in ("subset", "revision"):
+        for source in (file, ROWS):
+            with pytest.raises(InputError, match=f"the {option} 'x' is not used"):
+                load_tasks(source, **{option: "x"})
+    load_tasks(file, split="test")
+    assert "The split 'test' is not used" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("listed", "chosen"), [("a \n b\n", ["a ", " b"]), ("a\r\n\r\n c\t\r\n", ["a", "c"])]
+)
+def test_a_file_of_ids_keeps_the_spaces_that_belong_to_an_id(file, listed, chosen):
+    file.write_bytes(listed.encode("utf-8-sig"))
+    rows = [{**ROWS[1], "instance_id": name} for name in ("a", "a ", " b", "c")]
+    assert [task.id for task in load_tasks(rows, ids=file)] == chosen
 
 
 def test_rows_that_are_not_selected_are_not_kept(file):
@@ -213,6 +246,16 @@ def test_a_hugging_face_directory(hugging_face, tmp_path):
     assert content(tmp_path / "set", split="train[:1]+test") == content(ROWS)
     with pytest.raises(InputError, match="has no split 'dev'; choose from train, test"):
         load_tasks(tmp_path / "set")
+
+
+def test_a_folder_with_a_readers_name_and_a_broken_other_split(hugging_face, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("json").mkdir()
+    Path("json/train.jsonl").write_text("{broken")
+    Path("json/test.jsonl").write_text(LINES[1])
+    assert content("json", split="test") == content(ROWS[1:])
+    with pytest.raises(InputError, match="the revision 'v1' is not used"):
+        load_tasks("json", split="test", revision="v1")
 
 
 def test_a_saved_dataset_one_in_memory_and_a_data_frame(hugging_face, tmp_path):

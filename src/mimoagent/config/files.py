@@ -12,9 +12,12 @@ from mimoagent import registry
 from mimoagent.config.text import read_text
 from mimoagent.errors import InputError
 
-MAX_BYTES = 4 << 20
+# These limits also hold with aliases expanded.
+MAX_LENGTH = 4 << 20
 MAX_DEPTH = 64
-MAX_VALUES = 100_000  # counted with aliases expanded
+MAX_VALUES = 100_000
+_MAX_DIGITS = 4300
+_TOO_MANY = f"more than the limit of {MAX_VALUES:,} values, with aliases expanded"
 
 # Where example_configs/ is: inside the package in a wheel, beside src/ in a checkout.
 _HOMES = (Path(__file__).parents[1], Path(__file__).parents[3])
@@ -32,9 +35,11 @@ def find_config(name: str | Path) -> Path:
     given = Path(name).expanduser()
     if not given.name:
         raise InputError(f"{name}: this is a directory, not a config file")
-    spellings = [given, Path(f"{given}.yaml"), given.with_suffix(".yaml"), given.with_suffix(".yml")]
-    folders = [Path(), Path(os.environ.get("MIMOAGENT_CONFIG_DIR", ""))]
-    folders += [home / inside for home in _HOMES for inside in ("", "example_configs")]
+    spellings = [Path(f"{given}{suffix}") for suffix in ("", ".yaml", ".yml")]
+    folders = [Path()]
+    if not str(name).startswith(("./", "../")):
+        folders.append(Path(os.environ.get("MIMOAGENT_CONFIG_DIR", "")))
+        folders += [home / inside for home in _HOMES for inside in ("", "example_configs")]
     for path in (folder / spelling for folder in folders for spelling in spellings):
         if path.exists() and not path.is_dir():
             return path
@@ -45,10 +50,7 @@ def find_config(name: str | Path) -> Path:
 
 
 def read_config(path: Path) -> dict[str, Any]:
-    text = read_text(path)
-    if len(text) > MAX_BYTES:
-        raise InputError(f"{path}: larger than the limit of {MAX_BYTES >> 20} MiB for a config file")
-    data = _parse(text, path)
+    data = _parse(read_text(path, max_length=MAX_LENGTH), path)
     if not isinstance(data, dict):
         raise InputError(f"{path}: expected the blocks agent, environment and model, each as `name:`")
     return data
@@ -77,9 +79,21 @@ def load_global_env() -> None:
         dotenv.load_dotenv(stream=io.StringIO(read_text(path)))
 
 
+class _Loader(yaml.SafeLoader):
+    """Counts while it parses, since a file of a million short values would take minutes to finish."""
+
+    nodes = 0
+
+    def compose_node(self, parent: yaml.Node | None, index: yaml.Node | int | None) -> yaml.Node:
+        self.nodes += index is not None  # A key has no index.
+        if self.nodes > MAX_VALUES:
+            raise ValueError(_TOO_MANY)
+        return super().compose_node(parent, index)
+
+
 def _parse(text: str, path: Path) -> Any:
     try:
-        loader = yaml.SafeLoader(text)
+        loader = _Loader(text)
         root = loader.get_single_node()
         if root is None:
             raise InputError(f"{path}: the file is empty")
@@ -99,7 +113,7 @@ def _parse(text: str, path: Path) -> Any:
 
 def _likely_cause(text: str, line: int) -> str:
     """What an editor does not show, or the parser does not name. It may notice a line late."""
-    near = "\n".join(text.split("\n")[max(line - 2, 0) : line])
+    near = "\n".join(text.split("\n")[max(line - 2, 0) : line])[:2000]
     for pattern, advice in [
         (r"(?m)^ *\t", "indent with spaces, not tabs"),
         ("\xa0", "replace the no-break space there with a plain one"),
@@ -132,7 +146,7 @@ def _as_text(node: yaml.Node) -> yaml.Node:
 
 def _check_nodes(root: yaml.Node, path: Path) -> None:
     """Bounds what aliases expand to before anything is built, and refuses a key that is given twice."""
-    pending = [(root, 0)]
+    pending, length = [(root, 0)], 0
     for _ in range(MAX_VALUES):
         if not pending:
             return
@@ -141,7 +155,11 @@ def _check_nodes(root: yaml.Node, path: Path) -> None:
             raise InputError(
                 f"{path}:{node.start_mark.line + 1}: nested deeper than the limit of {MAX_DEPTH} levels"
             )
-        if isinstance(node, yaml.SequenceNode):
+        if isinstance(node, yaml.ScalarNode):
+            length += len(node.value)
+            if node.tag == f"{_TAG}int" and len(node.value) > _MAX_DIGITS:
+                raise InputError(f"{path}:{node.start_mark.line + 1}: a number has too many digits")
+        elif isinstance(node, yaml.SequenceNode):
             pending.extend((item, depth + 1) for item in node.value)
         elif isinstance(node, yaml.MappingNode):
             names = set()
@@ -151,10 +169,15 @@ def _check_nodes(root: yaml.Node, path: Path) -> None:
                 if key.value in names and key.value != "<<":
                     raise InputError(f"{path}:{key.start_mark.line + 1}: {key.value!r} is given twice")
                 names.add(key.value)
+                length += len(key.value)
                 pending.append((value, depth + 1))
+        if length > MAX_LENGTH:
+            raise InputError(
+                f"{path}: longer than the limit of {MAX_LENGTH >> 20} MiB, with aliases expanded"
+            )
         if len(pending) > MAX_VALUES:
             break
-    raise InputError(f"{path}: more than the limit of {MAX_VALUES:,} values, with aliases expanded")
+    raise InputError(f"{path}: {_TOO_MANY}")
 
 
 def expand(value: Any, source: str, keys: tuple[object, ...] = ()) -> Any:
@@ -175,4 +198,6 @@ def expand(value: Any, source: str, keys: tuple[object, ...] = ()) -> Any:
             raise InputError(f"{source}: {'.'.join(map(str, keys))}: the variable {name} is not set")
         return found
 
-    return _VARIABLE.sub(substitute, value)
+    # Past the last brace, each `${` would be followed to the end of the text in vain.
+    head, brace, tail = value.rpartition("}")
+    return _VARIABLE.sub(substitute, head + brace) + tail

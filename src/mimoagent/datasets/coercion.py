@@ -1,7 +1,6 @@
 """Undoes what JSON exports, pandas and parquet do to a row, so that every form validates alike."""
 
 import functools
-import json
 import math
 import types
 import typing
@@ -10,8 +9,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-MAX_NESTING = 64
-TOO_DEEP = f"lists and objects are nested deeper than the limit of {MAX_NESTING} levels"
+from mimoagent.datasets.limits import MAX_NESTING, TOO_DEEP, parse_field
 
 Shape = Literal["text", "list", "map", "other"]
 _CONTAINERS = (dict, list, tuple, Mapping)  # the abstract class last: checking it is slow
@@ -38,7 +36,8 @@ def coerce(model: type[BaseModel], row: Mapping[str, Any]) -> dict[str, Any]:
 def _plain(value: Any, depth: int) -> Any:
     """Built-in types only, and no null in a map: parquet pads each struct with the other rows' keys."""
     if isinstance(value, str):
-        return value if value.isascii() else _check_text(value)
+        value.encode()  # JSON can spell half of a character, which no file or request could then hold.
+        return value
     if value is None or isinstance(value, int):
         return value
     if isinstance(value, float):
@@ -58,34 +57,16 @@ def _plain(value: Any, depth: int) -> Any:
     return value
 
 
-def _check_text(text: str) -> str:
-    """JSON can spell half of a character, which no file or request could then hold."""
-    try:
-        text.encode()
-    except UnicodeEncodeError as error:
-        raise ValueError(f"holds {text[error.start]!a}, which is half of a surrogate pair") from None
-    return text
-
-
 def _reshape(value: Any, shape: Shape) -> Any:
     if isinstance(value, str):
         start = value.lstrip()[:1]
         if not start:
             return None
         if shape != "other" and (start in "[{" or value == "null"):
-            value = _plain(_decode(value), 1)
+            value = _plain(parse_field(value), 1)
     if shape == "map" and isinstance(value, list):
         return _from_pairs(value)
     return value
-
-
-def _decode(text: str) -> Any:
-    try:
-        return json.loads(text)
-    except RecursionError:
-        raise ValueError(TOO_DEEP) from None
-    except ValueError as error:
-        raise ValueError(f"is a string that does not hold valid JSON ({error})") from None
 
 
 def _from_pairs(items: list[Any]) -> Any:

@@ -1,44 +1,54 @@
-"""Reads a dataset, selects rows by id, and validates the selected ones as tasks."""
+"""Reads datasets, selects rows by id, and validates the selected ones as tasks."""
 
 import random
 import re
 import unicodedata
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from mimoagent import registry
+from mimoagent.config.text import read_text
 from mimoagent.datasets.reading.entry import Entry
-from mimoagent.datasets.reading.sources import Source, open_source
+from mimoagent.datasets.reading.hugging_face import DEFAULT_SPLIT, Part
+from mimoagent.datasets.reading.sources import Source, Sources, open_sources
 from mimoagent.datasets.reading.validation import make_task, warn_of_slips
 from mimoagent.datasets.task import Task
 from mimoagent.errors import InputError
 
 SHUFFLE_SEED = 42
+MAX_IDS = 2_000_000
 
 
 def load_tasks(
-    source: str | Path | Iterable[Mapping[str, Any]],
+    source: Sources,
     *,
-    split: str = "dev",
+    split: str = DEFAULT_SPLIT,
+    subset: str | None = None,
+    revision: str | None = None,
     shuffle: bool = False,
     filter: str = "",
     slice: str = "",
-    ids: Collection[str] | None = None,
+    ids: Collection[str] | Path | None = None,
 ) -> list[Task]:
-    """The tasks of a file, a folder, a Hugging Face dataset or rows in memory. Raises `InputError`.
+    """The tasks of a file, a folder, a Hugging Face dataset, a list of those, or rows in memory.
 
-    Selection goes in this order: `shuffle` (the same way each time), `filter` (a regular expression that
-    matches the start of an id), `ids`, `slice` (`a:b:c`; a bare `5` is the first five).
+    Selection is over all sources, in this order: `shuffle` (the same way each time), `filter` (a regular
+    expression that matches the start of an id), `ids` (or the `Path` of a file with one per line), `slice`
+    (`a:b:c`; a bare `5` is the first five). Raises `InputError`.
     """
     selection = _Selection(shuffle, _parse_filter(filter), ids, _parse_slice(slice))
-    rows = open_source(source, split)
+    sources = open_sources(source, Part(split, subset or None, revision or None))
+    names = ", ".join(each.name for each in sources.values())
     if not filter and not slice and ids is None:
-        by_id = {entry.id: make_task(entry) for entry in _distinct(rows)}
-        tasks = [by_id[task_id] for task_id in selection.apply(list(by_id), rows.name)]
-    else:  # reading twice keeps the rows that are not selected out of memory
-        tasks = _fetch(rows, selection.apply([entry.id for entry in _distinct(rows)], rows.name))
+        by_id = {
+            entry.id: make_task(entry, name, sources[name].revision) for name, entry in _distinct(sources)
+        }
+        chosen = selection.apply(list(by_id), names)
+    else:  # Reading twice keeps the rows that are not selected out of memory.
+        chosen = selection.apply([entry.id for _, entry in _distinct(sources)], names)
+        by_id = _fetch(sources, set(chosen), names)
+    tasks = [by_id[task_id] for task_id in chosen]
     warn_of_slips(tasks)
     return tasks
 
@@ -47,12 +57,10 @@ def load_tasks(
 class _Selection:
     shuffle: bool
     pattern: re.Pattern[str]
-    ids: Collection[str] | None
+    ids: Collection[str] | Path | None
     window: slice
 
     def apply(self, known: list[str], source: str) -> list[str]:
-        if not known:
-            raise InputError(f"{source}: holds no rows")
         if self.shuffle:
             known = sorted(known)
             random.Random(SHUFFLE_SEED).shuffle(known)
@@ -73,9 +81,19 @@ class _Selection:
         return chosen[self.window]
 
 
-def _check_ids(ids: Collection[str], known: list[str], source: str) -> set[str]:
+def _read_ids(path: Path, known: set[str]) -> set[str]:
+    """Space around an id is a slip of the editor, unless a row has that very id."""
+    lines = read_text(path).split("\n", MAX_IDS)
+    if len(lines) > MAX_IDS and lines[-1]:
+        raise InputError(f"{path}: has more than the limit of {MAX_IDS:,} lines")
+    return {line if line in known else line.strip() for line in lines} - {""}
+
+
+def _check_ids(ids: Collection[str] | Path, known: list[str], source: str) -> set[str]:
+    if isinstance(ids, Path):
+        ids = _read_ids(ids, set(known))
     wanted = {ids} if isinstance(ids, str) else set(map(str, ids))
-    if missing := sorted(wanted.difference(known)):
+    if missing := sorted(task_id[:200] for task_id in wanted.difference(known)):
         listed = ", ".join(map(repr, missing[:5])) + (f" and {len(missing) - 5} more" * (len(missing) > 5))
         guess = registry.nearest(missing[0], known) if len(known) <= 5000 else None
         hint = f" (did you mean {guess!r}?)" if guess else ""
@@ -102,9 +120,18 @@ def _parse_slice(text: str) -> slice:
     return window
 
 
-def _distinct(rows: Source) -> Iterator[Entry]:
+def _entries(sources: Mapping[str, Source]) -> Iterator[tuple[str, Entry]]:
+    for name, source in sources.items():
+        entry = None
+        for entry in source.read():
+            yield name, entry
+        if entry is None:
+            raise InputError(f"{source.name}: holds no rows")
+
+
+def _distinct(sources: Mapping[str, Source]) -> Iterator[tuple[str, Entry]]:
     seen: dict[str, tuple[str, str]] = {}
-    for entry in rows.read():
+    for name, entry in _entries(sources):
         # Each id names a directory, and macOS and Windows ignore case and the spelling of accents there.
         key = unicodedata.normalize("NFC", entry.id).lower()
         if key in seen:
@@ -116,15 +143,14 @@ def _distinct(rows: Source) -> Iterator[Entry]:
                 "directory on file systems that ignore case; rename one"
             )
         seen[key] = entry.id, entry.place
-        yield entry
+        yield name, entry
 
 
-def _fetch(rows: Source, chosen: list[str]) -> list[Task]:
-    wanted = set(chosen)
+def _fetch(sources: Mapping[str, Source], wanted: set[str], names: str) -> dict[str, Task]:
     tasks: dict[str, Task] = {}
-    for entry in rows.read():
+    for name, entry in _entries(sources):
         if entry.id in wanted:
-            tasks[entry.id] = make_task(entry)
+            tasks[entry.id] = make_task(entry, name, sources[name].revision)
             if len(tasks) == len(wanted):
-                return [tasks[task_id] for task_id in chosen]
-    raise InputError(f"{rows.name}: changed while it was being read")
+                return tasks
+    raise InputError(f"{names}: changed while it was being read")

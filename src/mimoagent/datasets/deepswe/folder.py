@@ -1,10 +1,11 @@
 """Turns a DeepSWE task folder into a row. The converter and a folder read directly both come here."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from mimoagent.config.text import MAX_TEXT, read_text
+from mimoagent.config.text import read_text
 from mimoagent.datasets.folders.files import MANIFEST, inside, read_instruction, table
 from mimoagent.datasets.folders.manifest import Manifest, load_manifest, refuse
 from mimoagent.errors import InputError
@@ -82,9 +83,5 @@ def _optional_text(folder: Path, name: str) -> str:
 def _patch(folder: Path, name: str) -> str:
     """Keeps the line endings of the files that a patch changes, but not those that an editor gave it."""
     path = inside(folder, name)
-    if not (text := _optional_text(folder, name)):
-        return ""
-    with path.open("rb") as file:
-        saved = file.read(MAX_TEXT * 4).decode("utf-8-sig", "replace")
-    is_exact = saved.replace("\r\n", "\n").replace("\r", "\n") == text
-    return saved if is_exact and not saved.partition("\n")[0].endswith("\r") else text
+    exact = read_text(path, keep_endings=True) if path.exists() else ""
+    return read_text(path) if re.match(r"[^\n]*\r", exact) else exact

@@ -8,11 +8,16 @@ from pathlib import Path
 from typing import Any
 
 from mimoagent.config.text import read_text
+from mimoagent.datasets.limits import MAX_NESTING, TOO_DEEP
 from mimoagent.errors import InputError
 
 MANIFEST = "task.toml"
 
-_CANARY = re.compile(r"<!--.*canary.*-->|#.*canary.*", re.IGNORECASE)
+_COMMENT = r"(?:<!--(?=.*-->[^\S\n]*$)|#)"
+_CANARIES = re.compile(rf"(?im)(?:[^\S\n]*+{_COMMENT}(?=.*canary).*+\n?)*+(?:[^\S\n]*+(?:\n|\Z))*+")
+# The parser's time and memory grow with the square of a key's parts.
+_KEY_PART = r"""[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+\."""
+_DEEP_KEY = re.compile(rf"(?m)(?:^|[{{,\[])(?:{_KEY_PART}){{{MAX_NESTING}}}")
 
 
 def inside(folder: Path, name: str | Path) -> Path:
@@ -25,8 +30,11 @@ def inside(folder: Path, name: str | Path) -> Path:
 
 def read_manifest(folder: Path) -> dict[str, Any]:
     path = inside(folder, MANIFEST)
+    text = read_text(path, max_length=1 << 20)
+    if _DEEP_KEY.search(text):
+        raise InputError(f"{path}: {TOO_DEEP}")
     try:
-        return tomllib.loads(read_text(path, max_length=1 << 20))
+        return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path}: not valid TOML: {error}") from None
 
@@ -38,10 +46,4 @@ def table(manifest: Mapping[str, Any], name: str) -> Mapping[str, Any]:
 
 def read_instruction(folder: Path) -> str:
     """Without the leading comments that mark benchmark data, which the agent is not to see."""
-    lines = read_text(inside(folder, "instruction.md")).split("\n")
-    start = 0
-    while start < len(lines) and _CANARY.fullmatch(lines[start].strip()):
-        start += 1
-    while start < len(lines) and not lines[start].strip():
-        start += 1
-    return "\n".join(lines[start:])
+    return _CANARIES.sub("", read_text(inside(folder, "instruction.md")), count=1)

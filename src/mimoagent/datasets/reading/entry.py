@@ -1,16 +1,13 @@
 """A row as far as selection needs it: its id and its place."""
 
-import json
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
+from mimoagent.datasets.limits import parse_field
 from mimoagent.errors import InputError
-
-MAX_ROW = 64 << 20
-TOO_BIG = f"the row is larger than the limit of {MAX_ROW >> 20} MiB"
 
 _NOT_PRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 
@@ -83,7 +80,7 @@ def _nested(holder: Mapping[str, Any], key: str, place: str) -> Mapping[str, Any
     value = holder.get(key)
     if isinstance(value, str | bytes) and value:
         try:
-            value = json.loads(value)
-        except (ValueError, RecursionError) as error:
-            raise InputError(f"{place}: {key} does not hold valid JSON ({error})") from None
+            value = parse_field(value if isinstance(value, str) else value.decode())
+        except ValueError as error:
+            raise InputError(f"{place}: {key}: {error}") from None
     return value if isinstance(value, Mapping) else {}

@@ -1,100 +1,104 @@
 """Rows from JSON text: one per line, one array, or indented objects one after another."""
 
-import itertools
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
-from mimoagent.config.text import join_lines, read_lines
-from mimoagent.datasets.coercion import TOO_DEEP
-from mimoagent.datasets.reading.entry import MAX_ROW, TOO_BIG, Entry, entry_of
+from mimoagent.config.text import read_blocks
+from mimoagent.datasets.limits import MAX_ROW, TOO_BIG, TOO_DEEP, TOO_MANY, within_limits
 from mimoagent.errors import InputError
 
-MAX_DOCUMENT = 1 << 30
-"""Characters in a file that is not one row per line, and so has to be held whole."""
+MAX_BLANK = 1 << 20
 
-_SPACE = re.compile(r"\s*")
-_FAST = msgspec.json.Decoder()
-_LENIENT = json.JSONDecoder()
-
-
-def read_json(path: Path) -> Iterator[Entry]:
-    """Goes by content, since both forms are found under both extensions."""
-    lines = read_lines(path, piece=MAX_ROW + 1)
-    for number, line in enumerate(lines, 1):
-        if start := line.strip():
-            rest = itertools.chain([line], lines)
-            if start[0] == "[" or start == "{":
-                yield from _document(join_lines(rest, path, MAX_DOCUMENT), str(path), number)
-            else:
-                yield from _lines(rest, str(path), number)
-            return
+# Files that were joined with `cat` keep their byte-order marks, and DOS ends a file with Ctrl-Z.
+_BLANK = re.compile(r"[\s\ufeff\x1a]*")
+_DECODER = json.JSONDecoder()
 
 
-def _lines(lines: Iterable[str], name: str, first: int) -> Iterator[Entry]:
-    for number, line in enumerate(lines, first):
-        place = f"{name}:{number}"
-        if len(line) > MAX_ROW and line[-1] != "\n":
-            raise InputError(f"{place}: {TOO_BIG}")
-        try:
-            row = _FAST.decode(line)
-        except (ValueError, RecursionError):
-            # Files joined with `cat` keep their byte-order marks, and DOS ends a file with Ctrl-Z.
-            line = line.lstrip("\ufeff").rstrip().removesuffix("\x1a")
-            if not line:
-                continue
-            # The standard parser takes the NaN that Python writes, and says where an error is.
-            row, end = _value(line, _skip(line, 0), name, number)
-            if end < len(line):
-                raise _syntax_error("Expecting one row per line", line, end, name, number) from None
-        yield entry_of(row, place)
+def read_json(path: Path) -> Iterator[tuple[Any, str]]:
+    """Each row with its place. The content tells the layout, since all are found under any extension."""
+    text = _Text(path)
+    if text.take("["):
+        number = 0
+        while not text.take("]"):
+            if number and not text.take(","):
+                raise text.error("not valid JSON: Expecting ',' or ']'")
+            number += 1
+            yield text.row(f", row {number}")
+        if text.peek():
+            raise text.error("not valid JSON: Expecting nothing after the array")
+    while text.peek():
+        yield text.row("")
 
 
-def _document(text: str, name: str, first: int) -> Iterator[Entry]:
-    position = _skip(text, 0)
-    in_array = text[position] == "["
-    position = _skip(text, position + in_array)
-    number, counted = first, 0
-    for index in itertools.count(1):
-        if text.startswith("]", position) if in_array else position == len(text):
-            break
-        number, counted = number + text.count("\n", counted, position), position
-        place = f"{name}:{number}, row {index}"
-        row, end = _value(text, position, name, first)
-        if end - position > MAX_ROW:
-            raise InputError(f"{place}: {TOO_BIG}")
-        yield entry_of(row, place)
-        position = _skip(text, end)
-        if in_array and not text.startswith("]", position):
-            if not text.startswith(",", position):
-                raise _syntax_error("Expecting ',' or ']'", text, position, name, first)
-            position = _skip(text, position + 1)
-    if (end := _skip(text, position + in_array)) < len(text):
-        raise _syntax_error("Expecting nothing after the array", text, end, name, first)
+class _Text:
+    """A window that moves over a file. The parser never sees more than one row may take."""
 
+    def __init__(self, path: Path) -> None:
+        self._path, self._blocks = path, read_blocks(path)
+        self._window, self._beyond, self._position = "", "", 0
+        self._line, self._column = 1, 1
 
-def _value(text: str, position: int, name: str, first: int) -> tuple[Any, int]:
-    try:
-        return _LENIENT.raw_decode(text, position)
-    except json.JSONDecodeError as error:
-        raise _syntax_error(error.msg.removesuffix(" at"), text, error.pos, name, first) from None
-    except (RecursionError, ValueError) as error:
-        number = first + text.count("\n", 0, position)
-        problem = TOO_DEEP if isinstance(error, RecursionError) else "a number has too many digits"
-        raise InputError(f"{name}:{number}: {problem}") from None
+    def peek(self) -> str:
+        """Skips blank space, and gives the next character if there is one."""
+        skipped = 0
+        while blank := _BLANK.match(self._window, self._position):
+            if (skipped := skipped + len(blank[0])) > MAX_BLANK:
+                raise self.error(f"more than the limit of {MAX_BLANK >> 20} MiB of blank space")
+            self._move_to(blank.end())
+            if self._position < len(self._window) or not self._widen():
+                break
+        return self._window[self._position : self._position + 1]
 
+    def take(self, mark: str) -> bool:
+        found = self.peek() == mark
+        self._move_to(self._position + found)
+        return found
 
-def _skip(text: str, position: int) -> int:
-    space = _SPACE.match(text, position)
-    return space.end() if space else position
+    def row(self, label: str) -> tuple[Any, str]:
+        self.peek()
+        place = f"{self._path}:{self._line}{label}"
+        while True:
+            try:
+                row, end = _DECODER.raw_decode(self._window, self._position)
+            except json.JSONDecodeError as error:
+                is_cut = error.msg.startswith("Unterminated") or len(self._window) - error.pos < 16
+                if is_cut and self._widen():
+                    continue
+                if is_cut and self._beyond:
+                    raise InputError(
+                        f"{place}: {TOO_BIG if len(error.doc) == MAX_ROW else TOO_MANY}"
+                    ) from None
+                found = repr(error.doc[error.pos : error.pos + 20]) if error.doc[error.pos :] else "the end"
+                self._move_to(error.pos)
+                problem = f"{error.msg.removesuffix(' at')} at column {self._column} (found {found})"
+                raise self.error(f"not valid JSON: {problem}") from None
+            except (RecursionError, ValueError) as error:
+                raise self.error(TOO_DEEP if isinstance(error, RecursionError) else str(error)) from None
+            self._move_to(end)
+            return row, place
 
+    def error(self, problem: str) -> InputError:
+        return InputError(f"{self._path}:{self._line}: {problem}")
 
-def _syntax_error(problem: str, text: str, position: int, name: str, first: int) -> InputError:
-    number = first + text.count("\n", 0, position)
-    column = position - text.rfind("\n", 0, position)
-    found = repr(text[position : position + 20]) if text[position : position + 20].strip() else "the end"
-    return InputError(f"{name}:{number}: not valid JSON: {problem} at column {column} (found {found})")
+    def _move_to(self, position: int) -> None:
+        self._line += self._window.count("\n", self._position, position)
+        newline = self._window.rfind("\n", self._position, position)
+        self._column = position - newline if newline >= 0 else self._column + position - self._position
+        self._position = position
+
+    def _widen(self) -> bool:
+        """Doubles what lies ahead, so that a long row is parsed only a few times. False if it cannot."""
+        ahead = self._window[self._position :]
+        more, length = [self._beyond], len(self._beyond)
+        while length <= len(ahead) and (block := next(self._blocks, None)) is not None:
+            more.append(block)
+            length += len(block)
+        text = ahead + "".join(more)
+        window = within_limits(text)
+        if grew := len(window) > len(ahead):
+            self._window, self._position = window, 0
+        self._beyond = text[len(window) :]
+        return grew

@@ -1,66 +1,73 @@
-"""Rows from Arrow tables: parquet files and Hugging Face datasets. Both libraries load only when used."""
+"""Rows from Arrow tables. pyarrow loads only when it is used."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from mimoagent.datasets.reading.entry import MAX_ROW, TOO_BIG, Entry, entry_of
+from mimoagent.datasets.limits import MAX_ROW, MAX_VALUES, TOO_BIG, TOO_MANY
 from mimoagent.errors import InputError
 
-_BATCH_ROWS = 256
+BATCH_ROWS = 256
 
 
-def read_parquet(path: Path) -> Iterator[Entry]:
+def read_parquet(path: Path) -> Iterator[tuple[Any, str]]:
+    """Each row with its place."""
+    for first, batch in check_sizes(parquet_batches(path), str(path)):
+        try:
+            rows = batch.to_pylist(maps_as_pydicts="strict")
+        except (KeyError, ValueError, OverflowError) as error:
+            raise InputError(f"{path}, rows {first} to {first + len(batch) - 1}: {error}") from None
+        for number, row in enumerate(rows, first):
+            yield row, f"{path}, row {number}"
+
+
+def parquet_batches(path: Path) -> Iterator[Any]:
     import pyarrow
     import pyarrow.parquet
 
     try:
         with pyarrow.parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
-            yield from _entries(file.iter_batches(_BATCH_ROWS, use_threads=False), str(path))
+            for index in range(file.num_row_groups):
+                size = _batch_size(file.metadata.row_group(index), f"{path}, row group {index + 1}")
+                yield from file.iter_batches(size, [index], use_threads=False)
     except (pyarrow.ArrowException, OSError) as error:
         raise InputError(f"{path}: cannot be read as parquet: {error}") from None
 
 
-def open_split(name: str, split: str) -> Any:
-    """One split of a dataset on the hub or in a local directory."""
-    import datasets
-
-    is_local = Path(name).is_dir()
-    saved = is_local and any(Path(name, file).is_file() for file in ("state.json", "dataset_dict.json"))
-    try:
-        loaded = datasets.load_from_disk(name) if saved else datasets.load_dataset(name)
-    except Exception as error:  # the library has no common base for its errors
-        what = "holds no task.toml, in it or its subfolders" if is_local else "no such file or folder"
-        cause = f"{error}: {error.__cause__}" if error.__cause__ else str(error)
-        raise InputError(f"{name}: {what}, and as a Hugging Face dataset it fails: {cause}") from error
-    if not isinstance(loaded, dict):
-        return loaded
-    if split in loaded:
-        return loaded[split]
-    if not saved:
-        with suppress(ValueError):  # the library's own forms, such as `test[:10]` and `dev+test`
-            return datasets.load_dataset(name, split=split)
-    raise InputError(f"{name}: has no split {split!r}; choose from {', '.join(map(str, loaded))}")
-
-
-def read_split(dataset: Any, name: str) -> Iterator[Entry]:
-    # Through the library and not its Arrow table, which holds columns of mixed JSON as encoded text.
-    for number, row in enumerate(dataset, 1):
-        yield entry_of(row, f"{name}, row {number}")
-
-
-def _entries(batches: Iterable[Any], name: str) -> Iterator[Entry]:
-    done = 0
+def check_sizes(batches: Iterable[Any], name: str) -> Iterator[tuple[int, Any]]:
+    """Each batch with the number of its first row, once its rows are known to be within the limits."""
+    first = 1
     for batch in batches:
-        if batch.nbytes > MAX_ROW:
-            for index in range(len(batch)):
-                if batch.slice(index, 1).nbytes > MAX_ROW:
-                    raise InputError(f"{name}, row {done + index + 1}: {TOO_BIG}")
-        try:
-            rows = batch.to_pylist(maps_as_pydicts="strict")
-        except (KeyError, ValueError, OverflowError) as error:
-            raise InputError(f"{name}, rows {done + 1} to {done + len(batch)}: {error}") from None
-        for number, row in enumerate(rows, done + 1):
-            yield entry_of(row, f"{name}, row {number}")
-        done += len(batch)
+        for index in range(len(batch) if _excess(batch) else 0):
+            if problem := _excess(batch.slice(index, 1)):
+                raise InputError(f"{name}, row {first + index}: {problem}")
+        yield first, batch
+        first += len(batch)
+
+
+def _batch_size(group: Any, place: str) -> int:
+    """Goes by the file's own account of a group of rows, before any of it is unpacked."""
+    values = sum(group.column(index).num_values for index in range(group.num_columns))
+    if group.num_rows and group.total_byte_size > MAX_ROW * group.num_rows:
+        raise InputError(f"{place}: {TOO_BIG}")
+    if values > MAX_VALUES * group.num_rows:
+        raise InputError(f"{place}: {TOO_MANY}")
+    # A value that repeats is stored once, so each row may be as large as its whole group.
+    return max(1, min(BATCH_ROWS, 4 * MAX_ROW // (int(group.total_byte_size + values) + 1)))
+
+
+def _excess(rows: Any) -> str | None:
+    if rows.nbytes > MAX_ROW:
+        return TOO_BIG
+    return TOO_MANY if sum(map(_count_values, rows.columns)) > MAX_VALUES else None
+
+
+def _count_values(column: Any) -> int:
+    import pyarrow.compute
+
+    kind = column.type
+    if pyarrow.types.is_struct(kind):
+        return len(column) + sum(map(_count_values, column.flatten()))
+    if pyarrow.types.is_map(kind):
+        column = column.cast(pyarrow.list_(kind.field(0).type))
+    return len(column) + (_count_values(pyarrow.compute.list_flatten(column)) if kind.num_fields == 1 else 0)

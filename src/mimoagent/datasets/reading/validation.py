@@ -27,7 +27,7 @@ _VERIFIER_FIELD = re.compile(
 )
 
 
-def make_task(entry: Entry) -> Task:
+def make_task(entry: Entry, dataset: str, revision: str) -> Task:
     fields = entry.load()
     try:
         dataset_type = _dataset_type(fields.pop("dataset_type", None), fields)
@@ -40,7 +40,7 @@ def make_task(entry: Entry) -> Task:
         raise InputError(f"{entry.place}: {dataset_type} task {entry.id!r}: {problems}") from None
     if problem := _unusable_turn(row):
         raise InputError(f"{entry.place}: task {entry.id!r} {problem}")
-    return Task(dataset_type, row)
+    return Task(dataset_type, row, dataset, revision)
 
 
 def warn_of_slips(tasks: Iterable[Task]) -> None:
