@@ -2,6 +2,7 @@ import pytest
 from pydantic import ValidationError
 
 from mimoagent.errors import InconclusiveError, InfraError
+from mimoagent.worktree.patches import touched_paths
 from tests.support.grading import finish, make, rollout, sandbox, shell, started, unified
 
 ROW = {
@@ -150,3 +151,34 @@ async def test_tests_are_taken_out_of_a_user_s_own_directory_again(tmp_path):
     row = {"test_files": {"check": "test -e done"}, "test_command": "sh check"}
     assert (await rollout("local", make(row), "touch done", cwd=str(tmp_path))).reward == 1
     assert [path.name for path in tmp_path.iterdir()] == ["done"]
+
+
+@pytest.mark.parametrize("files", [{}, {"seed": "made"}])
+async def test_what_setup_command_makes_and_starts_is_there_and_not_in_the_patch(files):
+    command = "cat seed >built; sleep 600 & echo $! >pid"
+    dataset = make({"files": files, "setup_command": command, "test_command": "kill -0 $(cat pid)"})
+    async with started("local", dataset) as environment:
+        environment.keep_processes()
+        assert await shell(environment, "cat built; echo 1 >mine") == files.get("seed", "")
+        assert touched_paths(await dataset.take_patch(environment)) == ["mine"]
+        assert (await finish(dataset, environment)).reward == 1
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ({"setup_command": "echo no compiler; exit 3"}, "exited with 3: no compiler"),
+        ({"setup_command": "sleep 60", "setup_timeout_sec": 0.2}, "did not end in 0.2 s"),
+    ],
+)
+async def test_a_setup_command_that_fails_is_infrastructure(row, message):
+    with pytest.raises(InfraError, match=message) as raised:
+        await rollout("local", make(row), ":")
+    assert raised.value.cause == "setup_command_failed"
+
+
+def test_only_a_bare_question_needs_no_sandbox():
+    assert not make({"problem_statement": "2 + 2?", "answer": "4"}).needs_sandbox
+    for name in ("docker_image", "cwd", "git_url", "base_commit", "setup_command", "test_command"):
+        assert make({name: "x"}).needs_sandbox
+    assert make({"files": {"x": ""}}).needs_sandbox

@@ -4,16 +4,17 @@ import asyncio
 import posixpath
 import re
 from shlex import quote
-from typing import Annotated, Self
+from typing import Annotated, ClassVar, Self
 
 from pydantic import AfterValidator, Field, PositiveFloat, model_validator
 
 from mimoagent.datasets.command import CommandGraded
 from mimoagent.datasets.config import LeakPrevention
+from mimoagent.datasets.hidden import GIVEAWAYS
 from mimoagent.datasets.task import Row
 from mimoagent.environments.base import Environment
 from mimoagent.environments.spec import SandboxSpec
-from mimoagent.errors import InconclusiveError
+from mimoagent.errors import InconclusiveError, InfraError
 from mimoagent.grading.grade import Grade
 from mimoagent.worktree import artifacts
 from mimoagent.worktree.cleanup import GRADING_LEFTOVERS, remove_paths
@@ -25,6 +26,7 @@ from mimoagent.worktree.files import (
     overwrite,
     parents_of,
 )
+from mimoagent.worktree.overwrites import forgetting_overwrites
 from mimoagent.worktree.repository import commit_baseline, run_in_repository
 from mimoagent.worktree.script import decode, run_script
 
@@ -45,7 +47,9 @@ git cat-file -e "$COMMIT^{commit}" || git fetch -q --tags origin || :
 _RESET = """
 [ "$ROOT" ] || { echo "base_commit is set, but $CWD is not in a git repository"; exit 1; }
 git rev-parse -q --verify "$COMMIT^{commit}" || COMMIT=origin/$COMMIT
-git -c core.hooksPath=/dev/null reset -q --hard "$COMMIT" --
+reset() { git -c core.hooksPath=/dev/null reset -q --hard "$@" "$COMMIT" --; }
+# A submodule may lack the commit that the older tree names.
+reset --recurse-submodules || reset
 """
 
 
@@ -62,10 +66,15 @@ _Files = Annotated[dict[str, str], AfterValidator(_check_files)]
 
 
 class GenericRow(Row):
+    hidden_fields: ClassVar[frozenset[str]] = GIVEAWAYS | {"test_files", "unprotected_files", "setup_command"}
+
     git_url: str | None = None
     base_commit: str | None = Field(default=None, pattern=r"^[^-]")
     files: _Files = Field(default_factory=dict)
     """Written into the working directory and committed as the baseline."""
+    setup_command: str | None = None
+    """Runs after `files` are written. What it makes is part of the baseline."""
+    setup_timeout_sec: PositiveFloat = 1800
     test_files: _Files = Field(default_factory=dict)
     """Written only at grading."""
     test_command: str | None = None
@@ -89,6 +98,12 @@ class Generic(CommandGraded):
     @property
     def has_verifier(self) -> bool:
         return bool(self.row.test_command)
+
+    @property
+    def needs_sandbox(self) -> bool:
+        row = self.row
+        contents = row.docker_image, row.cwd, row.files, row.git_url, row.base_commit
+        return any((*contents, row.setup_command, row.test_command))
 
     @property
     def default_leak_prevention(self) -> LeakPrevention:
@@ -117,8 +132,16 @@ class Generic(CommandGraded):
             if _NAMES_TESTS.search(row.test_command or "") and not is_inside(environment.cwd, "/tests"):
                 self._image_tests = await artifacts.pack(environment, "/tests")
             await remove_paths(environment, f'"$CWD/.build_env" {GRADING_LEFTOVERS}')
-        if row.files:
-            await commit_baseline(environment, row.files)
+        prevention = self.config.git_leak_prevention
+        if row.files and not await commit_baseline(environment, row.files, only_if_new=True):
+            async with forgetting_overwrites(environment, prevention):
+                await commit_baseline(environment, row.files)
+        if row.setup_command:
+            was_empty = not (await run_script(environment, 'ls -A "$CWD"', cause="setup_failed"))["log"]
+            async with forgetting_overwrites(environment, prevention):
+                await _run_setup_command(environment, row.setup_command, row.setup_timeout_sec)
+            if was_empty and environment.owns_cwd:
+                await commit_baseline(environment)
 
     async def _test(self, environment: Environment) -> Grade:
         row = self.row
@@ -147,6 +170,17 @@ class Generic(CommandGraded):
             script += f"if [ -L {path} ] || [ -e {path} ]; then echo {path}; fi\n"
         if taken := decode((await run_script(environment, script, cause="setup_failed"))["log"]).splitlines():
             need_own_directory(environment, f"The task's `test_files` ({', '.join(taken)})")
+
+
+async def _run_setup_command(environment: Environment, command: str, timeout: float) -> None:
+    result = await environment.execute(command, timeout=timeout)
+    if not result.ok:
+        how = {
+            "ok": f"exited with {result.returncode}",
+            "timeout": f"did not end in {timeout:g} s (setup_timeout_sec)",
+        }.get(result.reason, "was cut off")
+        message = f"the task's setup_command {how}: {result.output[-4000:].strip()}"
+        raise InfraError(message.removesuffix(": "), cause="setup_command_failed")
 
 
 async def _clone(environment: Environment, url: str) -> None:

@@ -1,12 +1,13 @@
 """`opensource-code`: an image with a project, a patch that adds the tests, and a command that runs them."""
 
 from contextlib import suppress
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from pydantic import PositiveFloat, StringConstraints, field_validator
 
 from mimoagent.datasets.command import CommandGraded
 from mimoagent.datasets.config import LeakPrevention
+from mimoagent.datasets.hidden import GIVEAWAYS
 from mimoagent.datasets.task import Row
 from mimoagent.environments.base import Environment
 from mimoagent.errors import InconclusiveError, InfraError
@@ -19,6 +20,8 @@ _Text = Annotated[str, StringConstraints(pattern=r"\S")]
 
 
 class OpenSourceCodeRow(Row):
+    hidden_fields: ClassVar[frozenset[str]] = GIVEAWAYS
+
     cwd: _Text
     test_patch: str
     test_command: _Text

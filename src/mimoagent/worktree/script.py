@@ -3,23 +3,29 @@
 import asyncio
 import io
 import posixpath
+import secrets
 import shlex
 import tarfile
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 
 from mimoagent.environments.base import Environment
-from mimoagent.errors import InconclusiveError
+from mimoagent.environments.spec import CommandResult
+from mimoagent.environments.waiting import uninterrupted
+from mimoagent.errors import InconclusiveError, MimoagentError
 
 MAX_RESULT = 256 << 20
 TEMP_PREFIX = "mimoagent-script."
+_TEMP_PLACES = '"${TMPDIR:-/tmp}" /var/tmp /dev/shm'
 
 # System directories come first, so that a `git` or `find` planted earlier on the task's PATH never runs.
 _FRAME = f"""
 TASK_PATH=$PATH PATH=/usr/bin:/bin:/usr/sbin:/sbin:$PATH
 export LC_ALL=C COPYFILE_DISABLE=1
 unset TAR_OPTIONS CDPATH
-for T in "${{TMPDIR:-/tmp}}" /var/tmp /dev/shm; do
-  T=$(mktemp -d "$T/{TEMP_PREFIX}XXXXXX" 2>/dev/null) && break
+for T in {_TEMP_PLACES}; do
+  mkdir -m 700 "$T/$NAME" 2>/dev/null && T=$T/$NAME && break
+  T=
 done
 [ "$T" ] || {{ echo "no writable temporary directory"; exit 1; }}
 trap 'rm -rf "$T"' EXIT
@@ -59,14 +65,7 @@ async def run_script(
     variables = {"CWD": environment.cwd, **(variables or {})}
     assignments = "".join(f"{name}={shlex.quote(value)}\n" for name, value in variables.items())
     files = {**(inputs or {}), "script": encode(assignments + script), "out/log": b""}
-    result = await environment.execute(
-        _FRAME,
-        cwd="/",
-        user="root" if as_root and environment.isolated else None,
-        stdin=_pack(files),
-        timeout=timeout,
-        max_output=MAX_RESULT,
-    )
+    result = await _execute(environment, _pack(files), as_root, timeout)
     if result.omitted:
         raise InconclusiveError(f"{cause}: the result is over {MAX_RESULT >> 20} MiB", cause=cause)
     if not result.ok:
@@ -74,6 +73,32 @@ async def run_script(
         why = result.reason if result.returncode is None else said or f"exit status {result.returncode}"
         raise InconclusiveError(f"{cause}: {why}", cause=cause, output=said)
     return _Results(await unpack(result.data, cause=cause), cause)
+
+
+async def _execute(environment: Environment, archive: bytes, as_root: bool, timeout: float) -> CommandResult:
+    """A script that is killed cannot remove its directory, which on `local` would outlive the sandbox."""
+    name = TEMP_PREFIX + secrets.token_hex(8)
+    result = None
+    try:
+        result = await environment.execute(
+            f"NAME={name}{_FRAME}",
+            cwd="/",
+            user="root" if as_root and environment.isolated else None,
+            stdin=archive,
+            timeout=timeout,
+            max_output=MAX_RESULT,
+        )
+        return result
+    finally:
+        if not environment.isolated and (result is None or result.returncode is None):
+            await uninterrupted(_remove_directory(environment, name))
+
+
+async def _remove_directory(environment: Environment, name: str) -> None:
+    with suppress(MimoagentError, OSError):
+        await environment.execute(
+            f'for T in {_TEMP_PLACES}; do rm -rf "$T/{name}"; done', cwd="/", timeout=60
+        )
 
 
 async def unpack(archive: bytes, *, cause: str) -> dict[str, bytes]:

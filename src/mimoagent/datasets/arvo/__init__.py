@@ -10,7 +10,7 @@ import json
 import re
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from pydantic import model_validator
 
@@ -41,6 +41,11 @@ _CHECK = """PATH=$TASK_PATH python3 -I /root/server.py check <"$T/input" >"$T/ou
 
 
 class ArvoRow(Row):
+    # The public metadata links to the crashing input and to the fix.
+    hidden_fields: ClassVar[frozenset[str]] = frozenset(
+        {"poc", "reproducer", "report", "crash_output", "fix_commit", "patch_url"}
+    )
+
     description: str | None = None
 
     def expected_crash(self) -> dict[str, str]:

@@ -1,16 +1,24 @@
 """The fields of a DeepSWE row."""
 
 import json
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, StringConstraints, field_validator, model_validator
 
+from mimoagent.datasets.hidden import GIVEAWAYS
 from mimoagent.datasets.task import Row
 from mimoagent.worktree.files import inner_path
 from mimoagent.worktree.patches import touched_paths
 
 
 class DeepSWERow(Row):
+    hidden_fields: ClassVar[frozenset[str]] = GIVEAWAYS | {
+        "test_sh",
+        "grader_py",
+        "config_json",
+        "verifier_env",
+    }
+
     docker_image: str = Field(min_length=1)
     base_commit: Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"^[0-9a-fA-F]{4,64}$")]
     test_sh: str = Field(min_length=1)

@@ -22,6 +22,7 @@ from mimoagent.grading.verifier import (
     separate_verifier,
 )
 from mimoagent.worktree import artifacts, leaks
+from mimoagent.worktree.overwrites import forgetting_overwrites
 from mimoagent.worktree.script import run_script
 
 log = logging.getLogger(__name__)
@@ -82,7 +83,10 @@ class Harbor(Dataset):
     async def prepare(self, environment: Environment) -> None:
         self._image_user = await sandboxes.image_user(environment)
         await sandboxes.make_logs(environment)
-        await sandboxes.copy_files_in(environment, self.row)
+        if "environment" in self.row.present and "environment/Dockerfile" not in self.row.present:
+            prevention = self.config.git_leak_prevention
+            async with forgetting_overwrites(environment, prevention, spare_checkouts=True):
+                await sandboxes.copy_files_in(environment, self.row)
         if check := self.row.manifest.environment.healthcheck:
             await sandboxes.wait_until_healthy(environment, check, self._image_user)
 

@@ -1,9 +1,10 @@
 """A SWE-bench row: classic (repo and version), or with its own eval_script as in swebench 5."""
 
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import PositiveFloat, model_validator
 
+from mimoagent.datasets.hidden import GIVEAWAYS
 from mimoagent.datasets.swebench.projects import find_recipe
 from mimoagent.datasets.task import Row
 
@@ -12,6 +13,8 @@ END_MARKER = ">>>>> End Test Output"
 
 
 class SWEBenchRow(Row):
+    hidden_fields: ClassVar[frozenset[str]] = GIVEAWAYS | {"image_assets"}
+
     FAIL_TO_PASS: list[str]
     PASS_TO_PASS: list[str] = []  # noqa: RUF012 (pydantic copies it)
     repo: str = ""

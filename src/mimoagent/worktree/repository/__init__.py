@@ -15,7 +15,7 @@ from mimoagent.environments.base import Environment
 from mimoagent.errors import InconclusiveError
 from mimoagent.worktree.files import clearing, inner_path, is_inside, need_own_directory, overwriting
 from mimoagent.worktree.patches import split_by_file, touched_paths
-from mimoagent.worktree.repository import ignore, scripts
+from mimoagent.worktree.repository import ignore, left_out, scripts
 from mimoagent.worktree.script import decode, encode, join_paths, run_script, split_paths
 
 __all__ = ["Repository", "apply_patch", "commit_baseline", "run_in_repository", "touched_paths", "work_root"]
@@ -34,6 +34,7 @@ class Repository:
     """The way from `root` to the working directory, empty if they are the same."""
     git_dir: str
     objects: str
+    """The object stores of the repository and of its submodules, one to a line."""
     scope: str
     """The part of the tree that we look at: all of it, but on `local` only the working directory."""
     head: str
@@ -42,8 +43,12 @@ class Repository:
     """The id of the baseline's tree."""
     _fingerprint: list[bytes]
     _inputs: dict[str, bytes] = field(repr=False)
+    _noted_at: str
     tampered: bool = False
     """Whether `diff` found hooks, or config that could run code or hide changes, changed since set-up."""
+    left_out: list[str] = field(default_factory=list)
+    """Some files that were written since set-up, and that the last whole `diff` could not carry: ignored
+    ones by their path from `root`, and those outside the repository by their absolute path."""
 
     @classmethod
     async def find(cls, environment: Environment) -> Self | None:
@@ -53,7 +58,8 @@ class Repository:
         )
         if "facts" not in found:
             return None
-        root, prefix, git_dir, objects, scope, head, baseline = split_paths(found["facts"])
+        root, prefix, git_dir, scope, head, baseline = split_paths(found["facts"])
+        objects, noted_at = (decode(found[name]).removesuffix("\n") for name in ("objects", "time"))
         if "foreign" in found and environment.isolated:
             # Git refuses to work for the agent in a repository that belongs to another user.
             script = 'git config --system --add safe.directory "$ROOT" || :'
@@ -61,9 +67,8 @@ class Repository:
                 environment, script, variables={"ROOT": root}, as_root=True, cause="baseline_failed"
             )
         inputs = await asyncio.to_thread(_remembered, found)
-        return cls(
-            environment, root, prefix, git_dir, objects, scope, head, baseline, _fingerprint(found), inputs
-        )
+        facts = root, prefix, git_dir, objects, scope, head, baseline
+        return cls(environment, *facts, _fingerprint(found), inputs, noted_at)
 
     async def diff(
         self, *, against: str | None = None, paths: Iterable[str] | None = None, committed_only: bool = False
@@ -78,7 +83,8 @@ class Repository:
         script = scripts.RESOLVE + ("TREE=$(resolve HEAD)\n" if committed_only else scripts.SNAPSHOT)
         script += 'FROM=$(resolve "$FROM")\n' if against else ""
         start = against or (committed_only and self.head) or self.baseline
-        patch = await self._diff(script, start, paths, binary=False)
+        whole = paths is None and not committed_only
+        patch = await self._diff(script + left_out.FIND * whole, start, paths, binary=False)
         if not _is_text(patch):
             parts = await asyncio.to_thread(split_by_file, patch)
             unreadable = [path for path, part in parts.items() if not _is_text(part)]
@@ -126,7 +132,13 @@ class Repository:
             _CAPTURE_FAILED,
             FROM=start,
             BINARY="true" if binary else "auto",
+            SINCE=self._noted_at,
+            ISOLATED=_switch(self.environment.isolated),
         )
+        if "left_out" in found:
+            listed = (path.removeprefix("./") for path in split_paths(found["left_out"]))
+            readable = (encode(path).decode(errors="replace") for path in dict.fromkeys(listed))
+            self.left_out = list(readable)[: left_out.SAMPLES]
         self.tampered |= _fingerprint(found) != self._fingerprint
         return found["patch"]
 
@@ -146,15 +158,21 @@ def work_root(repository: Repository | None, environment: Environment) -> str:
     return repository.root if repository and environment.isolated else environment.cwd
 
 
-async def commit_baseline(environment: Environment, files: Mapping[str, str] | None = None) -> None:
+async def commit_baseline(
+    environment: Environment, files: Mapping[str, str] | None = None, *, only_if_new: bool = False
+) -> bool:
     """Makes the working directory a repository with one commit, unless it is in one or git is missing.
 
     `files` are first written into the working directory, and committed in either case, even if ignored.
+    With `only_if_new`, a repository in or around the directory makes it do nothing and return False.
     """
     need_own_directory(environment, "Committing a baseline")
     write, inputs = overwriting(files or {})
     inputs |= {**_LITTER, "paths": join_paths(files or ())}
-    await run_in_repository(environment, write + scripts.COMMIT, inputs=inputs, cause="baseline_failed")
+    script = scripts.STOP_AT_A_REPOSITORY * only_if_new + write + scripts.AS_BASELINE_AUTHOR + scripts.COMMIT
+    return "stopped" not in await run_in_repository(
+        environment, script, inputs=inputs, cause="baseline_failed"
+    )
 
 
 async def apply_patch(

@@ -1,6 +1,7 @@
 """The shell text behind `Repository`. It needs git 2.17 and a POSIX shell."""
 
 from mimoagent.worktree.repository.ignore import LITTER_PATHSPECS
+from mimoagent.worktree.repository.left_out import NOTE_TIME
 
 # Git sees no config but the repository's, and none of the task's GIT_* variables.
 ISOLATE = r"""
@@ -24,6 +25,34 @@ done
 if [ "$ROOT" ]; then cd "$ROOT"; export GIT_DIR="$ROOT/.git" GIT_WORK_TREE="$ROOT"; fi
 """
 
+# Lists the index's submodules that are checked out, one to a line.
+LIST_SUBMODULES = r"""
+submodules() {
+  git -c core.quotePath=false ls-files -s | grep '^160000 ' | while IFS= read -r entry; do
+    sub=$(printf %s "$entry" | cut -f2-)
+    if [ ! -L "$sub" ] && git rev-parse --resolve-git-dir "$sub/.git" >/dev/null 2>&1; then
+      printf '%s\n' "$sub"
+    fi
+  done
+}
+"""
+
+# Runs git with a fixed name and date, so that the same tree always gets the same commit.
+AS_BASELINE_AUTHOR = r"""
+as_baseline_author() {
+  GIT_AUTHOR_DATE='946684800 +0000' GIT_COMMITTER_DATE='946684800 +0000' \
+    git -c user.name=mimoagent -c user.email=mimoagent@localhost -c core.hooksPath=/dev/null \
+    -c commit.gpgSign=false -c tag.gpgSign=false -c gc.auto=0 -c maintenance.auto=false "$@"
+}
+"""
+
+STOP_AT_A_REPOSITORY = r"""
+if [ "$ROOT" ] || { [ "$HERE" != / ] && [ "$(find . -xdev -name .git -prune)" ]; }; then
+  : >"$T/out/stopped"
+  exit 0
+fi
+"""
+
 COMMIT = r"""
 command -v git >/dev/null || exit 0
 if [ -z "$ROOT" ]; then
@@ -36,10 +65,10 @@ elif [ ! -s "$T/paths" ]; then
   exit 0
 fi
 cd "$HERE"
-[ ! -s "$T/paths" ] || xargs -0 git --literal-pathspecs add -f -- <"$T/paths"
-GIT_AUTHOR_DATE='946684800 +0000' GIT_COMMITTER_DATE='946684800 +0000' \
-  git -c user.name=mimoagent -c user.email=mimoagent@localhost -c core.hooksPath=/dev/null \
-  -c commit.gpgSign=false -c gc.auto=0 -c maintenance.auto=false commit -q --allow-empty -m Baseline
+# Git refuses a path inside a submodule, and with it all the others.
+add() { xargs -0 "$@" git --literal-pathspecs add -f -- <"$T/paths"; }
+[ ! -s "$T/paths" ] || add || add -n 1 || :
+as_baseline_author commit -q --allow-empty -m Baseline
 """
 
 # A git directory of our own. It takes files as they are: no attribute converts, filters or hides them.
@@ -49,17 +78,31 @@ export GIT_DIR="$T/git" GIT_WORK_TREE="$ROOT"
 mkdir -p "$GIT_DIR/refs" "$GIT_DIR/info" "$GIT_DIR/objects/info"
 echo 'ref: refs/heads/none' >"$GIT_DIR/HEAD"
 echo '* -text -filter -ident !eol !working-tree-encoding !diff' >"$GIT_DIR/info/attributes"
-[ -z "$OBJECTS" ] || [ ! -d "$OBJECTS" ] || printf '%s\n' "$OBJECTS" >"$GIT_DIR/objects/info/alternates"
+[ -z "$OBJECTS" ] || printf '%s\n' "$OBJECTS" >"$GIT_DIR/objects/info/alternates"
 printf '[core]\nprotectNTFS = false\nlooseCompression = 1\n[pack]\nthreads = 1\n' >"$GIT_DIR/config"
 if [ ${#BASE} = 64 ]; then
   printf '[core]\nrepositoryFormatVersion = 1\n[extensions]\nobjectFormat = sha256\n' >>"$GIT_DIR/config"
 fi
 """
 
-# Sets TREE to the working tree's id, starting from BASE. `list_new` prints the untracked files that count.
+# Puts each submodule's own tree in place of its link, so that its files count like any others.
+_GRAFT_SUBMODULES = r"""
+: >"$T/grafted"
+while submodules >"$T/submodules"; [ -s "$T/submodules" ]; do
+  while IFS= read -r sub; do
+    printf '%s/objects\n' "$(cd "$sub" && cd -P "$(git rev-parse --resolve-git-dir .git)" && pwd)" \
+      >>"$GIT_DIR/objects/info/alternates"
+    git update-index --force-remove -- "$sub"
+    if tree=$(GIT_DIR=$sub/.git git rev-parse -q --verify 'HEAD^{tree}'); then
+      git read-tree --prefix="$sub/" "$tree" && echo "^$tree" >>"$T/grafted" || :
+    fi
+  done <"$T/submodules"
+done
+"""
+
+# Sets TREE to the working tree's id, starting from the index. `list_new` prints untracked files that count.
 # `git add` is no use here: it runs `git status` in submodules, under whatever config they have.
 _SNAPSHOT = rf"""
-git read-tree "${{BASE:---empty}}"
 git diff-files -z --name-only --ignore-submodules --diff-filter=D -- ":(literal)$SCOPE" >"$T/list"
 [ ! -s "$T/list" ] || git update-index -z --force-remove --stdin <"$T/list"
 git diff-files -z --name-only --ignore-submodules -- ":(literal)$SCOPE" >"$T/list"
@@ -115,10 +158,15 @@ others() { git ls-files -z -o -X "$T/out/exclude" -X "$T/litter" --exclude-per-d
 list_new() { others -- ":(literal)$SCOPE"; }
 """
     + FINGERPRINT
+    + NOTE_TIME
     + PRIVATE
+    + LIST_SUBMODULES
+    + 'git read-tree "$BASE"'
+    + _GRAFT_SUBMODULES
     + _SNAPSHOT
     + r"""
-printf '%s\0' "$ROOT" "$PREFIX" "$REAL" "$OBJECTS" "$SCOPE" "$COMMIT" "$TREE" >"$T/out/facts"
+printf '%s\0' "$ROOT" "$PREFIX" "$REAL" "$SCOPE" "$COMMIT" "$TREE" >"$T/out/facts"
+cp "$GIT_DIR/objects/info/alternates" "$T/out/objects"
 git ls-files -z -o --directory --no-empty-directory -- ":(literal)$SCOPE" >"$T/out/ignored"
 others -c -x '!.gitignore' -- ':(glob)**/.gitignore' >"$T/list"
 [ ! -s "$T/list" ] || xargs -0 sh -c 'for f; do
@@ -133,7 +181,7 @@ if LIMIT=100 && is_small "$GIT_DIR/index"; then
   if LIMIT=4096 && is_small "$T"/out/pack-*; then exit 0; fi
   rm -f "$T"/out/pack-*
 fi
-pack "$TREE" "^$BASE^{tree}"
+pack "$TREE" "^$BASE^{tree}" $(cat "$T/grafted")
 # Too much to send with every call: it stays with the repository, marked so that gc keeps it.
 if LIMIT=16384 && ! is_small "$T"/out/pack-* && [ "$OWNED" ] && [ -w "$OBJECTS/pack" ]; then
   : >"$OBJECTS/pack/pack-$(cat "$T/name").keep"
@@ -149,6 +197,7 @@ list_new() {
   git ls-files -z -o -X "$T/rules" -X "$T/litter" -- ":(literal)$SCOPE" &&
   git ls-files -z -o -X "$T/ignored" -X "$T/litter" --exclude-per-directory=.gitignore -- ":(literal)$SCOPE"
 }
+git read-tree "$BASE"
 """
     + _SNAPSHOT
 )
@@ -160,7 +209,7 @@ resolve() { GIT_DIR=$REAL git rev-parse --verify "$1"; }
 
 DIFF = r"""
 set -- git --literal-pathspecs -c diff.default.binary="$BINARY" diff-tree -r -p --binary --no-renames \
-  --no-ext-diff --no-textconv "$FROM" "$TREE" --
+  --no-ext-diff --no-textconv --ignore-submodules "$FROM" "$TREE" --
 if [ -f "$T/paths" ]; then xargs -0 "$@" <"$T/paths"; else "$@"; fi >"$T/out/patch"
 """
 

@@ -1,0 +1,60 @@
+"""Shell text that finds, by their change times, files which the agent wrote and a patch cannot carry.
+
+Outside the repository it enters only the directories that changed, and the usual places of installation.
+That finds most changes on an overlay file system, where a first write also changes all parent directories.
+"""
+
+from shlex import quote
+
+SAMPLES = 10
+
+# What any run of a tool or a test leaves behind, and our own files.
+_NOISE = (
+    *(".git", "__pycache__", "*.pyc", ".cache", ".*_cache", ".hypothesis", ".coverage", ".tox", ".nox"),
+    *(".npm", ".vite", "node-compile-cache", "jest_*", "pytest-of-*", "go-build*", "hsperfdata_*", "tmux-*"),
+    *(".*_history", ".lesshst", ".viminfo", ".gitconfig", "mimoagent-*", ".mimoagent*", "mimo-*", ".mimo-*"),
+)
+_NOISY_PLACES = (
+    *("/proc", "/sys", "/dev", "/run", "/var/cache", "/var/log", "/var/lib/apt"),
+    *("/etc/hosts", "/etc/hostname", "/etc/resolv.conf"),
+)
+_SKIP_NOISE = rf"\( {' -o '.join(f'-name {quote(name)}' for name in _NOISE)} \) -prune"
+_SKIP_PLACES = rf"\( {' -o '.join(f'-path {place}' for place in _NOISY_PLACES)} \) -prune"
+_UNCHANGED = '-type d ! "$NEWER" "$THAN"'
+_PRINT_CHANGED = r'\( -type f -o -type l \) "$NEWER" "$THAN" -print0'
+_IN_IGNORED = rf"""find "$@" {_SKIP_NOISE} \
+  -o {_UNCHANGED} \( -path '*/node_modules/?*' -o -path '*/site-packages/*' \) -prune -o {_PRINT_CHANGED}"""
+_OUTSIDE = rf"""find "$@" -xdev -path "$ROOT" -prune -o {_SKIP_NOISE} -o {_SKIP_PLACES} \
+  -o {_UNCHANGED} -path '/*/*' -prune -o {_PRINT_CHANGED}"""
+
+# The file system's clock is coarser than that of `date`, so the time is read from a file.
+NOTE_TIME = r"""
+: >"$T/now"
+TZ=UTC0 date -r "$T/now" '+%s.%N %Y%m%d%H%M.%S' >"$T/out/time" || :
+"""
+
+# It follows a snapshot, after which the index holds all that the patch knows of.
+FIND = rf"""
+if [ "${{SINCE%% *}}" ] && find "$T/script" -newerct "@${{SINCE%% *}}" >/dev/null 2>&1; then
+  NEWER=-newerct THAN=@${{SINCE%% *}}
+else
+  NEWER=-newer THAN=$T/since
+  TZ=UTC0 touch -t "${{SINCE#* }}" "$THAN" || :
+fi
+export NEWER THAN ROOT
+places_of_installation() {{
+  IFS=:; set -f; set -- $TASK_PATH; set +f; unset IFS
+  for bin in "$@" /opt/*/bin /opt/*/envs/*/bin "$TASK_HOME/.local/bin"; do
+    for d in "$bin" "${{bin%/*}}"/lib/python3*/*-packages "${{bin%/*}}"/lib/node_modules; do place "$d"; done
+  done
+}}
+place() {{ cd / && cd -P "$1" && case $PWD/ in "$ROOT"/*) ;; *) printf '%s\0' "$PWD" ;; esac || :; }}
+{{
+  git ls-files -z -o --directory -- ":(literal)$SCOPE" >"$T/list" || :
+  [ ! -s "$T/list" ] || xargs -0 printf './%s\0' <"$T/list" | xargs -0 sh -c {quote(_IN_IGNORED)} sh || :
+  if [ "$ISOLATED" ] && [ "$ROOT" != / ]; then
+    {{ place /; place /var/lib/dpkg; place "$TASK_HOME"; places_of_installation; }} | sort -zu |
+      xargs -0 sh -c {quote(_OUTSIDE)} sh || :
+  fi
+}} 2>/dev/null | head -c 8192 >"$T/out/left_out"
+"""
