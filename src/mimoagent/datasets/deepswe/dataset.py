@@ -63,6 +63,8 @@ class DeepSWE(Dataset):
 
     async def take_patch(self, environment: Environment) -> str:
         """Exactly what is graded, so that grading the saved patch again gives the same reward."""
+        if self.repository:
+            self.repository.finds_left_out = False
         patch = await super().take_patch(environment)
         if self._committed_only and (repository := self.repository):
             # From the baseline, since a commit may include what the image's build had changed.

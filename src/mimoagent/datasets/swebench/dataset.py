@@ -49,6 +49,7 @@ class SWEBench(Dataset):
         await super().setup(environment)
         if not self.repository:
             raise InfraError(f"the image has no git repository at {environment.cwd}", cause="setup_failed")
+        self.repository.finds_left_out = False
 
     async def take_patch(self, environment: Environment) -> str:
         self._patch = await super().take_patch(environment)

@@ -46,6 +46,8 @@ class Repository:
     _noted_at: str
     tampered: bool = False
     """Whether `diff` found hooks, or config that could run code or hide changes, changed since set-up."""
+    finds_left_out: bool = True
+    """False saves the search, for a type that grades nothing but the patch."""
     left_out: list[str] = field(default_factory=list)
     """Some files that were written since set-up, and that the last whole `diff` could not carry: ignored
     ones by their path from `root`, and those outside the repository by their absolute path."""
@@ -83,8 +85,8 @@ class Repository:
         script = scripts.RESOLVE + ("TREE=$(resolve HEAD)\n" if committed_only else scripts.SNAPSHOT)
         script += 'FROM=$(resolve "$FROM")\n' if against else ""
         start = against or (committed_only and self.head) or self.baseline
-        whole = paths is None and not committed_only
-        patch = await self._diff(script + left_out.FIND * whole, start, paths, binary=False)
+        searches = self.finds_left_out and paths is None and not committed_only
+        patch = await self._diff(script + left_out.FIND * searches, start, paths, binary=False)
         if not _is_text(patch):
             parts = await asyncio.to_thread(split_by_file, patch)
             unreadable = [path for path, part in parts.items() if not _is_text(part)]

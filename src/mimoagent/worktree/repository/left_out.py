@@ -24,8 +24,8 @@ _UNCHANGED = '-type d ! "$NEWER" "$THAN"'
 _PRINT_CHANGED = r'\( -type f -o -type l \) "$NEWER" "$THAN" -print0'
 _IN_IGNORED = rf"""find "$@" {_SKIP_NOISE} \
   -o {_UNCHANGED} \( -path '*/node_modules/?*' -o -path '*/site-packages/*' \) -prune -o {_PRINT_CHANGED}"""
-_OUTSIDE = rf"""find "$@" -xdev -path "$ROOT" -prune -o {_SKIP_NOISE} -o {_SKIP_PLACES} \
-  -o {_UNCHANGED} -path '/*/*' -prune -o {_PRINT_CHANGED}"""
+_OUTSIDE = rf"""find "$@" -xdev -path "$ROOT" -prune -o {_SKIP_PLACES} \
+  -o {_UNCHANGED} -path '/*/*' -prune -o {_SKIP_NOISE} -o {_PRINT_CHANGED}"""
 
 # The file system's clock is coarser than that of `date`, so the time is read from a file.
 NOTE_TIME = r"""
@@ -41,20 +41,26 @@ else
   NEWER=-newer THAN=$T/since
   TZ=UTC0 touch -t "${{SINCE#* }}" "$THAN" || :
 fi
-export NEWER THAN ROOT
-places_of_installation() {{
+export NEWER THAN
+search_outside() {{
   IFS=:; set -f; set -- $TASK_PATH; set +f; unset IFS
+  count=$#
   for bin in "$@" /opt/*/bin /opt/*/envs/*/bin "$TASK_HOME/.local/bin"; do
-    for d in "$bin" "${{bin%/*}}"/lib/python3*/*-packages "${{bin%/*}}"/lib/node_modules; do place "$d"; done
+    set -- "$@" "$bin" "${{bin%/*}}"/lib/python3*/*-packages "${{bin%/*}}"/lib/node_modules
   done
+  shift "$count"
+  count=$# seen=:
+  for place in / /var/lib/dpkg "$TASK_HOME" "$@"; do
+    case $place in /*) cd -P "$place" || continue ;; *) continue ;; esac
+    case $PWD/ in "$ROOT"/*) continue ;; esac
+    case $seen in *":$PWD:"*) ;; *) seen=$seen$PWD:; set -- "$@" "$PWD" ;; esac
+  done
+  shift "$count"
+  {_OUTSIDE}
 }}
-place() {{ cd / && cd -P "$1" && case $PWD/ in "$ROOT"/*) ;; *) printf '%s\0' "$PWD" ;; esac || :; }}
 {{
-  git ls-files -z -o --directory -- ":(literal)$SCOPE" >"$T/list" || :
+  git ls-files -z -o --directory -x __pycache__ -x '.*_cache' -- ":(literal)$SCOPE" >"$T/list" || :
   [ ! -s "$T/list" ] || xargs -0 printf './%s\0' <"$T/list" | xargs -0 sh -c {quote(_IN_IGNORED)} sh || :
-  if [ "$ISOLATED" ] && [ "$ROOT" != / ]; then
-    {{ place /; place /var/lib/dpkg; place "$TASK_HOME"; places_of_installation; }} | sort -zu |
-      xargs -0 sh -c {quote(_OUTSIDE)} sh || :
-  fi
+  [ -z "$ISOLATED" ] || [ "$ROOT" = / ] || search_outside || :
 }} 2>/dev/null | head -c 8192 >"$T/out/left_out"
 """
