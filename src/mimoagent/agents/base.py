@@ -1,8 +1,10 @@
 """The interface of an agent, and what a rollout gives it to work with."""
 
+import functools
+import logging
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
@@ -10,12 +12,16 @@ from typing import Annotated, Any, ClassVar
 from pydantic import NonNegativeFloat, NonNegativeInt, SerializeAsAny
 
 from mimoagent.agents.budget import Budget
+from mimoagent.agents.replies import checked, reading_reply
 from mimoagent.config.block import Block, plugin_block
 from mimoagent.environments.base import Environment
+from mimoagent.errors import InputError
 from mimoagent.models.base import Model, Reply
 from mimoagent.trajectory.messages import Message
 from mimoagent.trajectory.recorder import Recorder, Role, Segment
 from mimoagent.trajectory.storage import Folder
+
+log = logging.getLogger(__name__)
 
 
 class AgentConfig(Block):
@@ -51,6 +57,11 @@ class Briefing:
     row: Mapping[str, Any] = field(default_factory=dict)
     """For templates: the row without its reference and its tests."""
 
+    def given(self) -> list[str]:
+        """The names of the fields that ask something of the agent."""
+        fields = {"system_prompt": self.system_prompt, "messages": self.messages or None, "tools": self.tools}
+        return [name for name, value in fields.items() if value is not None]
+
 
 @dataclass
 class AgentContext:
@@ -71,18 +82,24 @@ class AgentContext:
     before_query: Callable[[], None] = lambda: None
     after_query: Callable[[Reply], None] = lambda reply: None
     briefing: Briefing = field(default_factory=Briefing)
+    hold: Callable[[], Awaitable[None]] | None = None
+    """Awaited before each model call, while the agent's clock stands still."""
 
     async def query(self, segment: Segment, options: Mapping[str, Any] | None = None) -> Reply:
         """Asks the model to continue `segment`, within the budget, and records its reply there."""
-        started = time.monotonic()
+        note = {"options": dict(options)} if options else {}
         with self.budget.model_call():
+            if self.hold:
+                with self.budget.paused():
+                    await self.hold()
+            started = time.monotonic()
             self.before_query()
-            reply = await self.model.query(segment.messages, segment.tools, options)
+            reply = checked(await self.model.query(segment.messages, segment.tools, options))
+            if reply.tokens:
+                with reading_reply():
+                    note["tokens"] = segment.differ.note(reply.tokens, reply.usage)
             self.budget.charge(reply)
         self.flags |= reply.flags
-        note = {"options": dict(options)} if options else {}
-        if reply.tokens:
-            note["tokens"] = segment.differ.note(reply.tokens, reply.usage)
         self.recorder.append(
             segment,
             reply.message,
@@ -100,6 +117,11 @@ class Agent(ABC):
     """Works on a task in a sandbox. An instance serves one rollout."""
 
     Config: ClassVar[type[AgentConfig]] = AgentConfig
+    honours: ClassVar[Collection[str] | None] = None
+    """Which of the briefing's `system_prompt`, `messages` and `tools` it acts on.
+
+    A row that has another of them is refused. If the class does not say, there is only a warning.
+    """
 
     def __init__(self, config: Any, context: AgentContext) -> None:
         self.config = config
@@ -108,7 +130,14 @@ class Agent(ABC):
     @classmethod
     def check_task(cls, config: Any, briefing: Briefing, *, has_sandbox: bool) -> None:
         """Called for each task before the run. Raises `InputError` if this agent cannot work on it."""
-        return
+        for name in briefing.given():
+            if cls.honours is None:
+                _warn_once_of_ignored(cls, name)
+            elif name not in cls.honours:
+                raise InputError(
+                    f"the agent {config.type} cannot take a row's `{name}`. "
+                    "Remove that field, or choose a native agent such as `default`."
+                )
 
     @classmethod
     async def mounts(cls, config: Any) -> Mapping[str, Path]:
@@ -130,3 +159,11 @@ class Agent(ABC):
 
     async def stop(self) -> None:  # noqa: B027  (optional to override)
         """Called before grading, however the agent ended, while the sandbox is still there."""
+
+
+@functools.cache
+def _warn_once_of_ignored(agent: type[Agent], name: str) -> None:
+    log.warning(
+        "Rows have `%s`, which %s may ignore. It should read `context.briefing.%s` and list it in `honours`.",
+        *(name, agent.__name__, name),
+    )

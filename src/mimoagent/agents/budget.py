@@ -1,10 +1,10 @@
 """A rollout's limits on steps, tokens and time. All of its agents draw on one budget."""
 
 import asyncio
-import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 
+from mimoagent import clock
 from mimoagent.errors import LimitExceededError
 from mimoagent.models.base import Reply
 
@@ -16,24 +16,33 @@ class Budget:
         self.steps = 0
         self.tokens = 0
         self._max_steps, self._max_tokens, self._max_seconds = steps, tokens, seconds
-        self._deadline = time.monotonic() + seconds
-        self._timer: asyncio.Timeout | None = None
+        self._deadline: float | None = None
+        self._limit: asyncio.Timeout | None = None
+        self._next_check: asyncio.TimerHandle | None = None
         self._calls_in_flight = 0
         self._pauses = 0
+        self._paused_at = 0.0
+        self._seconds_paused = 0.0
+
+    def now(self) -> float:
+        """The agent's own clock, which stands still during a pause."""
+        return (self._paused_at if self._pauses else clock.now()) - self._seconds_paused
 
     @asynccontextmanager
     async def enforced(self) -> AsyncIterator[None]:
         """Starts the clock, and cancels whatever the agent is doing when the time is up."""
-        self._deadline = time.monotonic() + self._max_seconds
+        self._deadline = self.now() + self._max_seconds
         try:
-            async with asyncio.timeout(self._max_seconds or None) as self._timer:
+            async with asyncio.timeout(None) as self._limit:
+                self._check_time()
                 yield
         except TimeoutError:
-            if self._timer and self._timer.expired():
+            if self._limit and self._limit.expired():
                 raise self._out_of_time() from None
             raise
         finally:
-            self._timer = None
+            self._limit = None
+            self._check_time()
 
     @contextmanager
     def model_call(self) -> Iterator[None]:
@@ -50,38 +59,51 @@ class Budget:
             raise LimitExceededError(
                 f"Reached the limit of {self._max_tokens} tokens.", stop_reason="token_limit"
             )
-        if self._max_seconds and time.monotonic() >= self._deadline:
+        if self._max_seconds and self._seconds_left() <= 0:
             raise self._out_of_time()
         self._calls_in_flight += 1
-        self._set_timer()
+        self._check_time()
         try:
             yield
         finally:
             self._calls_in_flight -= 1
-            self._set_timer()
+            self._check_time()
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        """Stops the clock while it is another's turn, such as the simulated user's."""
-        started = time.monotonic()
+        """Stops the clock while it is another's turn, such as the simulated user's. Pauses may overlap."""
+        if not self._pauses:
+            self._paused_at = clock.now()
         self._pauses += 1
-        self._set_timer()
+        self._check_time()
         try:
             yield
         finally:
             self._pauses -= 1
-            self._deadline += time.monotonic() - started
-            self._set_timer()
+            if not self._pauses:
+                self._seconds_paused += clock.now() - self._paused_at
+            self._check_time()
 
     def charge(self, reply: Reply) -> None:
         self.steps += 1
         self.tokens += reply.usage.total_tokens
-        self._deadline += reply.waited
+        if self._deadline is not None:
+            self._deadline += reply.waited
 
-    def _set_timer(self) -> None:
-        if self._max_seconds and self._timer and not self._timer.expired():
-            due = asyncio.get_running_loop().time() + self._deadline - time.monotonic()
-            self._timer.reschedule(None if self._calls_in_flight or self._pauses else due)
+    def _seconds_left(self) -> float:
+        return self._max_seconds if self._deadline is None else self._deadline - self.now()
+
+    def _check_time(self) -> None:
+        """Cancels the agent if its time is up, and otherwise looks again when it should be."""
+        if self._next_check:
+            self._next_check.cancel()
+        if not self._max_seconds or self._limit is None or self._limit.expired():
+            return
+        loop, left = asyncio.get_running_loop(), self._seconds_left()
+        may_cancel = not (self._calls_in_flight or self._pauses)
+        self._limit.reschedule(loop.time() if may_cancel and left <= 0 else None)
+        if may_cancel and left > 0:
+            self._next_check = loop.call_later(left, self._check_time)
 
     def _out_of_time(self) -> LimitExceededError:
         return LimitExceededError(f"Reached the limit of {self._max_seconds:g} s.", stop_reason="time_limit")

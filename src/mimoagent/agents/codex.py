@@ -18,9 +18,9 @@ class CodexConfig(CodeModeConfig, NativeConfig):
     history_style = "user_turns"
 
     system_template: Template = prompts.system_template(
-        "Change files with `apply_patch`, not with the shell.{% if ptc %} You reach your tools by writing "
-        "JavaScript for `exec`. One script can make many calls and print just what you need."
-        "{% endif %}"
+        "{% if 'apply_patch' in tool_names %}Change files with `apply_patch`, not with the shell.{% endif %}"
+        "{% if ptc %} You reach your tools by writing JavaScript for `exec`. One script can make many calls "
+        "and print just what you need.{% endif %}"
     )
     instance_template: Template = prompts.INSTANCE_TEMPLATE
     tools: list[ToolEntry] = catalogue("exec_command", "apply_patch")
@@ -37,7 +37,7 @@ class CodexAgent(NativeAgent):
 
     def offered(self, tools: Sequence[Tool]) -> Sequence[Tool]:
         config, context = self.config, self.tool_context
-        if not config.ptc:
+        if not (config.ptc and tools):
             return tools
         self._session = Session(
             config, Toolbox(tools, workers=config.code_mode_delegate_workers, guard=self.guard)

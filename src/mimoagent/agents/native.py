@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from mimoagent import registry
-from mimoagent.agents.base import Agent, AgentContext, AgentResult
+from mimoagent.agents.base import Agent, AgentContext, AgentResult, Briefing
 from mimoagent.agents.compaction import Compactor
-from mimoagent.agents.settings import NativeConfig
-from mimoagent.agents.templates import render
+from mimoagent.agents.settings import NativeConfig, wire_name
+from mimoagent.agents.templates import render, row_variable
 from mimoagent.config.secrets import mask_fields
-from mimoagent.errors import ContextOverflowError, InfraError, LimitExceededError, ToolError
+from mimoagent.errors import ContextOverflowError, InfraError, InputError, LimitExceededError, ToolError
 from mimoagent.models.base import Reply
 from mimoagent.tools.base import Tool, ToolResult
 from mimoagent.tools.context import Engine, ToolContext, current_call
@@ -34,6 +34,7 @@ class Origin:
 
 
 class NativeAgent(Agent):
+    honours = ("system_prompt", "messages", "tools")
     config: NativeConfig
     segment: Segment
     """The conversation in progress. A compaction starts the next."""
@@ -42,6 +43,9 @@ class NativeAgent(Agent):
         super().__init__(config, context)
         self.steps = 0
         self._origin = origin
+        # A row briefs the policy alone. Subagents, the judge and the simulated user have their own prompts.
+        self._briefing = context.briefing if context.role == "policy" and not origin else Briefing()
+        self._tool_entries = config.tools_called(self._briefing.tools)
         self._variables: dict[str, Any] = {}
         self._compactor = Compactor(config, context)
         self._subagent_slots = asyncio.Semaphore(config.actor_max_concurrency)
@@ -54,7 +58,8 @@ class NativeAgent(Agent):
             self._compactor.request,
         )
         tools = [
-            registry.resolve("tool", entry.tool)(entry.config, self.tool_context) for entry in config.tools
+            registry.resolve("tool", entry.tool)(entry.config, self.tool_context)
+            for entry in self._tool_entries
         ]
         self.toolbox = Toolbox(
             self.offered(tools),
@@ -67,6 +72,14 @@ class NativeAgent(Agent):
         if origin:
             link = {"parent": origin.parent.segment, "reason": "subagent", "call_id": origin.call_id}
         self.segment = context.recorder.segment(context.name, self.toolbox.schemas, role=context.role, **link)
+
+    @classmethod
+    def check_task(cls, config: NativeConfig, briefing: Briefing, *, has_sandbox: bool) -> None:
+        tools = config.tools_called(briefing.tools)
+        if not has_sandbox:
+            config.check_need_no_sandbox(tools)
+        if briefing.system_prompt is not None and _opens_with_system(briefing):
+            raise InputError("the row has both a `system_prompt` and a system message in `messages`")
 
     def offered(self, tools: Sequence[Tool]) -> Sequence[Tool]:
         """The tools that the model sees, given the configured ones."""
@@ -165,13 +178,20 @@ class NativeAgent(Agent):
             self._variables = {
                 "task": task if isinstance(task, str) else text_of(task)
             } | self.template_variables()
-            if system := render(self.config.system_template, self._variables):
+            if system := self._system_prompt():
                 self.context.recorder.append(self.segment, {"role": "system", "content": system})
+            for message in self._briefing.messages:
+                self.context.recorder.append(self.segment, message, prefix=True)
             if isinstance(task, str):
                 task = render(self.config.instance_template, self._variables)
         turn = {"role": "user", "content": task} if isinstance(task, str) else {"role": "user", **task}
         self._compactor.user_turns.append(turn)
         self.context.recorder.append(self.segment, turn)
+
+    def _system_prompt(self) -> str | None:
+        if self._briefing.system_prompt is not None or _opens_with_system(self._briefing):
+            return self._briefing.system_prompt
+        return render(self.config.system_template, self._variables)
 
     def template_variables(self) -> dict[str, Any]:
         environment = self.context.environment
@@ -179,7 +199,13 @@ class NativeAgent(Agent):
         settings = {
             key: value for block in blocks for key, value in block.model_dump(exclude_none=True).items()
         }
-        return {**mask_fields(settings, set()), "cwd": environment.cwd}
+        return {
+            **mask_fields(settings, set()),
+            "cwd": environment.cwd,
+            "has_sandbox": environment.runs_commands,
+            "tool_names": [wire_name(entry) for entry in self._tool_entries],
+            "row": row_variable(self.context.briefing.row),
+        }
 
     def _tell(self, text: str, **note: Any) -> None:
         self.context.recorder.append(self.segment, {"role": "user", "content": text}, **note)
@@ -191,3 +217,7 @@ class NativeAgent(Agent):
             ending = usage if isinstance(content, str) else [{"type": "text", "text": usage.lstrip()}]
             message = message | {"content": content + ending}
         self.context.recorder.append(self.segment, message, **answer.note)
+
+
+def _opens_with_system(briefing: Briefing) -> bool:
+    return any(message.get("role") in ("system", "developer") for message in briefing.messages[:1])

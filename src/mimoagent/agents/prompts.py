@@ -9,16 +9,20 @@ Read the relevant code before you change it. Make the smallest change that fully
 style of the code around it, and run something that shows it works. Nobody can answer questions, so decide \
 for yourself."""
 
+_ROLE_WITHOUT_SANDBOX = """\
+You work alone on a task, with the tools you are given. Nobody can answer questions, so decide for yourself. \
+A reply without a tool call ends your work, so give your answer in it."""
+
 _ENDING = """\
 A reply without a tool call ends your work. Send one only when you are done, and say briefly what you did."""
 
 INSTANCE_TEMPLATE = """\
-The working directory is {{ cwd }}.
+{% if tool_names and has_sandbox %}The working directory is {{ cwd }}.
 
-{{ task }}"""
+{% endif %}{{ task }}"""
 
 _SUBAGENT = """\
-Another agent has handed you one job in the sandbox that you share. {}
+Another agent has handed you one job{{% if has_sandbox %}} in the sandbox that you share{{% endif %}}. {}
 
 Nobody can answer questions. A reply without a tool call ends your work, and it is all that the other agent \
 will see, so make it complete: {}"""
@@ -26,7 +30,12 @@ _READ_ONLY = "Only look: create, change and delete nothing, and run no command t
 
 
 def system_template(*advice: str) -> str:
-    return "\n\n".join([_ROLE, *advice, _ENDING])
+    """A plain conversation, which has no tools, gets no system message."""
+    in_sandbox = "\n\n".join([_ROLE, *advice, _ENDING])
+    return (
+        f"{{% if tool_names and has_sandbox %}}{in_sandbox}"
+        f"{{% elif tool_names %}}{_ROLE_WITHOUT_SANDBOX}{{% endif %}}"
+    )
 
 
 def explorer(*tools: str) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """The keys of a native agent. A type is a profile: a subclass with its own defaults."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from typing import Annotated, Any, ClassVar, Self
 
@@ -10,6 +10,7 @@ from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt, field_v
 from mimoagent import registry
 from mimoagent.agents.base import AgentConfig
 from mimoagent.agents.compaction import CompactionConfig
+from mimoagent.agents.prompts import INSTANCE_TEMPLATE
 from mimoagent.agents.templates import Template, uses
 from mimoagent.config.block import Block
 from mimoagent.errors import InputError
@@ -36,7 +37,7 @@ class SubagentConfig(Block):
     description: str
     """Tells the parent what it is good for."""
     system_template: Template
-    instance_template: Template = "The working directory is {{ cwd }}.\n\n{{ task }}"
+    instance_template: Template = INSTANCE_TEMPLATE
     tools: Annotated[list[ToolEntry], AfterValidator(_distinct)]
     """One that has no config here takes the parent's."""
     step_limit: NonNegativeInt = 500
@@ -114,6 +115,37 @@ class NativeConfig(CompactionConfig, AgentConfig):
         ):
             log.warning("instance_template has no `{{ task }}`, so the model will not see the task")
         return self
+
+    def variables_of(self, key: str, config: Any) -> Collection[str]:
+        blocks = filter(None, [self, config.environment, getattr(self, "model", config.model)])
+        names = {"task", "row", "cwd", "has_sandbox", "tool_names"}
+        if key == "compaction_summary_template":
+            names.add("instructions")
+        return names.union(*(type(block).model_fields for block in blocks))
+
+    def tools_called(self, names: Sequence[str] | None) -> list[ToolEntry]:
+        """Those that a row names, as the model or the config calls them, in any case. None is all."""
+        if names is None:
+            return self.tools
+        wanted = {name.lower() for name in names}
+        spellings = [{wire_name(entry).lower(), entry.tool.lower()} for entry in self.tools]
+        if unknown := [name for name in names if not any(name.lower() in known for known in spellings)]:
+            raise InputError(
+                f"the row's `tools` has {unknown[0]!r}, which is not in agent.tools "
+                f"({', '.join(map(wire_name, self.tools)) or 'none'})"
+            )
+        return [entry for entry, known in zip(self.tools, spellings, strict=True) if known & wanted]
+
+    def check_need_no_sandbox(self, entries: Sequence[ToolEntry], key: str = "agent.tools") -> None:
+        tools = [registry.resolve("tool", entry.tool) for entry in entries]
+        if needy := [tool.name for tool in tools if tool.needs_sandbox]:
+            raise InputError(
+                f"environment_class is none, but these tools need a sandbox: {', '.join(needy)}. Choose a "
+                f"backend such as docker, or leave them out of {key} (`tools: []` is a plain conversation)."
+            )
+        if any(issubclass(tool, Delegation) for tool in tools):
+            for name, subagent in self.subagents.items():
+                self.check_need_no_sandbox(subagent.tools, f"agent.subagents.{name}.tools")
 
     def for_subagent(self, subagent_type: str) -> Self:
         """All else is inherited, the guard included."""

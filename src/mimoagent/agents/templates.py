@@ -11,12 +11,21 @@ from pydantic import AfterValidator
 
 from mimoagent.errors import InfraError
 
-_JINJA = ImmutableSandboxedEnvironment(undefined=jinja2.ChainableUndefined)
+
+class _Jinja(ImmutableSandboxedEnvironment):
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        """A row's field called `items` or `values` comes before the dictionary's method of that name."""
+        if isinstance(obj, Mapping) and attribute in obj:
+            return obj[attribute]
+        return super().getattr(obj, attribute)
+
+
+JINJA = _Jinja(undefined=jinja2.ChainableUndefined)
 
 
 @functools.lru_cache(maxsize=256)
 def _compile(source: str) -> jinja2.Template:
-    return _JINJA.from_string(source)
+    return JINJA.from_string(source)
 
 
 def _check(source: str) -> str:
@@ -27,12 +36,18 @@ def _check(source: str) -> str:
     return source
 
 
-Template = Annotated[str, AfterValidator(_check)]
+IS_TEMPLATE = AfterValidator(_check)
+Template = Annotated[str, IS_TEMPLATE]
 
 
 @functools.lru_cache(maxsize=256)
 def uses(source: str, variable: str) -> bool:
-    return variable in jinja2.meta.find_undeclared_variables(_JINJA.parse(source))
+    return variable in jinja2.meta.find_undeclared_variables(JINJA.parse(source))
+
+
+def row_variable(row: Mapping[str, Any]) -> dict[str, Any]:
+    """A table has a null where a JSON line has no field, and neither should be printed as `None`."""
+    return {name: value for name, value in row.items() if value is not None}
 
 
 def render(source: str, variables: Mapping[str, Any]) -> str:

@@ -5,17 +5,17 @@ Its workspace exists only during its own turns. In between, the host keeps it, o
 
 import asyncio
 import logging
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from shlex import quote
 from typing import Any, Self
 
 from pydantic import Field, NonNegativeInt, model_validator
 
-from mimoagent.agents.base import Agent, AgentContext, AgentResult
+from mimoagent.agents.base import Agent, AgentContext, AgentResult, Briefing
 from mimoagent.agents.default import DefaultConfig
 from mimoagent.agents.native import NativeAgent
 from mimoagent.agents.templates import Template, render
-from mimoagent.errors import LimitExceededError, ToolError
+from mimoagent.errors import InputError, LimitExceededError, ToolError
 from mimoagent.models.base import AnyModelConfig
 from mimoagent.tools.base import ToolEntry, catalogue
 from mimoagent.tools.transaction import pack
@@ -80,6 +80,10 @@ class UserConfig(DefaultConfig):
             raise ValueError("the name `main` is the policy's")
         return self
 
+    def variables_of(self, key: str, config: Any) -> Collection[str]:
+        of_round = ("trajectory_files", "query_file", "round")
+        return {*super().variables_of(key, config), *of_round}
+
 
 class SimulatedUser(NativeAgent):
     config: UserConfig
@@ -92,6 +96,14 @@ class SimulatedUser(NativeAgent):
         self._saved = b""
         """The workspace between turns, as a tar archive."""
         self._round_variables: dict[str, Any] = {}
+
+    @classmethod
+    def check_task(cls, config: Any, briefing: Briefing, *, has_sandbox: bool) -> None:
+        if config.enabled and not has_sandbox:
+            raise InputError(
+                "environment_class is none, but the simulated user works with files in a sandbox. Choose a "
+                "backend such as docker, or remove `user_agent` and give the turns as the row's `queries`."
+            )
 
     def template_variables(self) -> dict[str, Any]:
         return super().template_variables() | self._round_variables

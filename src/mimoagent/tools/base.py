@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Annotated, Any, ClassVar
 
+import msgspec
 from pydantic import BaseModel, Field, ValidationInfo, field_validator, model_validator
 
 from mimoagent import registry
@@ -63,6 +64,17 @@ def catalogue(*names: str) -> Any:
     return Field(default=list(names), validate_default=True)
 
 
+class ContentPart(msgspec.Struct):
+    """What we rely on in a part of a message, for checking what a plug-in returns."""
+
+    type: str
+    text: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.type == "text" and self.text is None:
+            raise ValueError("a text part has no `text`")
+
+
 @dataclass(frozen=True, slots=True)
 class ToolResult:
     text: str
@@ -86,8 +98,10 @@ class Tool(ABC):
     description: ClassVar[str]
     Arguments: ClassVar[type[BaseModel]]
     Config: ClassVar[type[ToolConfig]] = ToolConfig
+    needs_sandbox: ClassVar[bool] = False
+    """True if it runs commands or uses files. With no sandbox, it is then refused before the run."""
     exclusive: ClassVar[bool] = False
-    """True if it changes files: it waits for the turn's earlier calls, and the later ones wait for it."""
+    """True if it may change files: it waits for the turn's earlier calls, and the later ones wait for it."""
     freeform: ClassVar[bool] = False
     """True if a script passes it one string, its `input`, and not an object."""
     returns: ClassVar[str] = "string"
@@ -141,3 +155,7 @@ class Tool(ABC):
 
     async def stop(self) -> None:  # noqa: B027  (optional to override)
         """Ends whatever the tool still has running, before grading."""
+
+
+class SandboxTool(Tool):
+    needs_sandbox = True

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt
 
-from mimoagent.tools.base import Tool, ToolConfig, ToolResult
+from mimoagent.tools.base import SandboxTool, ToolConfig, ToolResult
 from mimoagent.tools.default import report_command, report_edit, report_media, report_write
 from mimoagent.tools.delegation import PROMPT_DESCRIPTION, TITLE_DESCRIPTION, Compaction, Delegation
 from mimoagent.tools.files import IsDirectoryError, off_loop_if_large
@@ -17,7 +17,7 @@ _NO_MATCHES = "(no matches)"
 _LONGEST_MATCH = 2000
 
 
-class Bash(Tool):
+class Bash(SandboxTool):
     name = "Bash"
     description = (
         "Run a shell command and get its output and exit code. Every call starts a new shell in the working "
@@ -53,7 +53,7 @@ class ReadConfig(ToolConfig):
     max_image_bytes: PositiveInt = 5 << 20
 
 
-class Read(Tool):
+class Read(SandboxTool):
     name = "Read"
     description = "Show a text file with line numbers, or the tree of a directory."
     Config = ReadConfig
@@ -100,7 +100,7 @@ class Read(Tool):
         )
 
 
-class Write(Tool):
+class Write(SandboxTool):
     name = "Write"
     description = "Create a file, or replace all of its content. Missing directories are created."
     exclusive = True
@@ -113,7 +113,7 @@ class Write(Tool):
         return await report_write(self.context.files, arguments.file_path, arguments.content)
 
 
-class Edit(Tool):
+class Edit(SandboxTool):
     name = "Edit"
     description = (
         "Replace text in a file. `old_string` must match exactly, whitespace included and line numbers left "

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, PositiveInt
 
 from mimoagent.tools import patch
-from mimoagent.tools.base import Tool, ToolConfig, ToolResult
+from mimoagent.tools.base import SandboxTool, Tool, ToolConfig, ToolResult
 from mimoagent.tools.media import image_part
 from mimoagent.tools.shell import MillisecondShellConfig, run_command, with_ending
 from mimoagent.tools.text import ends
@@ -38,7 +38,7 @@ def within_tokens(text: str, limit: float, omitted: int = 0) -> str:
     )
 
 
-class ExecCommand(Tool):
+class ExecCommand(SandboxTool):
     name = "exec_command"
     description = (
         "Run a shell command and get its output. Every call starts a new shell, so `cd` and variables do not "
@@ -89,7 +89,7 @@ class ExecCommand(Tool):
         return ToolResult(text, {"returncode": result.returncode}, value=value)
 
 
-class ApplyPatch(Tool):
+class ApplyPatch(SandboxTool):
     name = "apply_patch"
     description = """\
 Add, change, move and delete files with one patch. If any part of it fails, no file is changed.
@@ -137,7 +137,7 @@ class ViewImageConfig(ToolConfig):
     max_image_bytes: PositiveInt = 5 << 20
 
 
-class ViewImage(Tool):
+class ViewImage(SandboxTool):
     name = "view_image"
     description = "Look at a PNG, JPEG, GIF or WebP file."
     returns = "{ image_url: string; detail: string }"

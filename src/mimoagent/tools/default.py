@@ -3,7 +3,7 @@
 from pydantic import BaseModel, Field, PositiveFloat, PositiveInt
 
 from mimoagent.errors import ToolError
-from mimoagent.tools.base import Tool, ToolConfig, ToolResult
+from mimoagent.tools.base import SandboxTool, Tool, ToolConfig, ToolResult
 from mimoagent.tools.delegation import PROMPT_DESCRIPTION, TYPE_DESCRIPTION, Delegation
 from mimoagent.tools.files import Files, off_loop_if_large
 from mimoagent.tools.media import IMAGE_SUFFIXES, MEDIA_SUFFIXES, media_part, suffix_of
@@ -14,7 +14,7 @@ _PREVIEW_LINES = 10
 _DIFF_LINES = 50
 
 
-class Bash(Tool):
+class Bash(SandboxTool):
     name = "bash"
     description = (
         "Run a shell command and get its output and exit code. Every call starts a new shell in the working "
@@ -55,7 +55,7 @@ class ReadConfig(ToolConfig):
     max_media_bytes: PositiveInt = 20 << 20
 
 
-class Read(Tool):
+class Read(SandboxTool):
     name = "read"
     description = "Show a text file with line numbers. For a long file, ask for a range of lines."
     Config = ReadConfig
@@ -100,7 +100,7 @@ def _view(data: bytes, first: int, last: int) -> str:
     return numbered(lines[first - 1 : None if last == -1 else last], first)
 
 
-class Write(Tool):
+class Write(SandboxTool):
     name = "write"
     description = "Create a file, or replace all of its content. Missing directories are created."
     exclusive = True
@@ -120,7 +120,7 @@ async def report_write(files: Files, path: str, text: str) -> str:
     return f"{heading}\n{numbered(preview)}".rstrip("\n")
 
 
-class Edit(Tool):
+class Edit(SandboxTool):
     name = "edit"
     description = (
         "Replace one piece of text in a file. `old_str` must occur exactly once and match exactly, "

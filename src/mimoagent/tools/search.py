@@ -8,7 +8,7 @@ from pydantic import PositiveFloat
 
 from mimoagent.environments.spec import CommandResult
 from mimoagent.errors import ToolError
-from mimoagent.tools.base import Tool, ToolConfig
+from mimoagent.tools.base import SandboxTool, ToolConfig
 from mimoagent.tools.files import off_loop_if_large
 from mimoagent.tools.ripgrep import MissingPathError
 
@@ -20,7 +20,7 @@ class SearchConfig(ToolConfig):
     timeout: PositiveFloat = 60
 
 
-class SearchTool(Tool):
+class SearchTool(SandboxTool):
     Config = SearchConfig
 
     async def start(self) -> None:

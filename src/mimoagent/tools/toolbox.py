@@ -1,17 +1,19 @@
 """Turns tool calls into tool messages: parse, guard, run, cut to size. No call ever goes unanswered."""
 
 import asyncio
+import json
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
 from pydantic import ValidationError
 
 from mimoagent.config.block import describe
-from mimoagent.errors import ToolError
-from mimoagent.tools.base import MalformedCallError, Tool, ToolResult
+from mimoagent.errors import InfraError, ToolError
+from mimoagent.tools.base import ContentPart, MalformedCallError, Tool, ToolResult
 from mimoagent.tools.context import CallInProgress, current_call
 from mimoagent.tools.guard import Guard
 from mimoagent.tools.text import ends
@@ -97,7 +99,7 @@ class Toolbox:
             finally:
                 current_call.reset(outer)
                 call.note["seconds"] = round(time.monotonic() - started, 4)
-        return ToolResult(result) if isinstance(result, str) else result
+        return ToolResult(result) if isinstance(result, str) else _checked(result, name)
 
     async def _run(self, tool: Tool, arguments: Any, note: dict[str, Any]) -> str | ToolResult:
         if not (self._guard and (hit := self._guard.check(tool.name, tool.guarded(arguments)))):
@@ -122,7 +124,9 @@ class Toolbox:
     def _parse(self, name: str, text: str) -> tuple[Tool, Any]:
         tool = self.tools.get(name)
         if tool is None:
-            raise MalformedCallError(f"unknown tool {name!r}. The tools are: {', '.join(self.tools)}.")
+            raise MalformedCallError(
+                f"unknown tool {name!r}. The tools are: {', '.join(self.tools) or 'none'}."
+            )
         arguments = tool.decode(text)
         if not isinstance(arguments, dict):
             raise MalformedCallError("the arguments must be a JSON object.")
@@ -139,6 +143,26 @@ class Toolbox:
         content = [{"type": "text", "text": text}, *result.media] if result.media else text
         name = call["function"].get("name") or ""
         return {"role": "tool", "content": content, "name": name, "tool_call_id": call["id"]}
+
+
+class _ResultFields(msgspec.Struct):
+    text: str
+    metadata: dict[Any, Any] | None
+    media: list[ContentPart] | None
+    omitted: int
+
+
+def _checked(result: object, name: str) -> ToolResult:
+    """A plug-in's fault is not the policy's, so the model is not told and the rollout gets no reward."""
+    try:
+        if not isinstance(result, ToolResult):
+            raise TypeError(f"it is a {type(result).__name__}, not a str or a ToolResult")
+        msgspec.convert(result, _ResultFields, from_attributes=True)
+        json.dumps([result.media, result.value], allow_nan=False)
+    except (TypeError, ValueError, RecursionError) as error:
+        message = f"the tool {name} returned a malformed result: {error}"
+        raise InfraError(message, cause="malformed_tool_result") from error
+    return result
 
 
 def truncate(text: str, max_length: int, already_omitted: int = 0) -> str:

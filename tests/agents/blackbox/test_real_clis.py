@@ -145,6 +145,20 @@ async def test_its_own_keys_and_a_long_task_reach_the_model(name, tmp_path):
     assert arrived_whole
 
 
+@pytest.mark.parametrize("name", [name for name in REAL if registry.resolve("agent", name).honours])
+async def test_a_rows_briefing_reaches_the_model(name, tmp_path):
+    need_cli(name)
+    prompt = "--help $(oops) {{ 1 + 1 }} {file:/etc/hostname}\nBe brief."
+    row = {"system_prompt": prompt, "test_command": "test -e done"}
+    with ScriptedModel(worker({"Do it.": "touch done"})) as server:
+        rollout = await roll_out(tmp_path, {"type": name}, server.config("anthropic"), row)
+    assert rollout.result.exit_status == "Completed - Pass", rollout
+    system = text_of(server.requests[0].messages[0])
+    assert prompt in system
+    own_prompts = ("software engineering tasks", "You are a coding agent", "expert coding assistant")
+    assert [text for text in own_prompts if text in system] == []
+
+
 async def test_mimocode_is_driven_as_opencode_is(tmp_path):
     """mimocode's own binary is not to be had here, so opencode answers to its names."""
     payload = tmp_path / "payload"

@@ -3,14 +3,13 @@
 import asyncio
 import dataclasses
 import posixpath
-import time
 from abc import abstractmethod
 from collections.abc import Mapping
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 from typing import Any, ClassVar
 
-from mimoagent.agents.base import Agent, AgentContext, AgentResult
+from mimoagent.agents.base import Agent, AgentContext, AgentResult, Briefing
 from mimoagent.agents.blackbox import payloads
 from mimoagent.agents.blackbox.config import CliConfig
 from mimoagent.agents.blackbox.launch import Launch, Protocol, Turn
@@ -22,6 +21,7 @@ from mimoagent.environments.waiting import uninterrupted
 from mimoagent.errors import (
     ContextOverflowError,
     InfraError,
+    InputError,
     LimitExceededError,
     MimoagentError,
     SandboxWreckedError,
@@ -71,6 +71,17 @@ class CliAgent(Agent):
         if last["role"] != "assistant" or last.get("tool_calls"):
             return "exited before the model had given its final reply"
         return None
+
+    @classmethod
+    def check_task(cls, config: CliConfig, briefing: Briefing, *, has_sandbox: bool) -> None:
+        if not has_sandbox:
+            raise InputError(
+                f"environment_class is none, but {config.type} runs in a sandbox. Choose a backend such as "
+                "docker, or the agent `default` with `tools: []`."
+            )
+        super().check_task(config, briefing, has_sandbox=has_sandbox)
+        if briefing.system_prompt is not None and cls.honours and not briefing.system_prompt.strip():
+            raise InputError(f"the row's `system_prompt` is empty, and {config.type} cannot do without one")
 
     @classmethod
     async def mounts(cls, config: CliConfig) -> Mapping[str, Path]:
@@ -208,12 +219,13 @@ class CliAgent(Agent):
         A model call is never cut short: only its end tells whether the endpoint was failing.
         """
         gateway, limit, stall = self._gateway, self.config.run_timeout, self.config.stall_timeout
-        started = active = checked = time.monotonic()
+        clock = self.context.budget.now
+        started = active = checked = clock()
         waited_before, log_size = self._waited(), b""
         while True:
-            calls = gateway.calls
+            calls, activity = gateway.calls, gateway.last_activity
             await asyncio.sleep(min(limit, stall or limit, 40) / 20 + _TICK)
-            now = time.monotonic()
+            now = clock()
             between_calls = not gateway.busy or gateway.calls > calls
             if (
                 between_calls
@@ -221,13 +233,14 @@ class CliAgent(Agent):
                 and now - started > limit + self._waited() - waited_before
             ):
                 return _Failure("run_timeout", f"was stopped after agent.run_timeout ({limit:g} s)")
-            active = now if gateway.busy else max(active, gateway.last_activity)
             if stall and now - max(active, checked) > stall / 10:
                 checked, size = now, await self._workspace.log_size()
                 if size != log_size:
                     active, log_size = now, size
-                elif now - max(active, gateway.last_activity) > stall:
-                    return _Failure("stall_timeout", f"was silent for agent.stall_timeout ({stall:g} s)")
+            if gateway.busy or gateway.last_activity != activity:
+                active = now
+            if stall and checked - active > stall:
+                return _Failure("stall_timeout", f"was silent for agent.stall_timeout ({stall:g} s)")
 
     def _waited(self) -> float:
         return sum(float(note.get("waited", 0)) for note in model_calls(self.context.recorder.segments))

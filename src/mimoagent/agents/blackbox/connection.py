@@ -62,7 +62,7 @@ class Gateway:
 
     @property
     def last_activity(self) -> float:
-        """The `time.monotonic()` of the last request or reply."""
+        """When the last request or reply was."""
         return max(self._calls.last_activity, self._tunnel.opened_at)
 
     @property

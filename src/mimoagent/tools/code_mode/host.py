@@ -16,6 +16,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from mimoagent import clock
 from mimoagent.config import extras
 from mimoagent.errors import InfraError, ToolError
 
@@ -110,7 +111,7 @@ class Host:
             self._awaited[key] = future
             try:
                 self._send(message)
-                async with asyncio.timeout(self._timeout + waits):
+                async with clock.timeout(self._timeout + waits):
                     if answer := await future:
                         return answer
             except TimeoutError:

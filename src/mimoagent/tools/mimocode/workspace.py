@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pydantic import BaseModel, Field, PositiveInt
 
 from mimoagent.errors import ToolError
-from mimoagent.tools.base import Tool, ToolConfig, ToolResult
+from mimoagent.tools.base import SandboxTool, ToolConfig, ToolResult
 from mimoagent.tools.files import IsDirectoryError, off_loop_if_large
 from mimoagent.tools.search import SearchTool, shown
 from mimoagent.tools.shell import MillisecondShellConfig, run_command, with_ending
@@ -23,7 +23,7 @@ class BashConfig(MillisecondShellConfig):
     max_output_bytes: PositiveInt = 51_200
 
 
-class Bash(Tool):
+class Bash(SandboxTool):
     name = "bash"
     description = (
         "Run a shell command. Every call starts a new shell, so `cd` and variables do not carry over: use "
@@ -61,7 +61,7 @@ class ReadConfig(ToolConfig):
     max_output_bytes: PositiveInt = 51_200
 
 
-class Read(Tool):
+class Read(SandboxTool):
     name = "read"
     description = (
         "Show a text file, each line led by its number, or list a directory. A file must be read before it "
@@ -112,7 +112,7 @@ def _clipped(line: str, length: int) -> str:
     return line if len(line) <= length else f"{line[:length]}... (line cut at {length} characters)"
 
 
-class _ChangesFiles(Tool):
+class _ChangesFiles(SandboxTool):
     exclusive = True
 
     def is_known(self, path: str) -> bool:

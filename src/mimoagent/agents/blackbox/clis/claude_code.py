@@ -36,9 +36,10 @@ class ClaudeCode(CliAgent):
         entry="claude",
     )
     protocols = ("anthropic",)
+    honours = ("system_prompt",)
 
     def launch(self, turn: Turn) -> Launch:
-        config = self.config
+        config, system_prompt = self.config, self.context.briefing.system_prompt
         routing = {"ANTHROPIC_BASE_URL": turn.url, "ANTHROPIC_API_KEY": turn.token}
         arguments = {
             "--print": True,
@@ -51,6 +52,7 @@ class ClaudeCode(CliAgent):
             "--effort": config.effort,
             "--max-turns": config.max_turns,
             "--disallowed-tools": ",".join(config.disallowed_tools),
+            "--system-prompt-file": system_prompt and f"{turn.state}/row-system.md",
             "--append-system-prompt-file": config.append_system_prompt and f"{turn.state}/system.md",
             "--debug-to-stderr": config.debug,
         }
@@ -71,6 +73,7 @@ class ClaudeCode(CliAgent):
         }
         files = {
             "routing.json": {"env": {**routing, "ANTHROPIC_AUTH_TOKEN": ""}},
+            "row-system.md": system_prompt or "",
             "system.md": config.append_system_prompt,
         }
         if memory := self.context.row.get("claudemd") or config.claudemd:

@@ -32,9 +32,11 @@ class Codex(CliAgent):
         entry="vendor/{machine}-unknown-linux-musl/bin/codex",
     )
     protocols = ("responses",)
+    honours = ("system_prompt",)
 
     def launch(self, turn: Turn) -> Launch:
-        instructions = self.config.instruction_path
+        path = self.config.instruction_path
+        instructions = self.context.briefing.system_prompt or (path.read_text("utf-8") if path else "")
         provider = {
             "name": "gateway",
             "base_url": turn.v1,
@@ -65,7 +67,7 @@ class Codex(CliAgent):
             {"CODEX_HOME": f"{turn.state}/codex", "GATEWAY_KEY": turn.token},
             {
                 "codex/config.toml": settings,
-                "instructions.md": instructions.read_text(encoding="utf-8") if instructions else "",
+                "instructions.md": instructions,
             },
             task_on_stdin=True,
         )

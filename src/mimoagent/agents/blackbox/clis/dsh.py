@@ -47,6 +47,7 @@ class DshConfig(WindowConfig):
 
 
 class Dsh(CliAgent):
+    honours = ()
     Config = DshConfig
     config: DshConfig
     package = Npm(

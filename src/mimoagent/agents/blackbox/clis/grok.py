@@ -23,6 +23,7 @@ class GrokConfig(WindowConfig):
 
 
 class Grok(CliAgent):
+    honours = ()
     Config = GrokConfig
     config: GrokConfig
     package = Npm(name="grok", version="1.0.41", package="@xai-official/grok-linux-{arch}", entry="bin/grok")

@@ -18,6 +18,7 @@ class HermesConfig(CliConfig):
 
 
 class Hermes(CliAgent):
+    honours = ()
     Config = HermesConfig
     config: HermesConfig
     package = PyPI(

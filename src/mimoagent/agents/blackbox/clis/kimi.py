@@ -28,6 +28,7 @@ class KimiCodeConfig(WindowConfig):
 
 
 class KimiCode(CliAgent):
+    honours = ()
     Config = KimiCodeConfig
     config: KimiCodeConfig
     package = Npm(
@@ -70,6 +71,7 @@ class KimiCliConfig(CliConfig):
 
 
 class KimiCli(CliAgent):
+    honours = ()
     Config = KimiCliConfig
     config: KimiCliConfig
     package = PyPI(

@@ -29,6 +29,7 @@ class MiniSweAgentConfig(CliConfig):
 
 
 class MiniSweAgent(CliAgent):
+    honours = ()
     Config = MiniSweAgentConfig
     config: MiniSweAgentConfig
     package = PyPI(

@@ -20,6 +20,7 @@ class OmpConfig(WindowConfig):
 
 
 class Omp(CliAgent):
+    honours = ()
     Config = OmpConfig
     config: OmpConfig
     package = Npm(

@@ -14,6 +14,7 @@ class OpenclawConfig(WindowConfig):
 
 
 class Openclaw(CliAgent):
+    honours = ()
     Config = OpenclawConfig
     config: OpenclawConfig
     package = Npm(

@@ -32,6 +32,7 @@ class OpencodeConfig(CliConfig):
 
 
 class Opencode(CliAgent):
+    honours = ()
     Config = OpencodeConfig
     config: OpencodeConfig
     package: ClassVar[Package] = Npm(

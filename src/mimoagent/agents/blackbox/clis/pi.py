@@ -71,6 +71,7 @@ class Pi(CliAgent):
         runtime="node",
         ripgrep=True,
     )
+    honours = ("system_prompt",)
 
     def chosen_protocol(self) -> Protocol | None:
         return self.config.named_protocol()
@@ -96,9 +97,15 @@ class Pi(CliAgent):
             "httpIdleTimeoutMs": 0,
             "retry": {"provider": {"timeoutMs": PATIENCE_MS}},
         }
+        files: dict[str, Any] = {
+            "pi/models.json": {"providers": {"gateway": gateway}},
+            "pi/settings.json": settings,
+        }
+        if system_prompt := self.context.briefing.system_prompt:
+            files["pi/SYSTEM.md"] = system_prompt
         return Launch(
             options(arguments),
             {"PI_CODING_AGENT_DIR": f"{turn.state}/pi", "PI_OFFLINE": "1"},
-            {"pi/models.json": {"providers": {"gateway": gateway}}, "pi/settings.json": settings},
+            files,
             task_on_stdin=True,
         )

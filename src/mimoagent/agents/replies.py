@@ -1,0 +1,73 @@
+"""Checks a model's reply before anything is recorded, since a plug-in can return anything."""
+
+import dataclasses
+import json
+import sys
+from collections.abc import Iterator, Mapping, Set
+from contextlib import contextmanager
+from typing import Annotated, Literal, get_args
+
+import msgspec
+
+from mimoagent.errors import ModelQueryError
+from mimoagent.models.base import FinishReason, Reply
+from mimoagent.tools.base import ContentPart
+from mimoagent.trajectory.messages import Usage
+from mimoagent.trajectory.tokens import CallTokens
+
+
+class _Function(msgspec.Struct):
+    """A missing name or missing arguments are the policy's mistake, and the toolbox tells it so."""
+
+    name: str | None = None
+    arguments: str | None = None
+
+
+class _Call(msgspec.Struct):
+    id: str
+    function: _Function
+
+
+class _Message(msgspec.Struct):
+    role: Literal["assistant"]
+    content: str | list[ContentPart] | None = None
+    reasoning_content: str | None = None
+    tool_calls: list[_Call] | None = None
+
+
+class _Fields(msgspec.Struct):
+    message: _Message
+    usage: dict[str, Annotated[int, msgspec.Meta(ge=0, le=sys.maxsize)]]
+    finish_reason: str
+    waited: Annotated[float, msgspec.Meta(ge=0, le=sys.maxsize)]
+    flags: list[str]
+
+
+_CLASSES = {"message": dict, "usage": Usage, "raw": Mapping, "tokens": CallTokens | None, "flags": Set}
+
+
+@contextmanager
+def reading_reply() -> Iterator[None]:
+    """Turns what goes wrong with a reply's data into an error of this rollout alone."""
+    try:
+        yield
+    except (TypeError, ValueError, OverflowError, RecursionError) as error:
+        raise ModelQueryError(
+            f"the model returned a malformed Reply: {error}", cause="malformed_reply"
+        ) from error
+
+
+def checked(reply: object) -> Reply:
+    """The reply, with a finish reason that we do not know turned into `unknown`."""
+    with reading_reply():
+        if not isinstance(reply, Reply):
+            raise TypeError(f"it is a {type(reply).__name__}")
+        for name, expected in _CLASSES.items():
+            if not isinstance(value := getattr(reply, name), expected):
+                raise TypeError(f"its `{name}` is a {type(value).__name__}")
+        fields = {name: getattr(reply, name) for name in _Fields.__struct_fields__}
+        msgspec.convert(fields | {"usage": reply.usage.as_dict()}, _Fields)
+        json.dumps([reply.message, reply.tokens and reply.tokens.error], allow_nan=False)
+    if reply.finish_reason in get_args(FinishReason):
+        return reply
+    return dataclasses.replace(reply, finish_reason="unknown")
