@@ -17,6 +17,7 @@ from typing import ClassVar, Self
 
 from pydantic import Field, PositiveFloat, field_validator
 
+from mimoagent import clock
 from mimoagent.config.block import Block
 from mimoagent.environments import files, mounts
 from mimoagent.environments.commands import Command, CommandRunner, encode
@@ -157,7 +158,7 @@ class Environment(ABC):
 
     async def open_shell(self, user: str | None) -> Stream:
         """A stream to a new shell, to carry commands. Raises `OSError`."""
-        async with asyncio.timeout(_OPEN_TIMEOUT):
+        async with clock.timeout(_OPEN_TIMEOUT):
             return await self.open_stream([SHELL], user)
 
     async def rule_out_host(self) -> bool:

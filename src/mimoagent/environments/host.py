@@ -12,6 +12,8 @@ import subprocess
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 
+from mimoagent.environments.waiting import wait_at_most
+
 CHUNK = 1 << 16
 _IGNORED_IN_BACKGROUND = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT)
 
@@ -114,8 +116,7 @@ class HostProcess:
 
     async def wait(self, timeout: float | None = None) -> int | None:
         """The return code, or None if the process is still running after `timeout`."""
-        if not self.exited.done():
-            await asyncio.wait([self.exited], timeout=timeout)
+        await wait_at_most(timeout, self.exited)
         return self.exited.result() if self.exited.done() else None
 
     def kill(self, *, group: bool = True) -> None:

@@ -1,10 +1,21 @@
-"""Waits that cancellation cannot cut short."""
+"""Waits that neither cancellation nor a standstill of this process can cut short."""
 
 import asyncio
+import contextlib
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
+from mimoagent import clock
+
 T = TypeVar("T")
+
+
+async def wait_at_most(seconds: float | None, future: asyncio.Future[Any]) -> None:
+    """Returns when `future` is done or the time is up, and never cancels it."""
+    if not future.done():
+        with contextlib.suppress(TimeoutError):
+            async with clock.timeout(seconds):
+                await asyncio.wait([future])
 
 
 async def uninterrupted(work: Coroutine[Any, Any, T]) -> T:

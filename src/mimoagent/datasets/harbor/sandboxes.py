@@ -1,12 +1,12 @@
 """What a Harbor task asks of its two sandboxes, and how one is made ready."""
 
 import asyncio
-import time
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from mimoagent import clock
 from mimoagent.datasets.folders.manifest import Healthcheck, Sandbox
 from mimoagent.datasets.harbor import tree
 from mimoagent.datasets.harbor.row import HarborRow
@@ -69,7 +69,7 @@ async def image_user(environment: Environment) -> str | None:
     stream = await environment.open_stream(["id", "-u"])
     try:
         with suppress(TimeoutError):
-            async with asyncio.timeout(120):
+            async with clock.timeout(120):
                 while not answer.endswith(b"\n") and (chunk := await stream.read()):
                     answer += chunk
     finally:
@@ -81,10 +81,10 @@ async def image_user(environment: Environment) -> str | None:
 
 async def wait_until_healthy(environment: Environment, check: Healthcheck, user: str | None) -> None:
     """As Docker's: failures count only after the start period."""
-    counted_from = time.monotonic() + check.start_period_sec
+    counted_from = clock.now() + check.start_period_sec
     failures = 0
     while True:
-        counts = time.monotonic() >= counted_from
+        counts = clock.now() >= counted_from
         result = await environment.execute(check.command, timeout=check.timeout_sec, user=user)
         if result.ok:
             return

@@ -1,10 +1,10 @@
 """Calls of the `docker` client, each with a deadline."""
 
 import asyncio
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from mimoagent import clock
 from mimoagent.environments.framing import Capture
 from mimoagent.environments.host import HostProcess, Pipe
 from mimoagent.errors import InfraError
@@ -36,7 +36,7 @@ class Client:
         except OSError as error:
             raise self.cannot_run(error) from None
         try:
-            async with asyncio.timeout(timeout):
+            async with clock.timeout(timeout):
                 stdout, stderr = await asyncio.gather(
                     _read(process.pipes[1], progress), _read(process.pipes[2], None)
                 )
@@ -50,9 +50,9 @@ class Client:
 
     async def require_engine(self, *, patient: bool = True) -> None:
         """Raises a fatal error unless the engine answers. If `patient`, it may take a moment to restart."""
-        deadline = time.monotonic() + (_RESTART_GRACE if patient else 0)
+        deadline = clock.now() + (_RESTART_GRACE if patient else 0)
         while not (reply := await self.call("version", timeout=30)).ok:
-            if time.monotonic() >= deadline:
+            if clock.now() >= deadline:
                 raise InfraError(
                     f"the Docker engine does not answer: {reply.complaint}\n"
                     f"Start it, or correct DOCKER_HOST, until `{self.executable} version` works.",

@@ -8,6 +8,7 @@ import secrets
 from collections.abc import Sequence
 from contextlib import suppress
 
+from mimoagent import clock
 from mimoagent.environments.docker.client import Client
 from mimoagent.environments.pool import SHELL
 from mimoagent.environments.stream import ProcessStream, Stream
@@ -100,7 +101,7 @@ class Container:
     async def takes_a_second_shell(self) -> bool:
         """For a container that has just been made, as a test of its engine."""
         with suppress(OSError):
-            async with asyncio.timeout(_PROBE_TIMEOUT):
+            async with clock.timeout(_PROBE_TIMEOUT):
                 await self._run.write(b"echo\n")
                 if await self._run.read():
                     return (await self._client.call("exec", self.name, SHELL, "-c", ":")).ok

@@ -22,6 +22,7 @@ _TAG_IN_ENVIRONMENT = re.compile(rf"\b{TAG_VARIABLE}=(\d+)".encode())
 _RLIMIT_LOCKS = 10
 _LIKELY_A_TAG = 1 << 40  # another sandbox's, as tags are drawn from 62 bits
 _DEATH_TIMEOUT = 5
+_LONGEST_STEP = 0.25
 
 Wanted = Callable[[int], bool]
 _strangers: set[int] = set()
@@ -64,15 +65,26 @@ def find(wanted: Wanted, root: int | None = None) -> set[int]:
 def kill(wanted: Wanted, root: int | None = None) -> int:
     """Freezes them until no new one appears, kills them, and waits until they are gone."""
     frozen: set[int] = set()
-    deadline = time.monotonic() + _DEATH_TIMEOUT
-    while (new := find(wanted, root) - frozen) and time.monotonic() < deadline:
+    for _ in _for_a_while():
+        if not (new := find(wanted, root) - frozen):
+            break
         _signal(new, signal.SIGSTOP)
         frozen |= new
-    _signal(frozen | new, signal.SIGKILL)
-    deadline = time.monotonic() + _DEATH_TIMEOUT
-    while frozen and frozen & find(wanted) and time.monotonic() < deadline:
+    _signal(frozen, signal.SIGKILL)
+    for _ in _for_a_while():
+        if not (frozen and frozen & find(wanted)):
+            break
         time.sleep(0.005)
-    return len(frozen | new)
+    return len(frozen)
+
+
+def _for_a_while() -> Iterator[None]:
+    """Yields for `_DEATH_TIMEOUT` seconds. A long gap counts for little: we may have stood still."""
+    left, last = float(_DEATH_TIMEOUT), time.monotonic()
+    while left > 0:
+        yield
+        now = time.monotonic()
+        left, last = left - min(now - last, _LONGEST_STEP), now
 
 
 def _list_pids() -> list[int]:
@@ -109,7 +121,7 @@ def _read_stat(pid: int) -> Process | None:
 
 def _ask_ps() -> Iterator[tuple[Process, int]]:
     argv = ["ps", "axeww", "-o", "pid,ppid,pgid,stat,command"]
-    for line in subprocess.run(argv, capture_output=True, timeout=60).stdout.splitlines()[1:]:
+    for line in subprocess.run(argv, capture_output=True).stdout.splitlines()[1:]:
         with contextlib.suppress(ValueError):
             pid, parent, group, state, rest = line.split(None, 4)
             if not state.startswith(b"Z"):

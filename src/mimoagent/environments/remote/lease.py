@@ -37,7 +37,11 @@ def holder_argv(seconds: int) -> list[str]:
 
 
 class Lease:
-    """The owner's side. It takes the sandbox for ended once no renewal has got through for `seconds`."""
+    """The owner's side. It takes the sandbox for ended once no renewal has got through for `seconds`.
+
+    This is the one limit in real time: the sandbox cannot tell an owner that stands still from a dead one,
+    and its end must then not be taken for the agent's doing.
+    """
 
     def __init__(self, seconds: int, renew: Callable[[], Awaitable[None]]) -> None:
         self._seconds = seconds

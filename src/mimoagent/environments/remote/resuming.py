@@ -8,11 +8,11 @@ import asyncio
 import contextlib
 import logging
 import secrets
-import time
 from collections import deque
 from collections.abc import Callable
 from importlib import resources
 
+from mimoagent import clock
 from mimoagent.environments.remote import scripts
 from mimoagent.environments.remote.lease import Lease
 from mimoagent.environments.remote.notes import Notes
@@ -91,7 +91,7 @@ class ResumingShell(Stream):
 
     @property
     def outage(self) -> float:
-        return self._outages + (time.monotonic() - self._down_since if self._down_since else 0)
+        return self._outages + (clock.now() - self._down_since if self._down_since else 0)
 
     async def read(self) -> bytes:
         while not self._ended:
@@ -120,7 +120,7 @@ class ResumingShell(Stream):
         await self._disconnect()
         if was_open and self._keeper and not self._stopping():
             with contextlib.suppress(OSError, MimoagentError):
-                async with asyncio.timeout(_RELEASE_TIMEOUT):
+                async with clock.timeout(_RELEASE_TIMEOUT):
                     await scripts.run(self._open_shell, self._script("release"))
 
     def _script(self, call: str) -> str:
@@ -181,7 +181,7 @@ class ResumingShell(Stream):
             await connection.close()
 
     async def _resume(self) -> None:
-        self._down_since = time.monotonic()
+        self._down_since = clock.now()
         try:
             await self._disconnect()
             await self._lease.persist(self._reconnect)

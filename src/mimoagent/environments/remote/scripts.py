@@ -1,8 +1,8 @@
 """Runs a script of ours on a raw stream. It goes on stdin, so that `ps` in the sandbox shows none of it."""
 
-import asyncio
 from collections.abc import Awaitable, Callable
 
+from mimoagent import clock
 from mimoagent.environments.stream import Stream
 
 OpenShell = Callable[[], Awaitable[Stream]]
@@ -16,10 +16,10 @@ class RefusedError(OSError):
 
 async def start(open_shell: OpenShell, script: str, until: bytes) -> tuple[Stream, bytes, bytes]:
     """The open stream, and its output before and after `until`. Raises `OSError`."""
-    async with asyncio.timeout(_SILENCE):
+    async with clock.timeout(_SILENCE):
         stream = await open_shell()
     try:
-        async with asyncio.timeout(_SILENCE):
+        async with clock.timeout(_SILENCE):
             # The braces make the shell read all of it first, and run nothing of a part.
             await stream.write(f"{{\n{script}\nexit; }}\n".encode())
     except OSError:
@@ -37,7 +37,7 @@ async def read_until(stream: Stream, until: bytes, already: bytes = b"") -> tupl
         while (found := output.find(until, searched)) < 0:
             searched = max(len(output) - len(until), 0)
             try:
-                async with asyncio.timeout(_SILENCE):
+                async with clock.timeout(_SILENCE):
                     data = await stream.read()
             except TimeoutError:
                 kind = RefusedError if stream.has_heartbeat else ConnectionError

@@ -2,10 +2,11 @@
 
 import asyncio
 import random
-import time
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, Generic, TypeVar
 
+from mimoagent import clock
+from mimoagent.environments.waiting import wait_at_most
 from mimoagent.errors import InfraError
 
 T = TypeVar("T")
@@ -27,8 +28,8 @@ async def wait_out(service: str, seconds: float, attempt: Callable[[], Awaitable
         try:
             return await attempt()
         except OSError as error:
-            deadline = deadline or time.monotonic() + seconds
-            if time.monotonic() >= deadline:
+            deadline = deadline or clock.now() + seconds
+            if clock.now() >= deadline:
                 if isinstance(error, BusyError):
                     raise InfraError(
                         f"{service} had no room for {seconds} s: {error}", cause="no_capacity"
@@ -60,7 +61,7 @@ class Creation(Generic[T]):
         """What was made, if anything."""
         if not (request := self._request):
             return None
-        await asyncio.wait([request], timeout=_SETTLE_TIMEOUT)
+        await wait_at_most(_SETTLE_TIMEOUT, request)
         request.cancel()
         await asyncio.wait([request])
         return None if request.cancelled() or request.exception() else request.result()
