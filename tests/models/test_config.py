@@ -22,7 +22,7 @@ def test_client_keys_in_model_kwargs_win():
 def test_defaults():
     chat, anthropic = config(api_key=None), config(protocol="anthropic")
     assert (chat.urls(), chat.timeout, chat.keys_in_use()) == (["https://api.openai.com/v1"], 3600, ["EMPTY"])
-    assert (anthropic.urls(), anthropic.timeout) == (["https://api.anthropic.com"], 600)
+    assert (anthropic.urls(), anthropic.timeout) == (["https://api.anthropic.com"], 3600)
     assert chat.api_keys() == set()
 
 

@@ -101,17 +101,6 @@ def test_every_form_of_retry_after_is_read():
     assert [wait(retry_after=value) for value in ("soon", "-1", "inf", "nan", "")] == [0] * 5
 
 
-async def test_an_empty_reply_is_retried_unless_cut_by_length(serve, protocol, stream):
-    server, model = serve(in_turn("", Turn(" \n", reasoning="Hm."), "At last."), protocol, stream)
-    assert (await model.query(HELLO)).message["content"] == "At last."
-
-    server, model = serve([""], protocol, stream)
-    assert ((await model.query(HELLO)).message["content"], len(server.requests)) == ("", 5)
-
-    server, model = serve([Turn(reasoning="Hm", finish_reason="length")], protocol, stream)
-    assert ((await model.query(HELLO)).finish_reason, len(server.requests)) == ("length", 1)
-
-
 @pytest.mark.parametrize("mid_stream", [False, True])
 async def test_an_overflow_is_never_resent(serve, protocol, mid_stream):
     server, model = serve([Fault.overflow(mid_stream=mid_stream)], protocol, stream=True)

@@ -128,7 +128,7 @@ async def test_anthropic_marks_the_last_two_user_turns_and_merges_neighbours(ser
 
 def test_anthropic_max_tokens():
     blocks = [{}, {"default_max_tokens": 7}, {"default_max_tokens": 7, "model_kwargs": {"max_tokens": 9}}]
-    assert [body(HELLO, protocol="anthropic", **block)["max_tokens"] for block in blocks] == [8192, 7, 9]
+    assert [body(HELLO, protocol="anthropic", **block)["max_tokens"] for block in blocks] == [32_000, 7, 9]
 
 
 def test_anthropic_user_id_is_fixed_for_a_rollout():

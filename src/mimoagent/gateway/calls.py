@@ -2,11 +2,11 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from mimoagent import clock
 from mimoagent.errors import ContextOverflowError, LimitExceededError, ModelQueryError
-from mimoagent.gateway.dialects.base import Request, without
+from mimoagent.gateway.dialects.base import Request
 from mimoagent.gateway.history import History, Node
 from mimoagent.gateway.lineage import Thread
 from mimoagent.gateway.options import LABELS
@@ -16,7 +16,8 @@ from mimoagent.models.base import Reply
 from mimoagent.models.config import OUTPUT_LIMITS
 from mimoagent.models.failures import Kind
 from mimoagent.models.transport import MALFORMED
-from mimoagent.models.wire import Json
+from mimoagent.models.wire import Json, without
+from mimoagent.trajectory.messages import Message
 from mimoagent.trajectory.recorder import Recorder, Segment
 
 Query = Callable[[Recorder, Segment, Json], Awaitable[Reply]]
@@ -43,6 +44,15 @@ class _Call:
         ignored = LABELS if result and result.finish_reason == "length" else (*LABELS, *OUTPUT_LIMITS)
         return without(options, *ignored) == without(self.options, *ignored)
 
+    def was_refused(self, question: Node) -> bool:
+        """Whether asking this would sample a refusal again."""
+        result = self.answer.result() if self.answer.done() else None
+        return (
+            question is self.question
+            and isinstance(result, Reply)
+            and result.finish_reason == "content_filter"
+        )
+
 
 class Calls:
     def __init__(self, query: Query, threads: Threads) -> None:
@@ -68,6 +78,9 @@ class Calls:
             if call.answers(path[-1], options) and thread.segment.tools == request.tools:
                 call.resends += call.answer.done()
                 return call.answer
+            if thread.kind == "main" and call.was_refused(path[-1]):
+                self.fail(LimitExceededError("The model refused to go on.", stop_reason="content_filter"))
+                raise Refusal("The rollout has ended. The model refused to go on.")
         thread = self._threads.begin_call(path, request.tools, is_side)
         answer = asyncio.create_task(self._call(thread, options, rules))
         self._latest.pop(thread, None)
@@ -100,7 +113,9 @@ class Calls:
             return self._refusal(error, thread, rules)
         self.count += 1
         self.overflowed = self.overflowed and thread.kind != "main"
-        return reply
+        # A CLI would run the calls of a refusal.
+        is_refusal = reply.finish_reason == "content_filter"
+        return replace(reply, message=_only_text(reply.message)) if is_refusal else reply
 
     def _refusal(self, error: Exception, thread: Thread, rules: Rules) -> Refusal:
         if isinstance(error, ContextOverflowError):
@@ -118,6 +133,10 @@ class Calls:
             return Refusal("The model refused this request.")
         self.fail(error)
         return Refusal(_ended(error))
+
+
+def _only_text(message: Message) -> Message:
+    return {"role": "assistant", "content": message["content"]}
 
 
 def _ended(error: Exception) -> str:

@@ -2,11 +2,11 @@
 
 import itertools
 
-from mimoagent.gateway.dialects.base import content_of, text_part, without
+from mimoagent.gateway.dialects.base import content_of, text_part
 from mimoagent.gateway.rules import Rules
 from mimoagent.models.anthropic.request import content_blocks
 from mimoagent.models.calls import note_for, parts_of
-from mimoagent.models.wire import Json
+from mimoagent.models.wire import Json, without
 from mimoagent.trajectory.messages import Message, text_of
 
 _INSTRUCTING = ("system", "developer")

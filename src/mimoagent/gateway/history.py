@@ -15,7 +15,8 @@ import msgspec
 import xxhash
 
 from mimoagent.models import wire
-from mimoagent.models.calls import arguments_object
+from mimoagent.models.calls import arguments_object, parts_of
+from mimoagent.models.reasoning import without_bound_reasoning
 from mimoagent.models.wire import Json
 from mimoagent.trajectory.messages import Message, text_of
 
@@ -27,7 +28,7 @@ _SHORTEST_CUT_ID = 9  # Mistral's length, to which some CLIs cut ids
 @dataclass(eq=False, slots=True)
 class Node:
     message: Message
-    """As the model is sent it."""
+    """As the model is sent it, unless it holds thinking that was signed after another history."""
     origin: "Node | None" = None
     """For a reply, or a copy of one: the node at which the model gave it."""
     echoed: bool = False
@@ -102,9 +103,27 @@ class History:
         used = {node.origin for node in path} if len(candidates) > 1 or not meaning[1] else set()
         origin = next((reply for reply in candidates if reply not in used), None)
         if origin is None:
-            return Node(echo)
+            return Node(self._with_its_additions(echo))
         known = (child for child in parent.children.values() if child.origin is origin)
         return next(known, None) or Node(origin.message, origin)
+
+    def _with_its_additions(self, echo: Message) -> Message:
+        """A reply that the CLI has edited still needs what a Chat provider added to it."""
+        replies = (reply.message for same in self._replies.values() for reply in same)
+        same_calls = (reply for reply in replies if echo.get("tool_calls") and _same_ids(echo, reply))
+        original = next(same_calls, None)
+        if original is None or original.keys() & {"anthropic_blocks", "responses_items"}:
+            return echo
+        original = without_bound_reasoning(original)
+        calls = [
+            {**theirs, **mine, "id": theirs["id"]}
+            for mine, theirs in zip(echo["tool_calls"], original["tool_calls"], strict=True)
+        ]
+        edited = {**original, "content": echo["content"], "tool_calls": calls}
+        if parts := original.get("chat_fields", {}).get("content"):
+            parts = [part for part in parts if part["type"] != "text"] + parts_of(echo)
+            edited["chat_fields"] = {**original["chat_fields"], "content": parts}
+        return edited
 
 
 def _key(message: Message) -> Hashable:

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-from mimoagent.gateway.dialects.base import Request, without
+from mimoagent.gateway.dialects.base import Request
 from mimoagent.gateway.dialects.responses.tools import flat_name
 from mimoagent.gateway.rules import ProtocolName, Refusal, Rules
 from mimoagent.models.config import OUTPUT_LIMITS
-from mimoagent.models.wire import Json
+from mimoagent.models.wire import Json, without
 
 LABELS = ("metadata", "user", "safety_identifier", "prompt_cache_key", "prompt_cache_retention")
 """They are for the provider's accounts and caches, and do not change a reply."""

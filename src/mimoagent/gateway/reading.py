@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from mimoagent.gateway.dialects.anthropic import request as anthropic
-from mimoagent.gateway.dialects.base import Request, without
+from mimoagent.gateway.dialects.base import Request
 from mimoagent.gateway.dialects.chat import request as chat
 from mimoagent.gateway.dialects.responses import request as responses
 from mimoagent.gateway.fitting import fit
 from mimoagent.gateway.rules import ProtocolName, Refusal, Rules
 from mimoagent.models import wire
-from mimoagent.models.wire import Json
+from mimoagent.models.wire import Json, without
 
 
 def _is_assistant(message: Json) -> bool:

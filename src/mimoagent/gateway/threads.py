@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from mimoagent.gateway.history import Node
 from mimoagent.gateway.lineage import Aside, Origin, Thread, asks_for_summary, origin_of
-from mimoagent.trajectory.messages import ToolSchema, text_of
-from mimoagent.trajectory.recorder import Recorder, Role
+from mimoagent.models.reasoning import without_bound_reasoning
+from mimoagent.trajectory.messages import Message, ToolSchema, text_of
+from mimoagent.trajectory.recorder import Recorder, Role, Segment
 
 
 class Threads:
@@ -22,6 +23,8 @@ class Threads:
         self._threads: list[Thread] = []
         """In the order of their last use."""
         self._recorded: set[Node] = set()
+        self._given_in: dict[Node, tuple[Segment, int]] = {}
+        """For each reply: the segment in which the model gave it, and its place there."""
 
     @property
     def last_text(self) -> str:
@@ -41,7 +44,7 @@ class Threads:
         for node in path[len(thread.nodes) :]:
             # A reply that reaches a segment by this way was given in another.
             note = {"copied": True} if node.origin or node in self._recorded else {}
-            thread.recorder.append(thread.segment, node.message, **note)
+            thread.recorder.append(thread.segment, self._valid_in(thread, node), **note)
             thread.nodes.append(node)
             self._recorded.add(node)
         thread.busy = True
@@ -51,6 +54,7 @@ class Threads:
     def end_call(self, thread: Thread, reply: Node | None) -> None:
         thread.busy = False
         if reply:
+            self._given_in[reply] = thread.segment, len(thread.nodes)
             thread.nodes.append(reply)
         self._touch(thread)
 
@@ -60,6 +64,18 @@ class Threads:
             size = {thread: sum(len(text_of(node.message)) for node in thread.nodes) for thread in waiting}
             self._adopt(max(waiting, key=size.__getitem__), Origin("main"))
         self._settle()
+
+    def _valid_in(self, thread: Thread, node: Node) -> Message:
+        """The node's message, with its signed thinking only if it follows what it was signed after."""
+        stripped, segment = without_bound_reasoning(node.message), thread.segment
+        if stripped is node.message:
+            return stripped
+        if node.origin:
+            home, place = self._given_in[node.origin]
+            is_valid = home.tools == segment.tools and home.messages[:place] == segment.messages
+        else:  # The CLI vouches for it, but only after the history as the CLI sent it.
+            is_valid = segment.messages == [earlier.message for earlier in thread.nodes]
+        return node.message if is_valid else stripped
 
     def _continued(self, path: list[Node], tools: Sequence[ToolSchema], aside: Aside) -> Thread | None:
         fitting = (

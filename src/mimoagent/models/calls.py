@@ -20,7 +20,7 @@ class CallReader:
     def read(self, call_id: Any, name: Any, arguments: Any, *, custom: bool = False) -> Json:
         call_id, name = "" if call_id is None else str(call_id), wire.string(name)
         if not call_id or call_id in self._taken:
-            call_id = f"call_{secrets.token_hex(12)}"
+            call_id = secrets.token_hex(5)[:9]  # Mistral takes only nine letters or digits.
         self._taken.add(call_id)
         if not isinstance(arguments, str):
             arguments = "" if arguments is None else wire.encode(arguments).decode()
@@ -109,6 +109,6 @@ def assistant_message(text: str, calls: list[Json], **fields: Any) -> Message:
     return wire.encodable({"role": "assistant", "content": text, **extras})
 
 
-def finish_reason(cut_by: FinishReason | None, calls: list[Json]) -> FinishReason:
-    """Servers disagree on how a reply with calls ends, so only a cut is taken from them."""
-    return cut_by or ("tool_calls" if calls else "stop")
+def finish_reason(other_ending: FinishReason | None, calls: Sequence[Json]) -> FinishReason:
+    """Servers disagree on how a whole reply with calls ends, so there the calls themselves decide."""
+    return other_ending or ("tool_calls" if calls else "stop")

@@ -54,6 +54,8 @@ class HttpModelConfig(ModelConfig):
     retry_wait: float = Field(0.5, gt=0)
     max_retry_wait: float = Field(30, gt=0)
     outage_timeout: float = Field(600, ge=0)
+    max_reply_bytes: int = Field(100_000_000, gt=0)
+    resample_empty_replies: int = Field(0, ge=0)
 
     @model_validator(mode="before")
     @classmethod

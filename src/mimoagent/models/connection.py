@@ -37,7 +37,7 @@ class Connections:
         return url.update_query(_query_pairs(query)) if query else url
 
     async def post(
-        self, url: URL, body: bytes, headers: Mapping[str, str], *, connect: float, silence: float
+        self, url: URL, body: bytes, headers: Mapping[str, str], *, connect: float
     ) -> aiohttp.ClientResponse:
         if self._session is None:
             self._session = aiohttp.ClientSession(
@@ -48,7 +48,7 @@ class Connections:
         merged = CIMultiDict(_HEADERS)
         for name, value in headers.items():
             merged[name] = value
-        timeout = aiohttp.ClientTimeout(connect=connect, sock_read=silence)
+        timeout = aiohttp.ClientTimeout(connect=connect)
         return await self._session.post(url, data=body, headers=merged, timeout=timeout)
 
     async def close(self) -> None:

@@ -3,27 +3,24 @@
 import asyncio
 import copy
 import itertools
-import logging
 import operator
-import time
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
-from mimoagent.models.base import Model, Reply
-from mimoagent.models.calls import CallReader
+from mimoagent.models.base import Model, Reply, WindowFilledError
+from mimoagent.models.calls import CallReader, assistant_message
 from mimoagent.models.config import CLIENT_KEYS, HttpModelConfig
+from mimoagent.models.failures import Failure, Kind
 from mimoagent.models.replicas import Replicas, Route
 from mimoagent.models.retries import Retrier
 from mimoagent.models.transport import MALFORMED, Assembler, Request, Transport, malformed
 from mimoagent.models.wire import Json
 from mimoagent.trajectory.messages import Message, ToolSchema, text_of
 
-log = logging.getLogger(__name__)
 Encoded = TypeVar("Encoded")
 
-_TRIES_FOR_AN_EMPTY_REPLY = 5
 _NOT_IN_BODY = {*CLIENT_KEYS, "extra_body", "extra_headers", "extra_query"}
 
 
@@ -113,26 +110,26 @@ class HttpModel(Model, Generic[Encoded]):
         tools: Sequence[ToolSchema] = (),
         options: Mapping[str, Any] | None = None,
     ) -> Reply:
-        fields = self._fields(options or {})
-        request = self._request(self._encode_body(messages, tools, fields), fields, options or {})
-
-        async def attempt() -> Reply:
-            reply, lost = await self._route.send(
-                lambda to: self._exchange(to, request, messages, tools, fields)
-            )
-            return replace(reply, waited=lost)
-
         await self.start()
-        started = time.monotonic()
-        reply, waited = await self._retrier.run(attempt)
-        for _ in range(min(self.config.max_tries, _TRIES_FOR_AN_EMPTY_REPLY) - 1):
-            if reply.finish_reason == "length" or not _is_empty(reply.message):
+        discarded: list[Reply] = []
+        while True:
+            reply, waited = await self._retrier.run(lambda: self._attempt(messages, tools, options or {}))
+            reply = replace(reply, waited=reply.waited + waited)
+            if len(discarded) >= self.config.resample_empty_replies or not _is_empty(reply):
                 break
-            log.warning("%s gave an empty reply; asking again", self.config.model_name)
-            spent = time.monotonic() - started
-            reply, waited = await self._retrier.run(attempt)
-            waited += spent
-        return replace(reply, waited=reply.waited + waited)
+            discarded.append(reply)
+        if not discarded:
+            return reply
+        waited = sum(each.waited for each in (*discarded, reply))
+        return replace(reply, waited=waited, discarded=discarded, flags=reply.flags | {"reply_resampled"})
+
+    async def _attempt(
+        self, messages: Sequence[Message], tools: Sequence[ToolSchema], options: Mapping[str, Any]
+    ) -> Reply:
+        fields = self._fields(options)
+        request = self._request(self._encode_body(messages, tools, fields), fields, options)
+        reply, lost = await self._route.send(lambda to: self._exchange(to, request, messages, tools, fields))
+        return replace(reply, waited=lost)
 
     async def _exchange(
         self,
@@ -142,10 +139,19 @@ class HttpModel(Model, Generic[Encoded]):
         tools: Sequence[ToolSchema],
         fields: Json,
     ) -> Reply:
-        body = await transport.send(request, type(self).assembler())
+        try:
+            body = await transport.send(request, type(self).assembler())
+        except Failure as failure:
+            if failure.kind is not Kind.MALFORMED_CALL:
+                raise
+            return Reply(assistant_message(failure.generation, []), finish_reason="malformed")
         calls = CallReader(messages, tools)
         try:
             return self._parse(body, calls, fields)
+        except WindowFilledError as full:
+            if any(message["role"] == "assistant" for message in messages):
+                raise
+            return full.reply  # There is nothing to compact, and a reply that long is the policy's own.
         except MALFORMED as error:
             raise malformed(error) from None
 
@@ -168,6 +174,9 @@ class HttpModel(Model, Generic[Encoded]):
     def _encoded(self, messages: Sequence[Message]) -> list[Encoded]:
         return (self._cache or _Cache()).encoded(messages, self._encode_message)
 
+    def _forget_encodings(self) -> None:
+        self._cache = self._cache and _Cache()
+
 
 def body_fields(defaults: Json, fields: Json, tools: list[Json]) -> Json:
     """A request's fields but for its messages. A null removes one; the user's `tools` add to ours."""
@@ -179,7 +188,8 @@ def body_fields(defaults: Json, fields: Json, tools: list[Json]) -> Json:
     return {key: value for key, value in merged.items() if value is not None}
 
 
-def _is_empty(message: Message) -> bool:
+def _is_empty(reply: Reply) -> bool:
+    message = reply.message
     # Responses has calls, such as a search for tools, that are no entry of `tool_calls`.
     acts = any(item["type"] not in ("message", "reasoning") for item in message.get("responses_items") or ())
-    return not (acts or message.get("tool_calls") or text_of(message).strip())
+    return reply.finish_reason == "stop" and not (acts or text_of(message).strip())

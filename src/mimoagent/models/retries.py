@@ -93,7 +93,7 @@ class Retrier:
         """Raises when the call should end instead."""
         config, now = self._config, clock.now()
         text = redact(str(failure), config.api_keys())
-        self._raise_if_final(failure.kind, text)
+        self._raise_if_final(failure, text)
         call.failures += 1
         call.failing_since = call.failing_since or now
         self._raise_if_exhausted(failure.kind, text, call)
@@ -105,8 +105,8 @@ class Retrier:
         log.warning("%s: %s; try %d follows in %.1f s", self._name, text, call.failures + 1, wait)
         return wait
 
-    def _raise_if_final(self, kind: Kind, text: str) -> None:
-        is_new = self._last_success is None
+    def _raise_if_final(self, failure: Failure, text: str) -> None:
+        kind, is_new = failure.kind, self._last_success is None
         if kind is Kind.OVERFLOW:
             raise ContextOverflowError(f"the conversation does not fit the model's context: {text}")
         if kind in (Kind.BAD_KEY, Kind.NO_CREDIT) or (kind is Kind.NOT_FOUND and is_new):
@@ -116,7 +116,10 @@ class Retrier:
             in_general = (
                 kind is not Kind.BAD_CONVERSATION or self._refusals >= _REFUSALS_THAT_SHOW_A_BAD_CONFIG
             )
-            raise self._error(kind, f"refused the request: {text}", fatal=is_new and in_general)
+            fatal = is_new and in_general
+            raise self._error(kind, f"refused the request: {text}", fatal=fatal, advice=failure.advice)
+        if kind is Kind.TOO_LARGE or not failure.may_retry:
+            raise self._error(kind, f"failed, and another try cannot help: {text}", fatal=False)
 
     def _raise_if_exhausted(self, kind: Kind, text: str, call: _Call) -> None:
         config, now = self._config, clock.now()
@@ -133,10 +136,9 @@ class Retrier:
         if call.own_failures >= tries:
             raise self._error(kind, f"failed {call.failures} times: {text}", fatal=self._is_down())
 
-    def _error(self, kind: Kind, what: str, *, fatal: bool) -> ModelQueryError:
-        message = f"{self._name} {what}"
-        if fatal:
+    def _error(self, kind: Kind, what: str, *, fatal: bool, advice: str = "") -> ModelQueryError:
+        if fatal and not advice:
             advice = _ADVICE.get(kind, "Look at the server's own log.")
             advice = advice.format(prefix=self._config.variable_prefix, name=repr(self._config.model_name))
-            message = f"{message.rstrip('.')}. {advice}"
+        message = f"{self._name} {what.rstrip('.')}. {advice}" if advice else f"{self._name} {what}"
         return ModelQueryError(message, cause=kind.value, fatal=fatal)

@@ -1,12 +1,12 @@
 """Sends a request once, and gives back the reply's body or raises a `Failure`."""
 
 import asyncio
-import time
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol
 
+from mimoagent import clock
 from mimoagent.models import failures, wire
 from mimoagent.models.config import HttpModelConfig
 from mimoagent.models.failures import Failure, Kind
@@ -22,6 +22,8 @@ _CONNECT_TIMEOUT = 5.0
 _CONNECT_TIMEOUT_PER_OPEN_CALL = 0.05
 _STALE_CONNECTION_FAILS_WITHIN = 2.0
 _LEAST_TIME_FOR_A_STREAM = 3600.0
+_MAX_ERROR_BYTES = 1 << 20
+_PINGS = ("ping", "keepalive", "response.in_progress", "response.queued")
 MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 """What reading JSON of the wrong shape raises."""
 
@@ -70,34 +72,39 @@ class Transport:
         connections = await self.open()
         import aiohttp
 
-        silence = total = self._config.timeout
+        silence, total = self._config.timeout, max(self._config.timeout, _LEAST_TIME_FOR_A_STREAM)
         if request.stream:
-            silence, total = min(silence, self._config.stall_timeout), max(total, _LEAST_TIME_FOR_A_STREAM)
+            silence = min(silence, self._config.stall_timeout)
+        reading = _Reading(self._config.max_reply_bytes)
         self._open_calls += 1
         try:
-            async with asyncio.timeout(total), await self._post(connections, request, silence) as response:
+            async with (
+                clock.timeout(total),
+                clock.timeout(silence, excused=lambda: reading.progressed_at),
+                await self._post(connections, request) as response,
+            ):
                 if response.status >= 300:
-                    raise failures.from_status(response.status, await response.read(), response.headers)
-                return await _read(response, assembler)
+                    raise failures.from_status(response.status, await _error_body(response), response.headers)
+                return await reading.read(response, assembler)
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
             raise _connection_failure(error, silence) from None
         finally:
             self._open_calls -= 1
 
-    async def _post(self, connections: "Connections", request: Request, silence: float) -> "ClientResponse":
+    async def _post(self, connections: "Connections", request: Request) -> "ClientResponse":
         import aiohttp
 
         url = connections.url(
             request.root_path or self._path, request.query, beside_v1=bool(request.root_path)
         )
         connect = _CONNECT_TIMEOUT + _CONNECT_TIMEOUT_PER_OPEN_CALL * self._open_calls
-        post = partial(connections.post, url, request.body, request.headers, connect=connect, silence=silence)
-        started = time.monotonic()
+        post = partial(connections.post, url, request.body, request.headers, connect=connect)
+        started = clock.now()
         try:
             return await post()
         except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError) as error:
             was_open = not isinstance(error, aiohttp.ClientConnectorError)
-            if not (was_open and time.monotonic() - started < _STALE_CONNECTION_FAILS_WITHIN):
+            if not (was_open and clock.now() - started < _STALE_CONNECTION_FAILS_WITHIN):
                 raise
         # The server had closed a kept connection, as llama.cpp does after each stream. That is no fault.
         return await post()
@@ -109,33 +116,64 @@ def _connect(url: str) -> "Connections":
     return Connections(url)
 
 
-async def _read(response: "ClientResponse", assembler: Assembler) -> Json:
-    content_type = response.headers.get("content-type", "")
-    if "text/html" in content_type:
-        raise Failure(Kind.UNREACHABLE, "it answers with a web page, not as a model API")
-    try:
-        if "text/event-stream" in content_type:  # some servers ignore what was asked for
-            return await _read_stream(response, assembler)
-        body: Json = wire.decode(await response.read())
-        failures.raise_if_error(body)
-    except MALFORMED as error:
-        raise malformed(error) from None
-    return body
+async def _error_body(response: "ClientResponse") -> bytes:
+    """Its beginning, which says what the error is."""
+    body = bytearray()
+    while len(body) < _MAX_ERROR_BYTES and (chunk := await response.content.readany()):
+        body += chunk
+    return bytes(body)
 
 
-async def _read_stream(response: "ClientResponse", assembler: Assembler) -> Json:
-    splitter = wire.EventSplitter()
-    async for chunk in response.content.iter_any():
-        for data in splitter.feed(chunk):
-            if data != b"[DONE]":
-                event = wire.decode(data)
+class _Reading:
+    """Reads one reply, up to a size, and notes when its stream last brought more than a sign of life."""
+
+    def __init__(self, max_bytes: int) -> None:
+        self.progressed_at = clock.now()
+        self._max_bytes = max_bytes
+
+    async def read(self, response: "ClientResponse", assembler: Assembler) -> Json:
+        content_type = response.headers.get("content-type", "")
+        if "text/html" in content_type:
+            raise Failure(Kind.UNREACHABLE, "it answers with a web page, not as a model API")
+        try:
+            if "text/event-stream" in content_type:  # Some servers ignore what was asked for.
+                body = await self._read_stream(response, assembler)
+            else:
+                body = wire.decode(b"".join([chunk async for chunk in self._chunks(response)]))
+            failures.raise_if_error(body)
+        except MALFORMED as error:
+            raise malformed(error) from None
+        return body
+
+    async def _read_stream(self, response: "ClientResponse", assembler: Assembler) -> Json:
+        splitter = wire.EventSplitter()
+        async for chunk in self._chunks(response):
+            events = [wire.decode(data) for data in splitter.feed(chunk) if data != b"[DONE]"]
+            for event in events:
                 failures.raise_if_error(event)
                 assembler.add(event)
-    body = assembler.body()
-    if body is None:
-        raise Failure(Kind.BROKEN_REPLY, "the stream ended before the reply did")
-    failures.raise_if_error(body)
-    return body
+            if not all(map(_is_ping, events)):
+                self.progressed_at = clock.now()
+        if (body := assembler.body()) is None:
+            raise Failure(Kind.BROKEN_REPLY, "the stream ended before the reply did")
+        return body
+
+    async def _chunks(self, response: "ClientResponse") -> AsyncIterator[bytes]:
+        """They are counted after decompression, which aiohttp does a piece at a time."""
+        size = 0
+        async for chunk in response.content.iter_any():
+            if (size := size + len(chunk)) > self._max_bytes:
+                limit = f"{self._max_bytes:,} bytes (model.max_reply_bytes)"
+                raise Failure(Kind.TOO_LARGE, f"the reply is larger than {limit}")
+            yield chunk
+
+
+def _is_ping(event: Json) -> bool:
+    if "choices" not in event:
+        return not event or event.get("type") in _PINGS
+    choices = event["choices"] or ()
+    parts = ({**choice, **(choice.get("delta") or {})} for choice in choices)
+    return not any(any(wire.without(part, "index", "delta", "role").values()) for part in parts)
 
 
 def malformed(error: Exception) -> Failure:

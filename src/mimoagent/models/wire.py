@@ -59,6 +59,10 @@ def encode_with_array(fields: Mapping[str, Any], key: str, pieces: Iterable[byte
     return b",".join(items)
 
 
+def without(fields: Json, *keys: str) -> Json:
+    return {key: value for key, value in fields.items() if key not in keys}
+
+
 def string(value: Any) -> str:
     """A field that has to be text, or absent."""
     if value is not None and not isinstance(value, str):

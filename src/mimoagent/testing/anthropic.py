@@ -1,8 +1,9 @@
 """The server's side of Anthropic's Messages."""
 
+import hashlib
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import msgspec
@@ -35,16 +36,17 @@ _ERROR_TYPES = {
 }
 
 
-def read(body: Json) -> tuple[list[Message], list[ToolSchema]]:
+def read(body: Json, headers: Mapping[str, str]) -> tuple[list[Message], list[ToolSchema]]:
+    require("anthropic-version" in headers, "anthropic-version: header is required")
     require(isinstance(body.get("max_tokens"), int), "max_tokens: Field required")
     for key in ("stream_options", "parallel_tool_calls", "max_completion_tokens", "stop"):
         require(key not in body, f"{key}: Extra inputs are not permitted")
     require(isinstance(body.get("tool_choice", {}), dict), "tool_choice: Input should be an object")
-    system, tools = _blocks(body.get("system") or []), body.get("tools") or []
+    system, tools = blocks_of(body.get("system") or []), body.get("tools") or []
     messages = [{"role": "system", "content": _read_content(system, "system")}] if system else []
     marks = sum("cache_control" in entry for entry in (body, *system, *tools))
     for index, turn in enumerate(body["messages"]):
-        where, blocks = f"messages.{index}", _blocks(turn["content"])
+        where, blocks = f"messages.{index}", blocks_of(turn["content"])
         require(blocks, f"{where}: content must not be empty")
         marks += sum("cache_control" in block for block in blocks)
         if turn["role"] == "assistant":
@@ -56,8 +58,23 @@ def read(body: Json) -> tuple[list[Message], list[ToolSchema]]:
     return messages, [_read_tool(tool) for tool in tools]
 
 
-def _blocks(content: str | list[Json]) -> list[Json]:
+def blocks_of(content: str | list[Json]) -> list[Json]:
     return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
+def histories(body: Json) -> list[str]:
+    """For each turn, and then for the reply: a digest of all that precedes the model's part of it."""
+    digest = hashlib.sha256(_unmarked([*blocks_of(body.get("system") or []), *(body.get("tools") or [])]))
+    digests = [digest.hexdigest()]
+    for turn in body["messages"]:
+        digest.update(_unmarked(blocks_of(turn["content"])))
+        digests.append(digests[-1] if turn["role"] == "assistant" else digest.hexdigest())
+    return digests
+
+
+def _unmarked(entries: list[Json]) -> bytes:
+    unmarked = ({key: entry[key] for key in entry if key != "cache_control"} for entry in entries)
+    return b"".join(msgspec.json.encode(entry, order="sorted") for entry in unmarked)
 
 
 def _read_user(blocks: list[Json], where: str) -> list[Message]:
@@ -67,7 +84,7 @@ def _read_user(blocks: list[Json], where: str) -> list[Message]:
         {
             "role": "tool",
             "tool_call_id": result["tool_use_id"],
-            "content": _read_content(_blocks(result.get("content") or []), where),
+            "content": _read_content(blocks_of(result.get("content") or []), where),
         }
         for result in results
     ]
@@ -149,7 +166,7 @@ def reply(answer: Answer, request: Request) -> Json:
 def _content(answer: Answer) -> Iterator[tuple[Json, Json, list[Json]]]:
     """Each block: whole, as a stream starts it, and its deltas."""
     if answer.reasoning:
-        signature = sign(answer.reasoning)
+        signature = sign(answer.signed_with + answer.reasoning)
         deltas = [{"type": "thinking_delta", "thinking": piece} for piece in pieces(answer.reasoning)]
         deltas.append({"type": "signature_delta", "signature": signature})
         block: Json = {"type": "thinking", "thinking": answer.reasoning, "signature": signature}

@@ -1,6 +1,6 @@
 """The server's side of Chat Completions."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from mimoagent.testing import tokens
 from mimoagent.testing.dialect import (
@@ -26,7 +26,7 @@ _ENDINGS = {"paused": "pause_turn", "malformed": "malformed_function_call", "unk
 _ROLES = {"system", "developer", "user", "assistant", "tool"}
 
 
-def read(body: Json) -> tuple[list[Message], list[ToolSchema]]:
+def read(body: Json, headers: Mapping[str, str]) -> tuple[list[Message], list[ToolSchema]]:
     tools = body.get("tools") or []
     require(body.get("tools") != [], "'tools' must not be an empty array.")
     require(all(tool[tool["type"]]["name"] for tool in tools), "Every tool needs a name.")

@@ -5,7 +5,7 @@ Nothing here may come from the clients' converters: a mistake shared by both sid
 
 import hashlib
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -16,15 +16,17 @@ from mimoagent.trajectory.messages import Message, ToolSchema, Usage
 Json = dict[str, Any]
 
 # Ends the id of a call that came with reasoning, so that its loss shows without the server keeping state.
-_REASONED = "_reasoned"
+REASONED = "_reasoned"
 
 
 class Rejection(Exception):
     """The real API would refuse this request."""
 
-    def __init__(self, message: str, status: int = 400) -> None:
+    def __init__(self, message: str, status: int = 400, body: Json | None = None) -> None:
         super().__init__(message)
         self.status = status
+        self.body = body
+        """Where it is not the protocol's usual error."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,13 +46,15 @@ class Answer:
     calls: list[AnswerCall]
     finish_reason: FinishReason
     usage: Usage
+    signed_with: str = ""
+    """What the signature covers besides the reasoning."""
 
 
 class Dialect(Protocol):
     NAME: str
     OVERFLOW: str
 
-    def read(self, body: Json) -> tuple[list[Message], list[ToolSchema]]: ...
+    def read(self, body: Json, headers: Mapping[str, str]) -> tuple[list[Message], list[ToolSchema]]: ...
     def reply(self, answer: Answer, request: Request) -> Json: ...
     def events(self, answer: Answer, request: Request) -> Iterator[Json | str]: ...
     def error(self, status: int, message: str) -> Json: ...
@@ -60,7 +64,7 @@ class Dialect(Protocol):
 def answer_for(turn: Turn, number: int, request_size: int) -> Answer:
     calls = [
         AnswerCall(
-            f"call_{number}_{index}{_REASONED if turn.reasoning else ''}" if call.id is None else call.id,
+            f"call_{number}_{index}{REASONED if turn.reasoning else ''}" if call.id is None else call.id,
             call.name,
             call.arguments if isinstance(call.arguments, str) else json.dumps(dict(call.arguments)),
         )
@@ -108,11 +112,10 @@ def openai_error(status: int, message: str, overflow: str) -> Json:
 
 
 def check_conversation(messages: Sequence[Message]) -> None:
-    """Every call is answered once, straight after its turn, and the last turn's reasoning came back."""
+    """Every call is answered once, straight after its turn."""
     require(messages, "There must be at least one message.")
     seen: set[str] = set()
     unanswered: set[str] = set()
-    latest: Message = {}
     for index, message in enumerate(messages):
         if message["role"] == "tool":
             if message["tool_call_id"] not in unanswered:
@@ -123,13 +126,16 @@ def check_conversation(messages: Sequence[Message]) -> None:
             continue
         if unanswered:
             break
-        if message["role"] == "assistant":
-            latest = message
         for call in message.get("tool_calls") or ():
             if not call["id"] or call["id"] in seen:
                 raise Rejection(f"messages[{index}]: call ids must be unique and not empty: {call['id']!r}.")
             seen.add(call["id"])
             unanswered.add(call["id"])
     require(not unanswered, f"These calls have no result straight after them: {sorted(unanswered)}.")
-    if any(call["id"].endswith(_REASONED) for call in latest.get("tool_calls") or ()):
-        require(latest.get("reasoning_content"), "The last turn's calls came back without their reasoning.")
+
+
+def call_without_its_reasoning(messages: Sequence[Message]) -> str | None:
+    """The id of a call of the last turn, if that turn had reasoning and came back without it."""
+    latest = next((message for message in reversed(messages) if message["role"] == "assistant"), {})
+    reasoned = (call["id"] for call in latest.get("tool_calls") or () if call["id"].endswith(REASONED))
+    return None if latest.get("reasoning_content") else next(reasoned, None)

@@ -1,6 +1,6 @@
 """The server's side of Responses. It stores nothing, whatever `store` says."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from mimoagent.testing.dialect import (
     Answer,
@@ -33,7 +33,7 @@ _CUTS = {
 }
 
 
-def read(body: Json) -> tuple[list[Message], list[ToolSchema]]:
+def read(body: Json, headers: Mapping[str, str]) -> tuple[list[Message], list[ToolSchema]]:
     for key in ("messages", "max_tokens", "max_completion_tokens", "reasoning_effort"):
         require(key not in body, f"Unknown parameter: '{key}'.")
     require(not body.get("previous_response_id"), "The previous response was not found.")

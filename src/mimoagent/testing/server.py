@@ -15,14 +15,20 @@ import msgspec
 from aiohttp import web
 
 from mimoagent.testing import anthropic, chat, responses, tokens
-from mimoagent.testing.dialect import Answer, Dialect, Json, Rejection, answer_for, check_conversation
+from mimoagent.testing.dialect import (
+    Answer,
+    Dialect,
+    Json,
+    Rejection,
+    answer_for,
+    call_without_its_reasoning,
+    check_conversation,
+)
 from mimoagent.testing.script import Call, Fault, Request, Script, Turn
+from mimoagent.testing.strict import PROVIDERS, Provider
+from mimoagent.trajectory.messages import Message
 
-_DIALECTS: dict[str, Dialect] = {
-    "/v1/chat/completions": chat,
-    "/v1/responses": responses,
-    "/v1/messages": anthropic,
-}
+_PROTOCOLS = {"/v1/chat/completions": "chat", "/v1/responses": "responses", "/v1/messages": "anthropic"}
 _NEVER_FINISHED = Turn("This reply never arrives whole, so no client may use any of it.")
 _BACKLOG = 4096
 
@@ -32,6 +38,7 @@ class ScriptedModel:
 
     A list is indexed by `request.turn`, and says "Done." past its end. A callable runs on the server's
     thread, and may be async. If it raises, the client gets a 400 and the `with` block raises the error.
+    With `strict` it speaks only as that provider does, and refuses what that provider refuses.
     """
 
     def __init__(
@@ -42,6 +49,7 @@ class ScriptedModel:
         model_name: str | None = None,
         keep_requests: bool = True,
         port: int = 0,
+        strict: Provider | None = None,
     ) -> None:
         self.requests: list[Request] = []
         """The requests that reached the script, if they are kept."""
@@ -52,6 +60,12 @@ class ScriptedModel:
         self._api_key = api_key
         self._model_name = model_name
         self._keep_requests = keep_requests
+        if strict is not None and strict not in PROVIDERS:
+            raise ValueError(f"strict must be one of {', '.join(PROVIDERS)}, not {strict!r}")
+        dialects: list[Dialect] = PROVIDERS[strict] if strict else [chat, responses, anthropic]
+        self._dialects = {dialect.NAME: dialect for dialect in dialects}
+        self._made_after: dict[str, str] = {}
+        """By a call's id: the history that its thinking is bound to, on Messages."""
         self._numbers = itertools.count(1)
         self._script_error: Exception | None = None
 
@@ -59,10 +73,10 @@ class ScriptedModel:
     def base_url(self) -> str:
         return f"http://127.0.0.1:{self.port}/v1"
 
-    def config(self, protocol: str = "chat", **keys: Any) -> dict[str, Any]:
+    def config(self, protocol: str | None = None, **keys: Any) -> dict[str, Any]:
         """A `model:` block for this server, with waits short enough for tests."""
         return {
-            "protocol": protocol,
+            "protocol": protocol or next(iter(self._dialects)),
             "model_name": self._model_name or "scripted",
             "base_url": self.base_url,
             "api_key": self._api_key or "EMPTY",
@@ -98,7 +112,7 @@ class ScriptedModel:
         await runner.cleanup()
 
     async def _handle(self, http: web.BaseRequest) -> web.StreamResponse:
-        dialect = _DIALECTS.get(http.path)
+        dialect = self._dialects.get(_PROTOCOLS.get(http.path, ""))
         if dialect is None or http.method != "POST":
             return web.Response(status=404, text=f"There is no {http.method} {http.path}.")
         data = await http.content.read()
@@ -109,12 +123,14 @@ class ScriptedModel:
             step = await self._step(request)
         except Rejection as rejection:
             self.rejections.append(str(rejection))
-            return _json(dialect.error(rejection.status, str(rejection)), rejection.status)
+            return _json(rejection.body or dialect.error(rejection.status, str(rejection)), rejection.status)
         if isinstance(step, Fault):
             return await _fail(http, dialect, request, step, answer_for(_NEVER_FINISHED, 0, len(data)))
         if step.delay:
             await asyncio.sleep(step.delay)
         answer = answer_for(step, next(self._numbers), len(data))
+        if dialect.NAME == "anthropic" and answer.reasoning and answer.calls:
+            self._made_after[answer.calls[0].id] = anthropic.histories(request.body)[-1]
         if tokens.are_asked_for(request) and step.usage is None:
             answer = replace(answer, usage=tokens.usage(answer, request))
         if request.body.get("stream"):
@@ -125,18 +141,25 @@ class ScriptedModel:
         key = headers.get("x-api-key") or headers.get("authorization", "").removeprefix("Bearer ")
         if self._api_key is not None and key != self._api_key:
             raise Rejection(f"Incorrect API key provided: {key}", 401)  # real servers echo it too
-        if dialect.NAME == "anthropic" and "anthropic-version" not in headers:
-            raise Rejection("anthropic-version: header is required")
         try:
             body = msgspec.json.decode(data)
             if body["model"] != (self._model_name or body["model"]):
                 raise Rejection(f"The model `{body['model']}` does not exist.", 404)
-            messages, tools = dialect.read(body)
+            messages, tools = dialect.read(body, headers)
             check_conversation(messages)
+            self._check_reasoning(dialect, body, messages)
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise Rejection(f"The request is malformed ({type(error).__name__}: {error}).") from None
         turn = sum(message["role"] == "assistant" for message in messages)
         return Request(dialect.NAME, headers, body, messages, tools, turn)
+
+    def _check_reasoning(self, dialect: Dialect, body: Json, messages: list[Message]) -> None:
+        if (call_id := call_without_its_reasoning(messages)) is None:
+            return
+        made_after = self._made_after.get(call_id) if dialect.NAME == "anthropic" else None
+        # Thinking has to be left out once the history before it has changed.
+        if made_after is None or made_after in anthropic.histories(body):
+            raise Rejection("The last turn's calls came back without their reasoning.")
 
     async def _step(self, request: Request) -> Turn | Fault:
         try:

@@ -75,6 +75,13 @@ class Writer(ABC):
         return b"".join(frames)
 
 
+def common_ending(reply: Reply) -> str:
+    """The nearest of the four finish reasons that every protocol has."""
+    if reply.finish_reason in ("malformed", "unknown"):
+        return "tool_calls" if reply.message.get("tool_calls") else "stop"
+    return "length" if reply.finish_reason == "paused" else reply.finish_reason
+
+
 def text_part(text: Any) -> Json:
     return {"type": "text", "text": wire.string(text)}
 
@@ -94,10 +101,6 @@ def stored_call(call_id: Any, name: Any, arguments: Any, kind: str = "function")
 def assistant(text: str, calls: list[Json], **fields: Any) -> Message:
     extras = {key: value for key, value in {"tool_calls": calls, **fields}.items() if value}
     return {"role": "assistant", "content": text, **extras}
-
-
-def without(fields: Json, *keys: str) -> Json:
-    return {key: value for key, value in fields.items() if key not in keys}
 
 
 def listed(value: Any, name: str) -> list[Json]:

@@ -1,8 +1,9 @@
 """Anthropic's Messages."""
 
 import uuid
-from collections.abc import Sequence
-from typing import ClassVar, Self
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, ClassVar, Self
 
 from pydantic import Field
 
@@ -12,10 +13,14 @@ from mimoagent.models.base import Reply
 from mimoagent.models.calls import CallReader
 from mimoagent.models.config import HttpModelConfig
 from mimoagent.models.http import HttpModel, body_fields
+from mimoagent.models.transport import Request
 from mimoagent.models.wire import Json
 from mimoagent.trajectory.messages import Message, ToolSchema
 
 API_VERSION = "2026-10-21"  # that of the official SDK whose types the requests and replies follow
+_VERSION_WITH_SAMPLING = "2023-06-01"  # Later ones refuse these settings at any value.
+_SAMPLING = ("temperature", "top_p", "top_k")
+_TOOL_CHOICES = {"none": "none", "auto": "auto", "required": "any"}
 
 
 class AnthropicConfig(HttpModelConfig):
@@ -24,8 +29,8 @@ class AnthropicConfig(HttpModelConfig):
     default_base_url: ClassVar[str] = "https://api.anthropic.com"
 
     protocol: str = "anthropic"
-    timeout: float = Field(600, gt=0)
-    default_max_tokens: int = Field(8192, gt=0)
+    default_max_tokens: int = Field(32_000, gt=0)
+    """Thinking counts toward it."""
     set_user_id: bool = False
 
     def urls(self) -> list[str]:
@@ -48,9 +53,22 @@ class AnthropicModel(HttpModel[request.Encoded]):
         view._user_id = uuid.uuid4().hex
         return view
 
+    def _fields(self, options: Mapping[str, Any]) -> Json:
+        # A long reply that is not streamed is silent for longer than the way to the API allows.
+        fields = {"stream": True} | super()._fields(options)
+        if isinstance(choice := fields.get("tool_choice"), str):
+            fields["tool_choice"] = {"type": _TOOL_CHOICES.get(choice, choice)}
+        return fields
+
     def _headers(self) -> dict[str, str]:
         # Some compatible servers read the key only as a bearer token, and others only here.
-        return super()._headers() | {"X-Api-Key": self._key, "anthropic-version": API_VERSION}
+        return super()._headers() | {"X-Api-Key": self._key}
+
+    def _request(self, body: bytes, fields: Json, options: Mapping[str, Any]) -> Request:
+        sent = super()._request(body, fields, options)
+        samples = any(fields.get(name) is not None for name in _SAMPLING)
+        version = _VERSION_WITH_SAMPLING if samples else API_VERSION
+        return replace(sent, headers={"anthropic-version": version, **sent.headers})
 
     def _encode_message(self, message: Message) -> request.Encoded:
         return request.encode_message(message)

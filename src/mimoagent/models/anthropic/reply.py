@@ -4,17 +4,12 @@ from collections import defaultdict
 from typing import Any
 
 from mimoagent.models import wire
-from mimoagent.models.base import FinishReason, Reply
-from mimoagent.models.calls import CallReader, arguments_object, assistant_message, finish_reason
+from mimoagent.models.base import Reply
+from mimoagent.models.calls import CallReader, arguments_object, assistant_message
+from mimoagent.models.endings import ended
 from mimoagent.models.wire import Json
 from mimoagent.trajectory.messages import Usage
 
-_CUTS: dict[str, FinishReason] = {
-    "max_tokens": "length",
-    "model_context_window_exceeded": "length",
-    "refusal": "content_filter",
-}
-_DELTA_FIELDS = ("text", "thinking", "signature", "partial_json")
 _USAGE_FIELDS = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 
 
@@ -34,7 +29,7 @@ def parse(body: Json, reader: CallReader) -> Reply:
         anthropic_blocks=blocks,
     )
     usage = Usage(*(wire.count(body.get("usage"), field) for field in _USAGE_FIELDS))
-    return Reply(message, usage, finish_reason(_CUTS.get(body.get("stop_reason") or ""), calls), raw=body)
+    return ended(Reply(message, usage, raw=body), body.get("stop_reason"))
 
 
 class StreamAssembler:
@@ -49,7 +44,7 @@ class StreamAssembler:
             case "message_start":
                 self._message = dict(event["message"])
             case "content_block_start":
-                self._blocks[event["index"]] = event["content_block"]
+                self._blocks[event["index"]] = {**event["content_block"]}
                 self._deltas[event["index"]] = defaultdict(list)
             case "content_block_delta":
                 self._add_delta(event["index"], event["delta"])
@@ -61,12 +56,14 @@ class StreamAssembler:
                 self._ended = True
 
     def _add_delta(self, index: int, delta: Json) -> None:
-        if "citation" in delta:
-            block = self._blocks[index]
-            self._blocks[index] = {**block, "citations": [*(block.get("citations") or ()), delta["citation"]]}
-        for field in _DELTA_FIELDS:
-            if delta.get(field):
-                self._deltas[index][field].append(delta[field])
+        block = self._blocks[index]
+        for field, value in delta.items():
+            if field == "citation":
+                block["citations"] = [*(block.get("citations") or ()), value]
+            elif value and not isinstance(value, str):
+                block[field] = value
+            elif value and field != "type":
+                self._deltas[index][field].append(value)
 
     def body(self) -> Json | None:
         if not self._ended:

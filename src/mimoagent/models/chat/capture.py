@@ -94,6 +94,8 @@ class Capture:
         return tokenized.get("tokens")
 
     def with_tokens(self, reply: Reply, messages: Sequence[Message], prompt: Any) -> Reply:
+        if not reply.raw:
+            return replace(reply, tokens=CallTokens(error="the server could not parse the model's call"))
         tokens = _read_tokens(self._engine, dict(reply.raw), prompt)
         if tokens.error == _NO_IDS and not self._has_seen_ids:  # no rollout of this run would be of use
             raise ModelQueryError(

@@ -1,48 +1,59 @@
 """Chat's replies and streams in stored form."""
 
-from collections import defaultdict
+from dataclasses import dataclass, field
 from typing import Any
 
 from mimoagent.models import wire
-from mimoagent.models.base import FinishReason, Reply
-from mimoagent.models.calls import CallReader, assistant_message, finish_reason
-from mimoagent.models.failures import Failure, Kind
-from mimoagent.models.wire import Json
-from mimoagent.trajectory.messages import Usage, text_of
+from mimoagent.models.base import Reply
+from mimoagent.models.calls import CallReader
+from mimoagent.models.chat.deltas import Pieces
+from mimoagent.models.endings import ended
+from mimoagent.models.wire import Json, without
+from mimoagent.trajectory.messages import Message, Usage, text_of
 
-_CUTS: dict[str, FinishReason] = {"length": "length", "content_filter": "content_filter"}
-# The engine gave up part-way, as when it loads new weights: the text is not the model's whole reply.
-_ABORTS = ("abort", "error", "insufficient_system_resource", "server_interrupted")
-_TEXT_FIELDS = ("content", "refusal", "reasoning_content", "reasoning", "reasoning_signature")
+_CALL_KEYS = ("index", "id", "type", "function", "custom")
 
 
 def parse(body: Json, reader: CallReader) -> Reply:
     choice = body["choices"][0]
-    said, ending = choice["message"], wire.string(choice.get("finish_reason"))
-    if ending in _ABORTS:
-        raise Failure(Kind.BROKEN_REPLY, f"the server broke off the reply ({ending})")
-    calls = [_stored_call(call, reader) for call in said.get("tool_calls") or ()]
-    field = (
-        "reasoning" if said.get("reasoning") and not said.get("reasoning_content") else "reasoning_content"
-    )
-    message = assistant_message(
-        text_of(said) or wire.string(said.get("refusal")),
-        calls,
-        reasoning_content=wire.string(said.get(field)),
-        # A server reads reasoning under the name that it writes it under.
-        reasoning_field=field if field != "reasoning_content" else None,
-        reasoning_signature=said.get("reasoning_signature"),
-    )
-    return Reply(message, _usage(body.get("usage") or {}), finish_reason(_CUTS.get(ending), calls), raw=body)
+    reply = Reply(_stored_message(choice["message"], reader), _usage(body.get("usage") or {}), raw=body)
+    return ended(reply, choice.get("finish_reason"))
+
+
+def _stored_message(said: Json, reader: CallReader) -> Message:
+    message: Message = {"role": "assistant", "content": text_of(said) or wire.string(said.get("refusal"))}
+    if calls := [_stored_call(call, reader) for call in said.get("tool_calls") or ()]:
+        message["tool_calls"] = calls
+    added = _additions(said, "role", "content", "refusal", "tool_calls")
+    parts = said["content"] if isinstance(said.get("content"), list) else []
+    if any(part["type"] != "text" for part in parts):
+        added["content"] = parts
+    # A server reads reasoning under the name that it writes it under, and some insist even on an empty one.
+    names = [name for name in ("reasoning_content", "reasoning") if isinstance(added.get(name), str)]
+    if names:
+        name = max(names, key=lambda name: bool(added[name]))
+        message["reasoning_content"] = added.pop(name)
+        message |= {"reasoning_field": name} if name != "reasoning_content" else {}
+    elif thoughts := [text_of({"content": part["thinking"]}) for part in parts if part["type"] == "thinking"]:
+        message |= {"reasoning_content": "\n\n".join(thoughts), "reasoning_field": "content"}
+    if signature := added.pop("reasoning_signature", None):
+        message["reasoning_signature"] = signature
+    return wire.encodable(message | ({"chat_fields": added} if added else {}))
 
 
 def _stored_call(call: Json, reader: CallReader) -> Json:
     if custom := call.get("custom"):
-        return reader.read(call.get("id"), custom["name"], custom.get("input"), custom=True)
-    stored = reader.read(call.get("id"), call["function"]["name"], call["function"].get("arguments"))
-    if call.get("extra_content"):  # where Gemini keeps its signature
-        stored["extra_content"] = call["extra_content"]
-    return stored
+        stored = reader.read(call.get("id"), custom["name"], custom.get("input"), custom=True)
+    else:
+        function = call["function"]
+        stored = reader.read(call.get("id"), function["name"], function.get("arguments"))
+        stored["function"] |= _additions(function, "name", "arguments")
+    return stored | _additions(call, *_CALL_KEYS)
+
+
+def _additions(fields: Json, *standard: str) -> Json:
+    """What the provider has added, such as signatures. It all goes back, whether we know it or not."""
+    return {key: value for key, value in without(fields, *standard).items() if value not in (None, [], {})}
 
 
 def _usage(usage: Json) -> Usage:
@@ -53,12 +64,25 @@ def _usage(usage: Json) -> Usage:
     return Usage(fresh, wire.count(usage, "completion_tokens"), read, stored)
 
 
+@dataclass(slots=True)
+class _OpenCall:
+    id: Any = None
+    name: str = ""
+    arguments: list[str] = field(default_factory=list)
+    additions: Pieces = field(default_factory=Pieces)
+
+    def whole(self) -> Json:
+        added = self.additions.whole()
+        function = {**added["function"], "name": self.name, "arguments": "".join(self.arguments)}
+        return {**added, "id": self.id, "type": "function", "function": function}
+
+
 class StreamAssembler:
     def __init__(self) -> None:
         self._fields: Json = {}
-        self._texts: dict[str, list[str]] = defaultdict(list)
-        self._calls: list[Json] = []
-        self._open_calls: dict[Any, Json] = {}
+        self._message = Pieces()
+        self._calls: list[_OpenCall] = []
+        self._open_calls: dict[Any, _OpenCall] = {}
         self._ending: str | None = None
         self._token_ids: list[int] = []
         self._logprobs: list[Json] = []
@@ -69,9 +93,7 @@ class StreamAssembler:
             if choice.get("index"):
                 continue
             delta = choice.get("delta") or {}
-            for field in _TEXT_FIELDS:
-                if delta.get(field):
-                    self._texts[field].append(delta[field])
+            self._message.add(without(delta, "role", "tool_calls"))
             for piece in delta.get("tool_calls") or ():
                 self._add_to_call(piece)
             self._token_ids += choice.get("token_ids") or ()
@@ -83,37 +105,31 @@ class StreamAssembler:
         name = function.get("name")
         call = self._open_calls.get(index)
         # Some servers give every call the same index, or none; others repeat the id and name in each piece.
-        if call is None or (name and call["name"] and self._starts_another(call, index, call_id)):
-            call = self._open_calls[index] = {"id": None, "name": "", "arguments": [], "extra_content": None}
+        if call is None or (name and call.name and self._starts_another(call, index, call_id)):
+            call = self._open_calls[index] = _OpenCall()
             self._calls.append(call)
-        call["id"] = call["id"] or call_id
-        call["extra_content"] = call["extra_content"] or piece.get("extra_content")
-        if name and name != call["name"]:
-            call["name"] += name
+        call.id = call.id or call_id
+        call.additions.add(without(piece, *_CALL_KEYS) | {"function": without(function, "name", "arguments")})
+        if name and name != call.name:
+            call.name += name
         if arguments := function.get("arguments"):
-            call["arguments"].append(
+            call.arguments.append(
                 arguments if isinstance(arguments, str) else wire.encode(arguments).decode()
             )
 
     @staticmethod
-    def _starts_another(call: Json, index: Any, call_id: Any) -> bool:
-        return bool(call_id != call["id"]) if call_id else index is None
+    def _starts_another(call: _OpenCall, index: Any, call_id: Any) -> bool:
+        return bool(call_id != call.id) if call_id else index is None
 
     def body(self) -> Json | None:
         if self._ending is None:
             return None
-        message: Json = {"role": "assistant", **{key: "".join(text) for key, text in self._texts.items()}}
+        message = {"role": "assistant", **self._message.whole()}
         if self._calls:
-            message["tool_calls"] = [_whole_call(call) for call in self._calls]
+            message["tool_calls"] = [call.whole() for call in self._calls]
         choice: Json = {"index": 0, "message": message, "finish_reason": self._ending}
         if self._token_ids:
             choice["token_ids"] = self._token_ids
         if self._logprobs:
             choice["logprobs"] = {"content": self._logprobs}
         return {**self._fields, "object": "chat.completion", "choices": [choice]}
-
-
-def _whole_call(call: Json) -> Json:
-    function = {"name": call["name"], "arguments": "".join(call["arguments"])}
-    extra = {"extra_content": call["extra_content"]} if call["extra_content"] else {}
-    return {"id": call["id"], "type": "function", "function": function, **extra}

@@ -1,11 +1,11 @@
 """Stored messages and tools in the form that Chat takes."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from mimoagent.models import wire
 from mimoagent.models.calls import arguments_text, as_function, parts_of
-from mimoagent.models.wire import Json
+from mimoagent.models.wire import Json, without
 from mimoagent.trajectory.messages import Message, ToolSchema, text_of
 
 
@@ -20,23 +20,31 @@ def wire_tool(tool: ToolSchema) -> Json:
     return {"type": "function", "function": as_function(tool)}
 
 
-def wire_message(message: Message) -> Json:
+def wire_message(message: Message, refused: Collection[str] = ()) -> Json:
     sent = {"role": message["role"], "content": message.get("content") or ""}
-    sent |= {key: message[key] for key in ("name", "tool_call_id", "reasoning_signature") if message.get(key)}
+    sent |= {key: message[key] for key in ("name", "tool_call_id") if message.get(key)}
     if message["role"] == "tool":
         note = "[The rest of this result is in the next user message.]" if media_of(message) else ""
         sent["content"] = "\n".join(filter(None, (text_of(message), note)))
-    if message.get("reasoning_content"):
-        sent[message.get("reasoning_field", "reasoning_content")] = message["reasoning_content"]
+    sent |= without(additions_to(message), *refused)
     if message.get("tool_calls"):
         sent["tool_calls"] = [_wire_call(call) for call in message["tool_calls"]]
     return sent
 
 
+def additions_to(message: Message) -> Json:
+    """What the provider added to a reply, under the names that it gave."""
+    added = (
+        {"reasoning_signature": message["reasoning_signature"]} if message.get("reasoning_signature") else {}
+    )
+    if message.get("reasoning_content") is not None:
+        added[message.get("reasoning_field", "reasoning_content")] = message["reasoning_content"]
+    # Reasoning that came inside `content` gives way here to the parts that it came in.
+    return {**added, **message.get("chat_fields", {})}
+
+
 def _wire_call(call: Json) -> Json:
-    function = {"name": call["function"]["name"], "arguments": arguments_text(call)}
-    extra = {"extra_content": call["extra_content"]} if "extra_content" in call else {}
-    return {"id": call["id"], "type": "function", "function": function, **extra}
+    return {**call, "type": "function", "function": {**call["function"], "arguments": arguments_text(call)}}
 
 
 def media_of(result: Message) -> list[Json]:
@@ -46,10 +54,10 @@ def media_of(result: Message) -> list[Json]:
     return [{"type": "text", "text": f"From the result of tool call {result['tool_call_id']}:"}, *media]
 
 
-def encode_message(message: Message) -> Encoded:
+def encode_message(message: Message, refused: Collection[str] = ()) -> Encoded:
     is_result = message["role"] == "tool"
     media = wire.encode_items(media_of(message)) if is_result else b""
-    return Encoded(is_result, wire.encode(wire_message(message)), media)
+    return Encoded(is_result, wire.encode(wire_message(message, refused)), media)
 
 
 def arrange(messages: Iterable[Encoded]) -> Iterator[bytes]:

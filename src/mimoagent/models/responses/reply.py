@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from mimoagent.models import wire
-from mimoagent.models.base import FinishReason, Reply
-from mimoagent.models.calls import CallReader, assistant_message, finish_reason
-from mimoagent.models.failures import Failure, Kind
+from mimoagent.models.base import Reply
+from mimoagent.models.calls import CallReader, assistant_message
+from mimoagent.models.endings import ended
 from mimoagent.models.wire import Json
 from mimoagent.trajectory.messages import Usage
 
@@ -14,9 +14,13 @@ _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
 
 
 def parse(body: Json, reader: CallReader, max_output_tokens: int | None = None) -> Reply:
-    cut_by, usage = _cut_by(body), _usage(body.get("usage") or {})
-    if "incomplete_details" not in body and usage.output_tokens == max_output_tokens:
-        cut_by = "length"  # llama.cpp calls every reply completed
+    reason, usage = _reason(body), _usage(body.get("usage") or {})
+    if (
+        reason == "completed"
+        and "incomplete_details" not in body
+        and usage.output_tokens == max_output_tokens
+    ):
+        reason = "length"  # llama.cpp calls every reply completed
     items, calls = [], []
     for item in body["output"]:
         if field := _CALL_FIELDS.get(item["type"]):
@@ -30,17 +34,13 @@ def parse(body: Json, reader: CallReader, max_output_tokens: int | None = None) 
         reasoning_content="\n\n".join(filter(None, _thoughts(items))),
         responses_items=items,
     )
-    return Reply(message, usage, finish_reason(cut_by, calls), raw=body)
+    return ended(Reply(message, usage, raw=body), reason)
 
 
-def _cut_by(body: Json) -> FinishReason | None:
-    status = body.get("status") or "completed"
-    if status == "incomplete":
-        reason = (body.get("incomplete_details") or {}).get("reason")
-        return "content_filter" if reason == "content_filter" else "length"
-    if status != "completed":
-        raise Failure(Kind.BROKEN_REPLY, f"the server broke off the reply ({status})")
-    return None
+def _reason(body: Json) -> str:
+    status: str = body.get("status") or "completed"
+    details = body.get("incomplete_details") if status == "incomplete" else None
+    return (details or {}).get("reason") or status
 
 
 def _texts(items: list[Json]) -> Iterator[str]:

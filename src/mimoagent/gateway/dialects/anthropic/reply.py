@@ -3,7 +3,7 @@
 import secrets
 from collections.abc import Iterator
 
-from mimoagent.gateway.dialects.base import UNSIGNED, Event, Writer, text_part
+from mimoagent.gateway.dialects.base import UNSIGNED, Event, Writer, common_ending, text_part
 from mimoagent.gateway.rules import Refusal
 from mimoagent.models import wire
 from mimoagent.models.anthropic.request import tool_use
@@ -38,7 +38,7 @@ class AnthropicWriter(Writer):
             "role": "assistant",
             "model": self.model_name,
             "content": reply.message.get("anthropic_blocks") or _blocks(reply.message),
-            "stop_reason": own.get("stop_reason") or _STOP_REASONS[reply.finish_reason],
+            "stop_reason": own.get("stop_reason") or _STOP_REASONS[common_ending(reply)],
             "stop_sequence": own.get("stop_sequence"),
             "usage": {**(own.get("usage") or {}), **usage},
         }

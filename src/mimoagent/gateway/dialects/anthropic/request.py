@@ -13,12 +13,11 @@ from mimoagent.gateway.dialects.base import (
     listed,
     stored_call,
     text_part,
-    without,
 )
 from mimoagent.gateway.rules import Refusal, Rules
 from mimoagent.models import wire
 from mimoagent.models.calls import note_for
-from mimoagent.models.wire import Json
+from mimoagent.models.wire import Json, without
 from mimoagent.trajectory.messages import Message, ToolSchema
 
 # Claude Code's line for Anthropic's accounts. It can change with every request, and then no prefix matches.

@@ -5,9 +5,9 @@ import time
 from collections.abc import Iterator
 from functools import cached_property
 
-from mimoagent.gateway.dialects.base import Event, Writer, without
+from mimoagent.gateway.dialects.base import Event, Writer, common_ending
 from mimoagent.models.base import Reply
-from mimoagent.models.wire import Json
+from mimoagent.models.wire import Json, without
 from mimoagent.trajectory.messages import Usage, text_of
 
 
@@ -27,7 +27,7 @@ class ChatWriter(Writer):
         choice = {
             "index": 0,
             "message": _message(reply),
-            "finish_reason": reply.finish_reason,
+            "finish_reason": common_ending(reply),
             "logprobs": None,
         }
         return {**self._head, "object": "chat.completion", "choices": [choice], "usage": _usage(reply.usage)}
@@ -46,7 +46,7 @@ class ChatWriter(Writer):
             yield self._chunk({"content": message["content"]})
         for index, call in enumerate(message.get("tool_calls", ())):
             yield self._chunk({"tool_calls": [{"index": index, **call}]})
-        last, usage = self._chunk({}, reply.finish_reason), _usage(reply.usage)
+        last, usage = self._chunk({}, common_ending(reply)), _usage(reply.usage)
         if (self.request.settings.get("stream_options") or {}).get("include_usage"):
             yield last
             last = {**last, "choices": []}
@@ -62,7 +62,9 @@ def _message(reply: Reply) -> Json:
     stored = reply.message
     calls = [_call(call) for call in stored.get("tool_calls") or ()]
     extras = {
-        stored.get("reasoning_field", "reasoning_content"): stored.get("reasoning_content"),
+        "reasoning" if stored.get("reasoning_field") == "reasoning" else "reasoning_content": stored.get(
+            "reasoning_content"
+        ),
         "reasoning_signature": stored.get("reasoning_signature"),
         "tool_calls": calls,
     }

@@ -9,11 +9,10 @@ from mimoagent.gateway.dialects.base import (
     listed,
     stored_call,
     text_part,
-    without,
 )
 from mimoagent.gateway.rules import Refusal, Rules
 from mimoagent.models import wire
-from mimoagent.models.wire import Json
+from mimoagent.models.wire import Json, without
 from mimoagent.trajectory.messages import Message, ToolSchema, text_of
 
 

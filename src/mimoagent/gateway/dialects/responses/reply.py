@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from functools import cached_property
 
-from mimoagent.gateway.dialects.base import UNSIGNED, Event, Writer
+from mimoagent.gateway.dialects.base import UNSIGNED, Event, Writer, common_ending
 from mimoagent.gateway.rules import Refusal
 from mimoagent.models.base import Reply
 from mimoagent.models.calls import arguments_object
@@ -54,7 +54,7 @@ class ResponsesWriter(Writer):
         }
 
     def body(self, reply: Reply) -> Json:
-        cut = _CUTS.get(reply.finish_reason)
+        cut = _CUTS.get(common_ending(reply))
         own_usage = reply.raw.get("usage") or {} if self.passes_through else {}
         return {
             **self._unfinished,

@@ -11,7 +11,6 @@ from mimoagent.gateway.dialects.base import (
     listed,
     stored_call,
     text_part,
-    without,
 )
 from mimoagent.gateway.dialects.responses.tools import (
     TOOL_SEARCH,
@@ -22,7 +21,7 @@ from mimoagent.gateway.dialects.responses.tools import (
 )
 from mimoagent.gateway.rules import Refusal, Rules
 from mimoagent.models import wire
-from mimoagent.models.wire import Json
+from mimoagent.models.wire import Json, without
 from mimoagent.trajectory.messages import Message, text_of
 
 _CALLS = {"function_call": ("arguments", "function"), "custom_tool_call": ("input", "custom")}

@@ -2,9 +2,9 @@
 
 import xxhash
 
-from mimoagent.gateway.dialects.base import listed, without
+from mimoagent.gateway.dialects.base import listed
 from mimoagent.gateway.rules import Refusal, Rules
-from mimoagent.models.wire import Json
+from mimoagent.models.wire import Json, without
 from mimoagent.trajectory.messages import ToolSchema
 
 TOOL_SEARCH = "tool_search"
