@@ -29,6 +29,7 @@ async def test_every_key_reaches_the_service(service):
         "cpu": [0.5, 2],
         "memory": 512,
         "gpu": "A10G",
+        "runtime": "vm",
         "region": "eu",
         "cloud": "aws",
         "cidr_allowlist": ["10.0.0.0/8"],
@@ -53,6 +54,7 @@ async def test_every_key_reaches_the_service(service):
     definition = request["definition"]
     expected = {"timeout_secs": 900, "idle_timeout_secs": 300, "cloud_provider_str": "aws", "verbose": True}
     assert {key: definition[key] for key in expected} == expected
+    assert definition["runtime"] == "vm"
     assert definition["scheduler_placement"] == {"regions": ["eu"]}
     assert definition["resources"].pop("gpu_config")["gpu_type"] == "A10G"
     assert definition["resources"] == {"milli_cpu": 500, "milli_cpu_max": 2000, "memory_mb": 512}
@@ -75,7 +77,7 @@ async def test_a_tasks_own_needs_win_and_an_image_id_takes_no_prefix(service):
     async with modal(spec, image_prefix="mirror", cpu=8, memory=[1024, 2048], cidr_allowlist=["10.0.0.0/8"]):
         pass
     [definition] = (call["definition"] for call in service.calls("SandboxCreateV2"))
-    limits = {"milli_cpu": 2000, "milli_cpu_max": 2000, "memory_mb": 300, "memory_mb_max": 300}
+    limits = {"milli_cpu": 1000, "milli_cpu_max": 1000, "memory_mb": 300, "memory_mb_max": 300}
     assert {key: definition["resources"][key] for key in limits} == limits
     assert definition["network_access"] == {"network_access_type": "BLOCKED"}
     assert "outbound_policy" not in definition
@@ -143,6 +145,8 @@ async def test_under_an_init_the_lease_is_renewed_and_killing_its_holder_is_a_wr
     ("keys", "words"),
     [
         ({"cpu": [4, 1]}, "cpu: .*request cannot exceed"),
+        ({"sandbox_timeout": 86_401}, "sandbox_timeout: .*86400"),
+        ({"runtime": "runc"}, "runtime: .*gvisor"),
         ({"memory": "8Gi"}, "memory"),
         ({"cidr_allowlist": ["example.com"]}, "cidr_allowlist: .*example.com"),
         ({"add_python": 3.10}, "add_python: needs quotes"),

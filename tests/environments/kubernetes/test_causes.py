@@ -2,15 +2,30 @@
 
 import asyncio
 import contextlib
+import time
 
 import pytest
 
 from mimoagent.environments.kubernetes import network, pod
+from mimoagent.environments.kubernetes.api import Api
 from mimoagent.environments.spec import SandboxSpec
 from mimoagent.errors import InfraError, SandboxWreckedError
-from tests.environments.backends import eventually
+from tests.environments.backends import eventually, wait_for_file
 
 POLICIES = "/apis/networking.k8s.io/v1/namespaces/{}/networkpolicies"
+THROTTLING_REGISTRY = """
+import http.server, json
+class Handler(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response(429)
+        self.end_headers()
+        error = {"code": "TOOMANYREQUESTS", "message": "You have reached your pull rate limit."}
+        self.wfile.write(json.dumps({"errors": [error]}).encode())
+    do_HEAD = do_GET
+server = http.server.HTTPServer(("127.0.0.1", 0), Handler)
+print(server.server_port, file=open("port", "w"), flush=True)
+server.serve_forever()
+"""
 
 
 @pytest.mark.parametrize(
@@ -30,6 +45,51 @@ async def test_a_pod_that_cannot_start(space, monkeypatch, keys, cause, words):
             pass
     assert (caught.value.cause, caught.value.fatal) == (cause, False)
     assert await space.pods() == []
+
+
+async def test_a_registrys_rate_limit_is_waited_for_and_then_stops_the_run(space, monkeypatch, caplog):
+    monkeypatch.setattr(pod, "PULL_RETRIES", 0)
+    async with space.sandbox(image="testbed/debian", host_network=True) as host:
+        await host.write_file("registry.py", THROTTLING_REGISTRY.encode())
+        await host.execute("python3 registry.py >/dev/null 2>&1 &")
+        image = f"127.0.0.1:{int(await wait_for_file(host, 'port'))}/a"
+        with pytest.raises(InfraError, match=r"429 Too Many Requests.*image_pull_secrets") as caught:
+            async with space.sandbox(image=image, image_pull_policy="Always", pull_timeout=20):
+                pass
+    assert (caught.value.cause, caught.value.fatal) == ("pull_rate_limited", True)
+    assert "so pods wait" in caplog.text
+
+
+@pytest.mark.parametrize("field", ["shareProcessNamespace", "hostNetwork", "labels"])
+async def test_a_pod_that_admission_has_loosened_is_refused(space, monkeypatch, field):
+    async def through_a_hook(api, method, path, body=None, query=(), call=Api.call):
+        if method == "POST" and path.endswith("/pods"):
+            labels = {**body["metadata"]["labels"], "mimoagent-block-network": "false"}
+            part, value = ("metadata", labels) if field == "labels" else ("spec", True)
+            body = {**body, part: {**body[part], field: value}}
+        return await call(api, method, path, body, query)
+
+    monkeypatch.setattr(Api, "call", through_a_hook)
+    with pytest.raises(InfraError, match=f"changes (the )?{field.removesuffix('s')}") as caught:
+        async with space.sandbox(block_network=True, network_probe=[]):
+            pass
+    assert caught.value.fatal
+    assert await space.pods() == []
+
+
+async def test_a_block_that_cannot_be_checked_is_refused(space):
+    async with space.sandbox() as sandbox:
+        sandbox.env["PATH"] = "/nowhere"
+        with pytest.raises(InfraError, match=r"network_probe to \[\]"):
+            await network.check_blocked(sandbox, None)
+
+
+async def test_a_standstill_of_the_owner_does_not_use_up_the_exec_budget(space):
+    async with space.sandbox(max_exec_budget=3) as sandbox:
+        with sandbox.agent_at_work():
+            asyncio.get_running_loop().call_soon(time.sleep, 4)
+            await sandbox.execute("true")
+            assert (await sandbox.execute("true")).ok
 
 
 async def test_a_full_quota_is_waited_out_but_not_for_ever(space):

@@ -30,7 +30,7 @@ async def test_the_keys_reach_the_pod_and_no_secret_does(space, monkeypatch):
         "forward_env": ["PASSED_ON"],
     }
     spec = SandboxSpec(
-        cpus=1.5, memory_mb=64, routing={"node_selector": {"kubernetes.io/hostname": "testbed"}}
+        cpus=0.25, memory_mb=64, routing={"node_selector": {"kubernetes.io/hostname": "testbed"}}
     )
     async with space.sandbox(spec, **keys) as sandbox:
         [pod] = await space.pods()
@@ -39,6 +39,7 @@ async def test_the_keys_reach_the_pod_and_no_secret_does(space, monkeypatch):
     assert "a-private-value" not in str(pod)
     assert pod["metadata"]["labels"]["team"] == "rl--vals-1"
     assert pod["metadata"]["annotations"]["note"] == "any text"
+    assert pod["metadata"]["annotations"]["karpenter.sh/do-not-disrupt"] == "true"
     assert pod["spec"]["nodeSelector"] == {"kubernetes.io/os": "linux", "kubernetes.io/hostname": "testbed"}
     assert keys["tolerations"][0] in pod["spec"]["tolerations"]
     assert pod["spec"]["imagePullSecrets"] == [{"name": "registry"}]
@@ -46,8 +47,8 @@ async def test_the_keys_reach_the_pod_and_no_secret_does(space, monkeypatch):
     [container] = pod["spec"]["containers"]
     assert container["securityContext"] == {"capabilities": {"add": ["SYS_PTRACE"]}}
     assert container["resources"] == {
-        "limits": {"cpu": "1500m", "memory": "67108864"},
-        "requests": {"cpu": "20m", "memory": "67108864"},
+        "limits": {"cpu": "250m", "memory": "67108864"},
+        "requests": {"cpu": "250m", "memory": "67108864"},
     }
 
 
@@ -96,7 +97,9 @@ async def test_the_rbac_manifest_is_enough_and_its_lack_is_explained(space, tmp_
     kubeconfig = cluster.edited_kubeconfig(tmp_path / "config", user={"token": token})
     spec = SandboxSpec(labels={"mimoagent-run": "ours"})
     sandbox = space.sandbox(spec, kubeconfig=kubeconfig, block_network=True, network_probe=[])
-    with pytest.raises(InfraError, match=r"may not: create pods, .*kubernetes-rbac\.yaml") as caught:
+    with pytest.raises(
+        InfraError, match=r"may not: create pods, .*networkpolicies.*kubernetes-rbac\.yaml"
+    ) as caught:
         await KubernetesEnvironment.check_engine(sandbox.config)
     assert caught.value.fatal
 

@@ -74,6 +74,39 @@ def test_dockers_limits_mean_the_same():
     assert pod["spec"]["containers"][0]["resources"] == {"limits": wanted, "requests": wanted}
 
 
+def test_what_a_task_asks_for_is_reserved():
+    pod = describe_pod(KubernetesConfig(disk_limit="1Gi"), SandboxSpec(cpus=8, memory_mb=16384), [], None)
+    wanted = {"cpu": "8000m", "memory": str(16 << 30), "ephemeral-storage": str(1 << 30)}
+    assert pod["spec"]["containers"][0]["resources"] == {"limits": wanted, "requests": wanted}
+
+
+def test_karpenter_is_told_to_spare_a_pod_unless_the_config_says_otherwise():
+    key = "karpenter.sh/do-not-disrupt"
+    for annotations, value in [({"note": "a"}, "true"), ({key: False}, "false")]:
+        pod = describe_pod(KubernetesConfig(annotations=annotations), SandboxSpec(), [], None)
+        assert pod["metadata"]["annotations"][key] == value
+
+
+async def test_a_field_of_pod_spec_that_has_no_effect_is_named(caplog):
+    config = KubernetesConfig(skip_precheck=True, pod_spec={"hostname": "a", "nodeSelector": {"a": "b"}})
+    await KubernetesEnvironment.check_engine(config)
+    assert caplog.messages == ["environment.pod_spec cannot set nodeSelector; ignored"]
+
+
+def test_a_rate_limit_is_remembered_between_pulls():
+    seen = [None]
+    for reason, message in [
+        ("ErrImagePull", "toomanyrequests: You have reached your unauthenticated pull rate limit."),
+        ("ImagePullBackOff", 'Back-off pulling image "a"'),
+        ("ErrImagePull", "toomanyrequests:429: not found"),
+        ("ErrImagePull", "pull QPS exceeded"),
+    ]:
+        container = {"name": "main", "state": {"waiting": {"reason": reason, "message": message}}}
+        pod = {"metadata": {"name": "a"}, "spec": {}, "status": {"containerStatuses": [container]}}
+        seen.append(read_status(pod, seen[-1]))
+    assert [status.pull_throttled for status in seen[1:]] == [True, True, False, True]
+
+
 def test_the_pods_of_another_machine_with_our_name_are_not_leftovers():
     def is_left(*owner):
         metadata = {

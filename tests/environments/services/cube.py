@@ -99,6 +99,8 @@ class Service(BaseService):
         name, to_envd = request.match_info.handler.__name__, request.path.startswith("/process.")
         seen = await request.json() if request.can_read_body and not to_envd else {}
         if fault := self.note(name, seen):
+            if fault == "full":
+                return refusal(500, "CubeMaster returned error code 130597: no more resource", code=500)
             return refusal(fault, f"a test asked for {fault}")
         if not to_envd:
             if "id" in request.match_info and request.match_info["id"] not in self.sandboxes:

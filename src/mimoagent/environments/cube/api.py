@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 import cubesandbox  # type: ignore[import-untyped, unused-ignore]
 from requests.exceptions import SSLError  # type: ignore[import-untyped, unused-ignore]
 
+from mimoagent import clock
 from mimoagent.environments.cube.config import CubeConfig
 from mimoagent.environments.cube.envd import PORT, Address
 from mimoagent.environments.remote.starting import BusyError
@@ -23,6 +24,8 @@ from mimoagent.errors import InfraError, InputError
 T = TypeVar("T")
 
 _LOST = "sandbox_lost"
+# A full cluster is reported with status 500, like any other failure.
+_NO_MORE_RESOURCE = "error code 130597"
 _CALL_TIMEOUT = 30
 _SLOW_CALL_TIMEOUT = 600
 
@@ -31,6 +34,8 @@ _SLOW_CALL_TIMEOUT = 600
 class Created:
     id: str
     envd: Address
+    is_guarded: bool
+    """Whether a token keeps others from running commands in it."""
 
 
 class _Sandbox(cubesandbox.Sandbox):  # type: ignore[misc, unused-ignore]
@@ -74,9 +79,8 @@ class Api:
                     timeout=config.lease,
                     metadata=config.metadata_with(spec.labels),
                     allow_internet_access=not (config.block_network or spec.block_network),
-                    network={
-                        "allow_public_traffic": False
-                    },  # or whoever reaches the proxy could run commands
+                    # Otherwise whoever reaches the proxy could run commands.
+                    network={"allow_public_traffic": False},
                     config=self._settings,
                 )
             except cubesandbox.TemplateNotFoundError as error:
@@ -86,7 +90,8 @@ class Api:
                 )
                 raise InfraError(message, cause="image_pull_failed", fatal=fatal) from None
             assert isinstance(sandbox, _Sandbox)
-            return Created(sandbox.sandbox_id, self._address(sandbox))
+            is_guarded = bool(sandbox.traffic_access_token or sandbox.envd_token)
+            return Created(sandbox.sandbox_id, self._address(sandbox), is_guarded)
 
         return await _call(f"start {template}", "sandbox_start_failed", create, timeout=_SLOW_CALL_TIMEOUT)
 
@@ -148,7 +153,7 @@ async def _call(
     doing: str, cause: str, call: Callable[[], T], *, timeout: float = _CALL_TIMEOUT, fatal: bool = False
 ) -> T:
     try:
-        async with asyncio.timeout(timeout):
+        async with clock.timeout(timeout):
             return await _in_thread(call)
     except TimeoutError:
         raise ConnectionError(f"no answer in {timeout} s") from None
@@ -157,7 +162,7 @@ async def _call(
         raise InfraError(message, cause="engine_refused", fatal=True) from None
     except cubesandbox.CubeSandboxError as error:
         status = error.status_code
-        if status in (429, 503):
+        if status in (429, 503) or _NO_MORE_RESOURCE in str(error):
             raise BusyError(f"HTTP {status}: {error}") from None
         if status in (401, 403):
             message = f"CubeSandbox refuses to {doing}; check $CUBE_API_KEY: {error}"

@@ -8,7 +8,6 @@ import base64
 import contextlib
 import math
 import struct
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,6 +16,7 @@ import aiohttp
 import msgspec
 from yarl import URL
 
+from mimoagent import clock
 from mimoagent.environments.remote.scripts import RefusedError
 from mimoagent.environments.stream import Stream
 
@@ -87,7 +87,7 @@ class Envd:
     @property
     def trying_for(self) -> float:
         """For how many seconds we have been starting processes and heard from none of them."""
-        now = time.monotonic()
+        now = clock.now()
         return 0 if now - self._last_attempt > _SAME_OUTAGE else now - self._first_attempt
 
     def note_answer(self) -> None:
@@ -96,15 +96,15 @@ class Envd:
     async def start(self, argv: Sequence[str]) -> Stream:
         """Runs `argv` as root. Raises `RefusedError` if envd will not, or else another `OSError`."""
         if not self.trying_for:
-            self._first_attempt = time.monotonic()
-        self._last_attempt = time.monotonic()
+            self._first_attempt = clock.now()
+        self._last_attempt = clock.now()
         # A connection that died in silence is known by the keep-alives that it no longer brings.
         timeout = aiohttp.ClientTimeout(connect=_CONNECT_TIMEOUT, sock_read=4 * _KEEP_ALIVE)
         process = {"cmd": argv[0], "args": argv[1:], "cwd": "/"}
         body = msgspec.json.encode({"process": process, "stdin": True})
         headers = {"Content-Type": "application/connect+json", "Keepalive-Ping-Interval": str(_KEEP_ALIVE)}
         try:
-            async with asyncio.timeout(_START_TIMEOUT):
+            async with clock.timeout(_START_TIMEOUT):
                 response = await self._session.post(
                     self._url / "Start",
                     data=_ENVELOPE.pack(0, len(body)) + body,
@@ -193,7 +193,7 @@ class _EnvdStream(Stream):
         if self._exited:
             return
         with contextlib.suppress(OSError, RuntimeError):  # the second: the session went with the sandbox
-            async with asyncio.timeout(_GRACE):
+            async with clock.timeout(_GRACE):
                 refusal = await self._envd.call("CloseStdin", self._pid)
                 if refusal and refusal.code == "unimplemented":  # before envd 0.5.2
                     await self._envd.call("SendSignal", self._pid, signal="SIGNAL_SIGKILL")

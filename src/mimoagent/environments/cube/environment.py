@@ -6,7 +6,7 @@ import dataclasses
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, TypeVar
 
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from mimoagent.environments.cube.api import Api, Created
 
 log = logging.getLogger(__name__)
+_warn_once = cache(log.warning)
 T = TypeVar("T")
 
 
@@ -62,6 +63,9 @@ class CubeEnvironment(RemoteEnvironment):
         super().check_spec(config, spec)
         if spec.build and not spec.image:
             raise InputError("the task has only a Dockerfile, and the cube backend runs only templates")
+        needs = {"image": config.image_for(spec), "CPUs": spec.cpus, "memory": spec.memory_mb}
+        for name in filter(needs.get, needs):
+            _warn_once(f"On cube the template decides, and a task's {name} will not be as it asks")
 
     @classmethod
     async def check_engine(cls, config: EnvironmentConfig) -> None:
@@ -86,6 +90,8 @@ class CubeEnvironment(RemoteEnvironment):
     async def create(self) -> None:
         api, template = self._api(), self._origin.id if self._origin else self.config.template_id or ""
         sandbox = await self._insist(lambda: self._creation.run(api.create(template, self.spec)))
+        if not sandbox.is_guarded:
+            _warn_once("CubeSandbox gave no access token, so whoever reaches its proxy can run commands")
         self._envd = Envd(sandbox.envd)
 
     async def destroy(self) -> None:

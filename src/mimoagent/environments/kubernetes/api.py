@@ -1,34 +1,28 @@
 """Requests to one cluster's API server.
 
-kubernetes-asyncio finds the credentials and sets up TLS. Its generated methods are passed by: they build an
-object of every field of every event, and its WebSockets ignore a kubeconfig's proxy and server name.
+The generated methods of kubernetes-asyncio are passed by: they build an object of every field of every
+event, and their WebSockets ignore a kubeconfig's proxy and server name.
 """
 
-import asyncio
 import contextlib
-import importlib
-import os
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import aiohttp
 import msgspec
 
-from mimoagent.errors import InfraError
-
-if TYPE_CHECKING:
-    from kubernetes_asyncio.client import Configuration
+from mimoagent import clock
+from mimoagent.environments.kubernetes.credentials import Credentials, load_credentials, no_cluster
 
 T = TypeVar("T")
 Json = dict[str, Any]
 Query = Sequence[tuple[str, str]]
 
-WAY_OUT = "To use this machine instead, pass --environment-class docker (or local)."
 _REQUEST_TIMEOUT = 30
 _HEARTBEAT = 15
 _RELOAD_INTERVAL = 10
+_RELOAD_TIMEOUT = 60
+_LONGEST_EVENT = 2 << 20
 _PROTOCOLS = ("v5.channel.k8s.io", "v4.channel.k8s.io")
 
 
@@ -44,24 +38,24 @@ class RefusalError(Exception):
 class Api:
     """Methods raise `RefusalError`, or `OSError` where trying again may help."""
 
-    def __init__(self, kubeconfig: str | None, configuration: "Configuration") -> None:
-        from kubernetes_asyncio.client.rest import RESTClientObject
-
-        self.host = str(configuration.host)
+    def __init__(self, kubeconfig: str | None, credentials: Credentials) -> None:
+        self.host = str(credentials.configuration.host)
         self._kubeconfig = kubeconfig
-        self._configuration = configuration
-        self._loaded = time.monotonic()
-        # No limit on connections: every sandbox holds one.
-        self._session = RESTClientObject(configuration, maxsize=0).pool_manager
+        self._credentials = credentials
+        self._loaded = clock.now()
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0),  # Every sandbox holds a connection.
+            trust_env=True,
+            read_bufsize=_LONGEST_EVENT,
+        )
 
     @classmethod
     async def connect(cls, kubeconfig: str | None) -> Self:
         """Raises a fatal `InfraError` if no cluster is named."""
-        configuration = await _load(kubeconfig)
         try:
-            return cls(kubeconfig, configuration)
+            return cls(kubeconfig, await load_credentials(kubeconfig))
         except OSError as error:
-            raise _no_cluster(f"the kubeconfig's certificates cannot be used: {error}") from None
+            raise no_cluster(error) from None
 
     async def close(self) -> None:
         await self._session.close()
@@ -69,7 +63,7 @@ class Api:
     async def call(self, method: str, path: str, body: Json | None = None, query: Query = ()) -> Json:
         async def attempt(options: Json) -> Json:
             request = self._session.request(method, self.host + path, json=body, params=query, **options)
-            async with asyncio.timeout(_REQUEST_TIMEOUT), request as response:
+            async with clock.timeout(_REQUEST_TIMEOUT), request as response:
                 await _check(response)
                 return msgspec.json.decode(await response.read(), type=Json)
 
@@ -99,7 +93,7 @@ class Api:
     async def open_socket(self, path: str, query: Query) -> "aiohttp.ClientWebSocketResponse":
         async def attempt(options: Json) -> "aiohttp.ClientWebSocketResponse":
             try:
-                async with asyncio.timeout(_REQUEST_TIMEOUT):
+                async with clock.timeout(_REQUEST_TIMEOUT):
                     socket: aiohttp.ClientWebSocketResponse = await self._session.ws_connect(
                         self.host + path, params=query, protocols=_PROTOCOLS, heartbeat=_HEARTBEAT, **options
                     )
@@ -110,29 +104,31 @@ class Api:
         return await self._authorized(attempt)
 
     async def _authorized(self, attempt: Callable[[Json], Awaitable[T]]) -> T:
-        """A token from a credential plugin expires in the middle of a long run."""
+        """A token or a certificate from a credential plug-in expires in the middle of a long run."""
         with _as_os_errors():
-            used = self._configuration
+            used = self._credentials
             try:
-                return await attempt(await self._options())
+                return await attempt(await used.request_options())
+            except aiohttp.ClientConnectionError:
+                # A proxy in front of the cluster may hang up on an expired certificate, and send no 401.
+                if used.configuration.cert_file:
+                    await self._renew(used)
+                raise
             except RefusalError as refusal:
                 if refusal.status != 401:
                     raise
-            if used is self._configuration:
-                if time.monotonic() - self._loaded < _RELOAD_INTERVAL:
-                    raise ConnectionError("the cluster does not accept our credentials")
-                self._loaded = time.monotonic()
-                self._configuration = await _load(self._kubeconfig)
-            return await attempt(await self._options())
+            if not await self._renew(used):
+                raise ConnectionError("the cluster does not accept our credentials")
+            return await attempt(await self._credentials.request_options())
 
-    async def _options(self) -> Json:
-        configuration = self._configuration
-        settings = await configuration.auth_settings()
-        return {
-            "headers": {each["key"]: each["value"] for each in settings.values() if each["value"]},
-            "proxy": configuration.proxy,
-            "server_hostname": configuration.tls_server_name,
-        }
+    async def _renew(self, used: Credentials) -> bool:
+        """Whether there are newer credentials than those. A plug-in that fails now is an outage."""
+        if used is self._credentials and clock.now() - self._loaded >= _RELOAD_INTERVAL:
+            self._loaded = clock.now()
+            async with clock.timeout(_RELOAD_TIMEOUT):
+                # The user may have made another cluster's context the current one since.
+                self._credentials = await load_credentials(self._kubeconfig, used.context)
+        return used is not self._credentials
 
 
 @contextlib.contextmanager
@@ -158,34 +154,3 @@ def _error(status: int, message: str, reason: str = "") -> Exception:
     if status >= 500 or status in (408, 429) or reason == "Conflict":
         return ConnectionError(message)
     return RefusalError(status, message, reason)
-
-
-async def _load(kubeconfig: str | None) -> "Configuration":
-    await asyncio.to_thread(importlib.import_module, "kubernetes_asyncio")  # a second of CPU
-    from kubernetes_asyncio import client, config
-
-    configuration = client.Configuration()  # our own, as the library's default is shared by all clusters
-    named = kubeconfig or os.environ.get("KUBECONFIG")
-    paths = [Path(path).expanduser() for path in (named or "~/.kube/config").split(os.pathsep) if path]
-    found = os.pathsep.join(str(path) for path in paths if path.is_file())
-    if not found and (named or "KUBERNETES_SERVICE_HOST" not in os.environ):
-        raise _no_cluster(f"there is no kubeconfig at {named or '~/.kube/config'}")
-    try:
-        if found:
-            await config.load_kube_config(found, client_configuration=configuration, persist_config=False)
-        else:
-            config.load_incluster_config(configuration)
-    except Exception as error:  # noqa: BLE001  (the loader lets through whatever a malformed file causes)
-        # A YAML error quotes the file, which holds keys.
-        why = error if isinstance(error, config.ConfigException | OSError) else type(error).__name__
-        raise _no_cluster(f"{found or 'the service account'} cannot be used: {why}") from None
-    return configuration
-
-
-def _no_cluster(why: str) -> InfraError:
-    return InfraError(
-        f"the kubernetes backend (the default) has no cluster: {why}. "
-        f"Name one with environment.kubeconfig or $KUBECONFIG. {WAY_OUT}",
-        cause="engine_missing",
-        fatal=True,
-    )

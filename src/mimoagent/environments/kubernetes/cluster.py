@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import logging
 import random
 import secrets
@@ -9,6 +10,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import TypeVar
 
+from mimoagent import clock
 from mimoagent.environments.kubernetes.api import Api, Json, RefusalError
 from mimoagent.errors import InfraError
 
@@ -34,6 +36,7 @@ class Cluster:
         self.id = secrets.token_hex(8)
         """The value of `CLIENT_LABEL` on the pods that we watch."""
         self.has_network_policy = False
+        self.warn_once = functools.cache(log.warning)
         self._users = 0
         self._idle_since = 0.0
         self._next_turn = 0.0
@@ -79,12 +82,12 @@ class Cluster:
 
     async def persist(self, attempt: Callable[[], Awaitable[T]], seconds: float) -> T:
         """Waits out an outage of up to `seconds`. Raises `RefusalError` or `InfraError`."""
-        deadline, pause = time.monotonic() + seconds, 0.2
+        deadline, pause = clock.now() + seconds, 0.2
         while True:
             try:
                 return await attempt()
             except OSError as error:
-                if time.monotonic() >= deadline:
+                if clock.now() >= deadline:
                     message = f"the Kubernetes API at {self.api.host} cannot be used: {error}"
                     raise InfraError(message, cause="engine_lost", fatal=True) from None
             pause = await back_off(pause)

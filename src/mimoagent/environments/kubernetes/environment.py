@@ -2,12 +2,13 @@
 
 import contextlib
 import dataclasses
-import time
+import logging
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from pydantic import ValidationError
 
+from mimoagent import clock
 from mimoagent.config.block import describe
 from mimoagent.environments.base import EnvironmentConfig
 from mimoagent.environments.kubernetes import network, upkeep
@@ -20,6 +21,8 @@ from mimoagent.environments.remote import RemoteEnvironment, as_user, scripts
 from mimoagent.environments.spec import CommandResult, Leftover, SandboxSpec
 from mimoagent.environments.stream import Stream
 from mimoagent.errors import InfraError, InputError, LimitExceededError, MimoagentError, SandboxWreckedError
+
+log = logging.getLogger(__name__)
 
 _WHO = """printf '%s %s %s\\n.' "$(id -u)" "$(id -g)" "$HOME" """
 _image_users: dict[tuple[str, str | None], ImageUser] = {}
@@ -64,8 +67,12 @@ class KubernetesEnvironment(RemoteEnvironment):
 
     @classmethod
     async def check_engine(cls, config: EnvironmentConfig) -> None:
-        if not _own(config).skip_precheck:
-            await upkeep.check_access(_own(config))
+        config = _own(config)
+        pod = describe_pod(config, SandboxSpec(), [], None)
+        if overruled := [name for name, value in config.pod_spec.items() if pod["spec"][name] != value]:
+            log.warning("environment.pod_spec cannot set %s; ignored", ", ".join(overruled))
+        if not config.skip_precheck:
+            await upkeep.check_access(config)
 
     @classmethod
     async def leftovers(cls, config: EnvironmentConfig) -> list[Leftover]:
@@ -142,12 +149,12 @@ class KubernetesEnvironment(RemoteEnvironment):
             and 0 < (budget := self.config.max_exec_budget) <= self._exec_seconds
         ):
             raise LimitExceededError(f"commands have used their {budget:g} s", stop_reason="exec_budget")
-        began = time.monotonic()
+        began = clock.now()
         try:
             return await super().execute(command, **options)
         finally:
             if self._exec_seconds is not None:
-                self._exec_seconds += time.monotonic() - began
+                self._exec_seconds += clock.now() - began
 
     @property
     def _blocks_network(self) -> bool:

@@ -12,6 +12,15 @@ from mimoagent.environments.spec import SandboxSpec
 
 CONTAINER = "main"
 BLOCKED_LABEL = "mimoagent-block-network"
+# Karpenter would otherwise evict a running rollout to save a node.
+_ANNOTATIONS = {"karpenter.sh/do-not-disrupt": "true"}
+# Stopping the agent's processes, reading a pod's end and keeping the cluster's token out depend on these.
+_SAFEGUARDS = {
+    "restartPolicy": "Never",
+    "automountServiceAccountToken": False,
+    "hostPID": False,
+    "shareProcessNamespace": False,
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,18 +54,15 @@ def describe_pod(
         "kind": "Pod",
         "metadata": {
             "labels": labels,
-            "annotations": {**config.annotations, OWNER_LABEL: owner_of(os.getpid())},
+            "annotations": {**_ANNOTATIONS, **config.annotations, OWNER_LABEL: owner_of(os.getpid())},
         },
         "spec": {
             **config.pod_spec,
+            **_SAFEGUARDS,
             "containers": [container],
-            "restartPolicy": "Never",
             "activeDeadlineSeconds": config.pod_timeout,
             "terminationGracePeriodSeconds": 1,
-            "automountServiceAccountToken": False,
             "enableServiceLinks": False,
-            "hostPID": False,
-            "shareProcessNamespace": False,
             "hostNetwork": config.host_network,
             "nodeSelector": {**config.node_selector, **routed},
             "tolerations": config.tolerations,
@@ -65,15 +71,33 @@ def describe_pod(
     }
 
 
+def undone_safeguards(asked: dict[str, Any], admitted: dict[str, Any]) -> list[str]:
+    """The fields that we rely on and that the cluster's admission hooks have changed."""
+    blocked = BLOCKED_LABEL in asked["metadata"]["labels"]
+    fields = [*_SAFEGUARDS, "hostNetwork"] if blocked else _SAFEGUARDS
+    undone = [name for name in fields if admitted["spec"].get(name, False) != asked["spec"][name]]
+    if blocked and admitted["metadata"].get("labels", {}).get(BLOCKED_LABEL) != "true":
+        undone.append(f"the label {BLOCKED_LABEL}")
+    return undone
+
+
 def _resources(config: KubernetesConfig, spec: SandboxSpec) -> dict[str, dict[str, str]]:
-    """A request above its limit would be refused, so it is lowered. A limit of 0 is none."""
-    cpu = max(round(spec.cpus * 1000), 1) if spec.cpus else millicores(config.cpu_limit)
-    memory = (spec.memory_mb or 0) << 20 or size_in_bytes(config.memory_limit)
+    """The scheduler goes by requests alone, so a task's own amount is both its request and its limit.
+
+    A request above its limit would be refused, so it is lowered. A limit of 0 is none.
+    """
+    cpu = max(round(spec.cpus * 1000), 1) if spec.cpus else 0
+    memory, disk = (spec.memory_mb or 0) << 20, size_in_bytes(config.disk_limit or "0")
     limits, requests = {}, {}
     for name, request, limit, unit in [
-        ("cpu", millicores(config.cpu_request), cpu, "m"),
-        ("memory", size_in_bytes(config.memory_request), memory, ""),
-        ("ephemeral-storage", 0, size_in_bytes(config.disk_limit or "0"), ""),
+        ("cpu", cpu or millicores(config.cpu_request), cpu or millicores(config.cpu_limit), "m"),
+        (
+            "memory",
+            memory or size_in_bytes(config.memory_request),
+            memory or size_in_bytes(config.memory_limit),
+            "",
+        ),
+        ("ephemeral-storage", disk, disk, ""),
     ]:
         if limit:
             limits[name] = f"{limit}{unit}"

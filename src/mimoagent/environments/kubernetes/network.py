@@ -1,17 +1,14 @@
 """`block_network`: a NetworkPolicy, and a check from inside, since a cluster may accept one and ignore it."""
 
 import asyncio
-import logging
-import time
 from shlex import quote
 
+from mimoagent import clock
 from mimoagent.environments.base import Environment
 from mimoagent.environments.kubernetes.api import RefusalError
 from mimoagent.environments.kubernetes.cluster import Cluster
 from mimoagent.environments.kubernetes.manifest import BLOCKED_LABEL
 from mimoagent.errors import InfraError
-
-log = logging.getLogger(__name__)
 
 ENFORCEMENT_LAG = 15
 _DENY_ALL = {"podSelector": {"matchLabels": {BLOCKED_LABEL: "true"}}, "policyTypes": ["Ingress", "Egress"]}
@@ -58,19 +55,22 @@ async def check_blocked(environment: Environment, addresses: list[str] | None) -
     if addresses == []:
         return
     script = f"set -- {' '.join(map(quote, addresses)) if addresses else _API_SERVICE}\n{_PROBE}"
-    deadline = time.monotonic() + ENFORCEMENT_LAG
+    deadline = clock.now() + ENFORCEMENT_LAG
     while (result := await environment.execute(script, timeout=60 + 4 * len(addresses or []))).ok:
         if not (reached := result.output.split()):
             return
-        if time.monotonic() >= deadline:
+        if clock.now() >= deadline:
             raise _not_blocked(
                 f"the pod still reaches {', '.join(reached)}. Either the cluster's network plugin enforces "
                 "no NetworkPolicy, or another policy allows that traffic"
             )
         await asyncio.sleep(1)
-    if result.returncode != _NO_TOOL:
-        raise _not_blocked(f"the check from inside the pod failed: {result.output.strip() or result.reason}")
-    log.warning("The image has neither bash nor nc, or no timeout, so block_network cannot be checked")
+    if result.returncode == _NO_TOOL:
+        raise _not_blocked(
+            "the check needs timeout and either bash or nc in the image; if you know that the cluster "
+            "enforces NetworkPolicies, set environment.network_probe to []"
+        )
+    raise _not_blocked(f"the check from inside the pod failed: {result.output.strip() or result.reason}")
 
 
 def _not_blocked(why: str) -> InfraError:

@@ -5,15 +5,15 @@ import contextlib
 import dataclasses
 import logging
 import secrets
-import time
 from collections.abc import Callable, Sequence
 
+from mimoagent import clock
 from mimoagent.environments.kubernetes import status
 from mimoagent.environments.kubernetes.api import Json, RefusalError
 from mimoagent.environments.kubernetes.cluster import CLIENT_LABEL, Cluster, back_off
 from mimoagent.environments.kubernetes.config import KubernetesConfig
 from mimoagent.environments.kubernetes.exec_stream import ExecStream
-from mimoagent.environments.kubernetes.manifest import CONTAINER
+from mimoagent.environments.kubernetes.manifest import CONTAINER, undone_safeguards
 from mimoagent.environments.waiting import uninterrupted
 from mimoagent.errors import InfraError, MimoagentError, SandboxWreckedError
 
@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 
 PULL_RETRIES = 120
 """Seconds for the kubelet's first four tries: a busy node or registry often fails the first."""
+_PULL_ADVICE = "Log in with environment.image_pull_secrets, or name a mirror in environment.image_prefix."
 STATUS_LAG = 10
 _END_LAG = 60
 DELETION_CHECKS = 3
@@ -44,8 +45,11 @@ class Pod:
         manifest["metadata"]["name"] = self.name
         manifest["metadata"]["labels"][CLIENT_LABEL] = self._cluster.id
         self._cluster.observe(self.name, self._take)
-        await self._create(manifest)
+        admitted = await self._create(manifest)
         self._cluster.expect(self.name)
+        if undone := undone_safeguards(manifest, admitted):
+            message = f"the cluster changes {', '.join(undone)} in our pods; exempt them from that policy"
+            raise InfraError(message, cause="pod_refused", fatal=True)
         if not await self._reaches(lambda: self._status.scheduled, config.schedule_timeout):
             raise self._held_up(f"found no node in {config.schedule_timeout} s", "pod_unschedulable")
         await self._reaches(lambda: self._status.running or self._status.pull_failing, config.pull_timeout)
@@ -103,38 +107,49 @@ class Pod:
         finally:
             self._cluster.forget(self.name)
 
-    async def _create(self, manifest: Json) -> None:
+    async def _create(self, manifest: Json) -> Json:
+        """The pod as the cluster admitted it."""
         cluster, config = self._cluster, self._config
 
-        async def post() -> None:
+        async def post() -> Json:
             await cluster.take_turn(config.pods_per_second)
             self._may_exist = True
-            # If it were cut short, the pod could appear after we have deleted it.
-            await uninterrupted(cluster.api.call("POST", cluster.pods, manifest))
+            try:
+                # If it were cut short, the pod could appear after we have deleted it.
+                return await uninterrupted(cluster.api.call("POST", cluster.pods, manifest))
+            except RefusalError as refusal:
+                if refusal.reason != "AlreadyExists":
+                    raise
+            return await cluster.api.call("GET", self._path)  # The answer to an earlier try was lost.
 
-        deadline, pause = time.monotonic() + config.schedule_timeout, 1.0
+        deadline, pause = clock.now() + config.schedule_timeout, 1.0
         while True:
             try:
-                await cluster.persist(post, config.lease)
-                return
+                return await cluster.persist(post, config.lease)
             except RefusalError as refusal:
-                if refusal.reason == "AlreadyExists":  # the answer to an earlier try was lost
-                    return
                 if refusal.status != 403 or not any(text in str(refusal) for text in _QUOTA_MESSAGES):
                     message = f"the cluster refuses the pod: {refusal}"
                     raise InfraError(
                         message, cause="pod_refused", fatal=refusal.status in (401, 404)
                     ) from None
-                if time.monotonic() >= deadline:
+                if clock.now() >= deadline:
                     message = f"no room in the quota for {config.schedule_timeout} s: {refusal}"
                     raise InfraError(message, cause="quota_exceeded") from None
             pause = await back_off(pause)
 
     async def _wait_for_retried_pull(self) -> None:
         """A pod shows the last failure while its next pull is under way, so a slow one is given up too."""
-        if not await self._reaches(
-            lambda: self._status.running, min(PULL_RETRIES, self._config.pull_timeout)
-        ):
+        timeout = self._config.pull_timeout
+        await self._reaches(lambda: self._status.running, retries := min(PULL_RETRIES, timeout))
+        if self._status.pull_throttled:
+            # While it waits the pod keeps its place among those that start, which holds further pulls back.
+            self._cluster.warn_once(f"Image pulls have met a rate limit, so pods wait. {_PULL_ADVICE}")
+            await self._reaches(lambda: not self._status.pull_throttled, timeout - retries)
+            if self._status.pull_throttled:
+                message = f"pulls met a rate limit for {timeout} s: {self._status.hindrance}. {_PULL_ADVICE}"
+                raise InfraError(message, cause="pull_rate_limited", fatal=True)
+            await self._reaches(lambda: self._status.running, retries)
+        if not self._status.running:
             raise self._held_up("cannot pull its image", "image_pull_failed")
 
     def _held_up(self, what: str, cause: str) -> InfraError:
@@ -150,7 +165,7 @@ class Pod:
 
     async def _wait(self, condition: Callable[[], bool], seconds: float) -> bool:
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
+            async with clock.timeout(seconds):
                 while not condition():
                     self._changed.clear()
                     await self._changed.wait()
@@ -168,7 +183,7 @@ class Pod:
         self._gone |= pod is None
         if not self._status.end:  # the first cause stands, whatever is done to the remains
             self._status = (
-                status.read_status(pod)
+                status.read_status(pod, self._status)
                 if pod
                 else dataclasses.replace(self._status, end=status.deleted(self.name))
             )

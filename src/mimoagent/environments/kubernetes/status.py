@@ -3,6 +3,7 @@
 Only what the cluster recorded counts, never anything that a process in the pod could have said.
 """
 
+import re
 from dataclasses import dataclass
 
 from mimoagent.environments.kubernetes.api import Json
@@ -11,6 +12,8 @@ from mimoagent.errors import InfraError, MimoagentError, SandboxWreckedError
 
 _PULL_FAILING = {"ErrImagePull", "ImagePullBackOff", "RegistryUnavailable", "ImageInspectError"}
 _PULL_HOPELESS = {"ErrImageNeverPull", "InvalidImageName", "SignatureValidationFailed"}
+# The kubelet gives every failed pull the same reason, so only the words show a limit on the rate.
+_PULL_THROTTLED = re.compile(r"toomanyrequests: |429 Too Many Requests|pull QPS exceeded")
 _CANNOT_START = {"CreateContainerConfigError", "RunContainerError"}
 # SIGKILL and SIGTERM reach PID 1 only from outside, and 255 is what a restarted node records.
 _ENDED_FROM_OUTSIDE = {137, 143, 255}
@@ -23,22 +26,26 @@ class Status:
     """False too once its node has stopped reporting."""
     scheduled: bool = False
     pull_failing: bool = False
+    pull_throttled: bool = False
     hindrance: str = ""
     """Why it does not run yet."""
     end: MimoagentError | None = None
 
 
-def read_status(pod: Json) -> Status:
+def read_status(pod: Json, before: Status | None = None) -> Status:
     status = pod.get("status", {})
     conditions = {condition["type"]: condition for condition in status.get("conditions", [])}
     states = {each["name"]: each.get("state", {}) for each in status.get("containerStatuses", [])}
     state = states.get(CONTAINER, {})
     waiting = state.get("waiting", {})
+    # Between two pulls, a kubelet before 1.32 does not repeat why the last one failed.
+    was_throttled = bool(before and before.pull_throttled) and waiting.get("reason") == "ImagePullBackOff"
     return Status(
         running="running" in state,
         ready=conditions.get("Ready", {}).get("status") == "True",
         scheduled=bool(pod["spec"].get("nodeName")),
         pull_failing=waiting.get("reason") in _PULL_FAILING,
+        pull_throttled=was_throttled or bool(_PULL_THROTTLED.search(_said(waiting))),
         hindrance=_said(waiting) or _said(conditions.get("PodScheduled", {})),
         end=_end(pod, conditions.get("DisruptionTarget", {}), state),
     )

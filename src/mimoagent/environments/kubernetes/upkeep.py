@@ -7,9 +7,10 @@ from datetime import UTC, datetime
 
 from mimoagent.environments.base import RUN_LABEL
 from mimoagent.environments.docker.owner import OWNER_LABEL, is_dead
-from mimoagent.environments.kubernetes.api import WAY_OUT, Json, RefusalError
+from mimoagent.environments.kubernetes.api import Json, RefusalError
 from mimoagent.environments.kubernetes.cluster import CLIENT_LABEL, Cluster
 from mimoagent.environments.kubernetes.config import KubernetesConfig
+from mimoagent.environments.kubernetes.credentials import WAY_OUT
 from mimoagent.environments.kubernetes.manifest import label_value
 from mimoagent.environments.kubernetes.pod import delete_pod
 from mimoagent.environments.spec import Leftover
@@ -28,6 +29,7 @@ async def check_access(config: KubernetesConfig) -> None:
     async def is_allowed(verb: str, what: str) -> bool:
         resource, _, subresource = what.partition("/")
         asked = {
+            "group": "networking.k8s.io" if resource == "networkpolicies" else "",
             "namespace": config.namespace,
             "verb": verb,
             "resource": resource,
@@ -37,8 +39,9 @@ async def check_access(config: KubernetesConfig) -> None:
         answer = await cluster.persist(lambda: cluster.api.call("POST", _REVIEWS, review), _PATIENCE)
         return bool(answer["status"]["allowed"])
 
+    needed = [*_NEEDED, ("create", "networkpolicies")] if config.block_network else _NEEDED
     async with _cluster(config) as cluster:
-        denied = [f"{verb} {what}" for verb, what in _NEEDED if not await is_allowed(verb, what)]
+        denied = [f"{verb} {what}" for verb, what in needed if not await is_allowed(verb, what)]
     if denied:
         raise InfraError(
             f"in the namespace {config.namespace} we may not: {', '.join(denied)}. "

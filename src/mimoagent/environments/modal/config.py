@@ -2,13 +2,15 @@
 
 import ipaddress
 import os
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 from pydantic import Field, PositiveFloat, PositiveInt, field_validator
 
 from mimoagent.environments.remote import RemoteConfig
 
 Amount = TypeVar("Amount", int, float)
+_LONGEST_LIFE = 24 * 3600
+_FEWEST_CORES = 0.125
 _KEEP_ALIVE = ["sleep", "infinity"]
 
 
@@ -16,12 +18,13 @@ class ModalConfig(RemoteConfig):
     environment_class: str = "modal"
     app_name: str = Field(default_factory=lambda: os.environ.get("MODAL_APP_NAME") or "mimoagent")
     environment_name: str | None = None
-    sandbox_timeout: PositiveInt = 7200
+    sandbox_timeout: PositiveInt = Field(7200, le=_LONGEST_LIFE)
     idle_timeout: PositiveInt | None = None
     pull_timeout: PositiveFloat = 3600
     cpu: PositiveFloat | tuple[PositiveFloat, PositiveFloat] | None = None
     memory: PositiveInt | tuple[PositiveInt, PositiveInt] | None = None
     """MiB. Like `cpu`, a request or else a request and a limit."""
+    runtime: Literal["gvisor", "vm"] | None = None
     gpu: str | None = None
     region: str | list[str] | None = None
     cloud: str | None = None
@@ -56,6 +59,11 @@ class ModalConfig(RemoteConfig):
     def service_argv(self) -> list[str]:
         """`entrypoint`, unless it only keeps the sandbox alive, which the lease does."""
         return [] if self.entrypoint == _KEEP_ALIVE else self.entrypoint
+
+
+def physical_cores(cpus: float | None) -> float | None:
+    """A task counts virtual CPUs, as Docker does. Each of Modal's cores is two of them."""
+    return max(cpus / 2, _FEWEST_CORES) if cpus else None
 
 
 def resource(

@@ -1,6 +1,5 @@
 """Modal's exceptions, and its reasons for a sandbox's end, as ours."""
 
-import asyncio
 import contextlib
 from collections.abc import AsyncIterator
 
@@ -9,6 +8,7 @@ from modal import exception
 from modal.types import SandboxStatus
 from modal.types import SandboxTerminationReason as Reason
 
+from mimoagent import clock
 from mimoagent.environments.remote.starting import BusyError
 from mimoagent.errors import InfraError, MimoagentError, SandboxWreckedError
 
@@ -47,7 +47,7 @@ async def calling(
 ) -> AsyncIterator[None]:
     """Surrounds calls of the SDK. Raises `OSError` if trying again may help, and else `InfraError`."""
     try:
-        async with asyncio.timeout(timeout):
+        async with clock.timeout(timeout):
             yield
     except _REFUSALS as error:
         message = f"Modal refuses to {doing}: {error}"

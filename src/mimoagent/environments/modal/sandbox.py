@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 import modal
 
-from mimoagent.environments.modal.config import ModalConfig, resource
+from mimoagent import clock
+from mimoagent.environments.modal.config import ModalConfig, physical_cores, resource
 from mimoagent.environments.modal.errors import CALL_TIMEOUT, SDK_ERRORS, calling, ending_of
 from mimoagent.environments.modal.stream import ModalStream
 from mimoagent.environments.modal.workspace import Workspace
@@ -37,7 +38,7 @@ class Sandbox:
         image = await wait_out("Modal", patience, lambda: self._workspace.image(self._spec))
         await wait_out("Modal", patience, lambda: self._creation.run(self._create(argv, image)))
         try:
-            async with asyncio.timeout(_SCHEDULING_TIMEOUT):
+            async with clock.timeout(_SCHEDULING_TIMEOUT):
                 await self._wait_until_running()
         except TimeoutError:
             message = f"Modal found no room for {self.id} in {_SCHEDULING_TIMEOUT} s"
@@ -47,7 +48,7 @@ class Sandbox:
         """Never raises: the lease ends what this cannot."""
         if sandbox := await self._creation.settle():
             try:
-                async with asyncio.timeout(CALL_TIMEOUT):
+                async with clock.timeout(CALL_TIMEOUT):
                     await sandbox.terminate.aio()
             except SDK_ERRORS as error:
                 log.warning("%s is left to its lease: %r", sandbox.object_id, error)
@@ -56,7 +57,7 @@ class Sandbox:
     async def exec(self, argv: Sequence[str]) -> ModalStream:
         """Raises `OSError`, whatever went wrong: only `ending` can tell whether the sandbox is gone."""
         try:
-            async with asyncio.timeout(CALL_TIMEOUT):
+            async with clock.timeout(CALL_TIMEOUT):
                 return ModalStream(await self._creation.made.exec.aio(*argv, text=False))
         except modal.exception.InvalidError as error:
             raise RefusedError(str(error)) from None
@@ -100,8 +101,9 @@ class Sandbox:
                 tags={**config.tags, **spec.labels},
                 timeout=config.sandbox_timeout,
                 idle_timeout=config.idle_timeout,
-                cpu=resource(config.cpu, spec.cpus),
+                cpu=resource(config.cpu, physical_cores(spec.cpus)),
                 memory=resource(config.memory, spec.memory_mb),
+                runtime=config.runtime,
                 gpu=config.gpu,
                 region=config.region,
                 cloud=config.cloud,

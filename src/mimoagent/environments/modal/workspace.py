@@ -1,11 +1,11 @@
 """What sandboxes share on Modal: the app, secrets and images."""
 
-import asyncio
 import contextlib
 from collections.abc import Sequence
 
 import modal
 
+from mimoagent import clock
 from mimoagent.environments.modal.config import ModalConfig
 from mimoagent.environments.modal.errors import CALL_TIMEOUT, calling
 from mimoagent.environments.spec import SandboxSpec
@@ -71,7 +71,7 @@ class Workspace:
         secret = (await self.secrets([config.registry_secret]))[0] if config.registry_secret else None
         try:
             async with (
-                asyncio.timeout(timeout),
+                clock.timeout(timeout),
                 calling(f"make an image of {name}", cause=cause, timeout=None),
             ):
                 if build:
