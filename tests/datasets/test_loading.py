@@ -131,6 +131,13 @@ def test_a_misspelt_field_gets_one_warning(caplog):
     assert caplog.messages == ["The rows' field 'file' is not used (did you mean 'files'?)"]
 
 
+def test_a_field_of_generic_rows_is_not_passed_over_in_another_type(caplog):
+    with pytest.raises(InputError, match="has setup_command, which only generic tasks"):
+        load_tasks([row(**DEEPSWE, setup_command="make")])
+    load_tasks([row(dataset_type=Quiz, setup_command="make")])
+    assert caplog.messages == ["The rows' field 'setup_command' is not one that their type declares"]
+
+
 def test_only_selected_rows_are_validated_but_all_ids_are():
     assert ids([row("a"), row("b", queries=3)], slice="1") == ["a"]
     with pytest.raises(InputError, match="duplicate"):

@@ -13,6 +13,7 @@ from aiohttp import web
 
 from mimoagent.config.block import parse_block
 from mimoagent.environments.cube import CubeConfig, CubeEnvironment
+from mimoagent.environments.cube import environment as backend
 from mimoagent.environments.spec import ImageBuild, SandboxSpec
 from mimoagent.errors import InfraError, InputError, SandboxWreckedError
 from tests.environments import services
@@ -127,6 +128,27 @@ async def test_an_old_daemon_that_cannot_close_input_ends_the_process(service):
         service.fail("CloseStdin", 404)
         await stream.close()
         assert not (await sandbox.execute("pgrep -fx 'cat - /marker'")).ok
+
+
+async def test_a_full_cluster_is_waited_for_and_another_failure_is_not(service):
+    service.fail("create", "full", "full")
+    async with cube() as sandbox:
+        assert (await sandbox.execute("true")).ok
+    service.fail("create", 500)
+    with pytest.raises(InfraError) as caught:
+        await cube().__aenter__()
+    assert (caught.value.cause, len(service.calls("create"))) == ("sandbox_start_failed", 4)
+
+
+async def test_what_the_service_does_not_provide_is_said(service, caplog):
+    backend._warn_once.cache_clear()
+    async with cube():
+        assert "access token" not in caplog.text
+    sandbox = cube(SandboxSpec(memory_mb=512), metadata={"stand-in": "without tokens"})
+    CubeEnvironment.check_spec(sandbox.config, sandbox.spec)
+    async with sandbox:
+        assert "no access token" in caplog.text
+    assert caplog.text.count("a task's memory") == 1
 
 
 async def test_a_missing_template_stops_the_run(service):

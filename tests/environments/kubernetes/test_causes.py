@@ -78,8 +78,8 @@ async def test_a_pod_that_admission_has_loosened_is_refused(space, monkeypatch, 
 
 
 async def test_a_block_that_cannot_be_checked_is_refused(space):
-    async with space.sandbox() as sandbox:
-        sandbox.env["PATH"] = "/nowhere"
+    async with space.sandbox(image="testbed/debian") as sandbox:
+        await sandbox.execute("rm /usr/bin/timeout")
         with pytest.raises(InfraError, match=r"network_probe to \[\]"):
             await network.check_blocked(sandbox, None)
 

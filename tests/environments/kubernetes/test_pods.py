@@ -52,6 +52,11 @@ async def test_the_keys_reach_the_pod_and_no_secret_does(space, monkeypatch):
     }
 
 
+async def test_shared_memory_holds_more_than_the_runtimes_64_mib(space):
+    async with space.sandbox() as sandbox:
+        assert (await sandbox.execute("head -c 70000000 /dev/zero >/dev/shm/large")).ok
+
+
 async def test_an_images_own_user_holds_and_root_is_still_at_hand(space):
     who = 'printf "%s %s" "$(id -u)" "$HOME"'
     async with space.sandbox(image="testbed/nobody") as sandbox:

@@ -133,6 +133,8 @@ class Service(BaseService):
         template = sandbox.request["templateID"]
         if not await sandbox.boot(self._snapshots.get(template, template)):
             return refusal(404, f"template {template} not found")
+        if sandbox.request.get("metadata", {}).get("stand-in") == "without tokens":
+            sandbox.envd_token = sandbox.traffic_token = None
         self.sandboxes[sandbox.id] = sandbox
         self._expire_in(sandbox, sandbox.request.get("timeout", 300))
         tokens = {"envdAccessToken": sandbox.envd_token, "trafficAccessToken": sandbox.traffic_token}

@@ -19,7 +19,8 @@ log = logging.getLogger(__name__)
 
 _SLIP_LIKENESS = 0.86
 _DEEPSWE_IMAGE = "swe-bench-202605"
-_GENERIC_FIELDS = {"test_files", "verifier_timeout_sec"}
+_GENERIC_ONLY = ("setup_command", "test_report", "required_tests", "partial_credit")
+_GENERIC_FIELDS = {"test_files", "verifier_timeout_sec", *_GENERIC_ONLY}
 _VERIFIER_FIELD = re.compile(
     r"(^|[_ -])(tests?|verifier|verify|grader|eval|reward|f2p|p2p)($|[_ -])|^tests?(cmd|command|files|patch)"
     r"|_to_pass$|^run_script$|^ground_truth$",
@@ -38,7 +39,7 @@ def make_task(entry: Entry, dataset: str, revision: str) -> Task:
     except ValidationError as error:
         problems = "; ".join(describe(problem) for problem in error.errors(include_url=False)[:5])
         raise InputError(f"{entry.place}: {dataset_type} task {entry.id!r}: {problems}") from None
-    if problem := _unusable_turn(row):
+    if problem := _unusable_turn(row) or _foreign_field(row):
         raise InputError(f"{entry.place}: task {entry.id!r} {problem}")
     return Task(dataset_type, row, dataset, revision)
 
@@ -56,6 +57,16 @@ def warn_of_slips(tasks: Iterable[Task]) -> None:
     }
     for name, guess in sorted(slips):
         log.warning("The rows' field %r is not used (did you mean %r?)", name, guess)
+    for name in sorted({name for shape in shapes for name in _GENERIC_ONLY if name in shape}):
+        log.warning("The rows' field %r is not one that their type declares", name)
+
+
+def _foreign_field(row: Row) -> str | None:
+    """A plug-in may read any extra field, but our own types are known not to."""
+    if row.model_extra and type(row) is not Row and type(row).__module__.startswith("mimoagent."):
+        for name in filter(row.model_extra.get, _GENERIC_ONLY):
+            return f"has {name}, which only generic tasks can have"
+    return None
 
 
 def _unusable_turn(row: Row) -> str | None:

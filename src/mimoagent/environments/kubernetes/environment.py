@@ -69,7 +69,8 @@ class KubernetesEnvironment(RemoteEnvironment):
     async def check_engine(cls, config: EnvironmentConfig) -> None:
         config = _own(config)
         pod = describe_pod(config, SandboxSpec(), [], None)
-        if overruled := [name for name, value in config.pod_spec.items() if pod["spec"][name] != value]:
+        changed = {name for name, value in config.pod_spec.items() if pod["spec"][name] != value}
+        if overruled := sorted(changed - {"volumes"}):
             log.warning("environment.pod_spec cannot set %s; ignored", ", ".join(overruled))
         if not config.skip_precheck:
             await upkeep.check_access(config)
@@ -139,7 +140,8 @@ class KubernetesEnvironment(RemoteEnvironment):
         spec, self._exec_seconds = self.spec, 0
         self.spec = dataclasses.replace(spec, user=self.agent_user)
         try:
-            yield
+            with super().agent_at_work():
+                yield
         finally:
             self.spec, self._exec_seconds = spec, None
 

@@ -1,12 +1,12 @@
 """One exec, as a WebSocket whose messages start with the number of their channel."""
 
-import asyncio
 import contextlib
 import json
 import re
 
 import aiohttp
 
+from mimoagent import clock
 from mimoagent.environments.stream import Stream
 
 _STDIN, _STDOUT, _STDERR, _STATUS, _CLOSE = b"\0", b"\1", b"\2", b"\3", b"\xff"
@@ -52,7 +52,7 @@ class ExecStream(Stream):
         self._ended = True
         try:
             with contextlib.suppress(OSError, aiohttp.ClientError):
-                async with asyncio.timeout(_CLOSE_TIMEOUT):
+                async with clock.timeout(_CLOSE_TIMEOUT):
                     if not self._socket.closed and self._socket.protocol == "v5.channel.k8s.io":
                         await self._socket.send_bytes(_CLOSE + _STDIN)
                     await self._socket.close()

@@ -12,6 +12,8 @@ from mimoagent.environments.spec import SandboxSpec
 
 CONTAINER = "main"
 BLOCKED_LABEL = "mimoagent-block-network"
+# The runtime's own /dev/shm holds 64 MiB, too little for browsers and data loaders.
+_SHARED_MEMORY = {"name": "mimoagent-shm", "emptyDir": {"medium": "Memory", "sizeLimit": "1Gi"}}
 # Karpenter would otherwise evict a running rollout to save a node.
 _ANNOTATIONS = {"karpenter.sh/do-not-disrupt": "true"}
 # Stopping the agent's processes, reading a pod's end and keeping the cluster's token out depend on these.
@@ -43,6 +45,7 @@ def describe_pod(
         "imagePullPolicy": config.image_pull_policy,
         "command": list(map(_literal, argv)),
         "resources": _resources(config, spec),
+        "volumeMounts": [{"name": _SHARED_MEMORY["name"], "mountPath": "/dev/shm"}],
         "securityContext": {"capabilities": {"add": config.capabilities}},
     }
     if image_user and image_user.uid:
@@ -60,6 +63,7 @@ def describe_pod(
             **config.pod_spec,
             **_SAFEGUARDS,
             "containers": [container],
+            "volumes": [*config.pod_spec.get("volumes", ()), _SHARED_MEMORY],
             "activeDeadlineSeconds": config.pod_timeout,
             "terminationGracePeriodSeconds": 1,
             "enableServiceLinks": False,

@@ -6,6 +6,7 @@ import contextlib
 from modal import exception
 from modal.container_process import ContainerProcess
 
+from mimoagent import clock
 from mimoagent.environments.modal.errors import SDK_ERRORS
 from mimoagent.environments.stream import Stream
 
@@ -54,7 +55,7 @@ class ModalStream(Stream):
         if reading := self._end():
             await asyncio.wait([reading])
         with contextlib.suppress(*SDK_ERRORS):
-            async with asyncio.timeout(_GRACE):
+            async with clock.timeout(_GRACE):
                 await self._process.stdout.aclose()  # type: ignore[no-untyped-call]
                 self._process.stdin.write_eof()
                 await self._process.stdin.drain.aio()
@@ -75,7 +76,7 @@ class ModalStream(Stream):
     async def _fetch_stderr(self) -> None:
         """Modal keeps it, so it costs a call only when a process ends by itself."""
         with contextlib.suppress(*SDK_ERRORS):
-            async with asyncio.timeout(_GRACE):
+            async with clock.timeout(_GRACE):
                 async for data in self._process.stderr:
                     self._stderr = (self._stderr + data.decode(errors="replace"))[-_KEPT_STDERR:]
 
