@@ -139,14 +139,6 @@ def test_a_config_replaces_descriptions_and_mixes_catalogues():
         functions("default", tools=[{"tool": "bash", "config": texts}])
 
 
-@pytest.mark.parametrize(("agent_type", "steps"), [("cc-agent", 3), ("default", 1)])
-def test_a_call_written_as_text_is_corrected(tmp_path, agent_type, steps):
-    script = ['<tool_call>{"name": "Bash"}</tool_call>', Call("Bash", {"command": "true"})]
-    played = play(tmp_path, script, type=agent_type)
-    assert played.result.steps == steps
-    assert ("Error: unknown tool" in played.said("user")[-1]) == (steps > 1)
-
-
 def test_on_the_host_tools_leave_nothing_behind(tmp_path):
     need_ripgrep()
     job = Call("Bash", {"command": "sleep 600", "run_in_background": True})

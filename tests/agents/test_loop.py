@@ -1,5 +1,7 @@
 """The loop, through the `default` and `bashonly-agent` profiles."""
 
+import asyncio
+
 import pytest
 from pydantic import BaseModel
 
@@ -82,7 +84,7 @@ class Unplugged(Tool):
 
 
 def test_a_lost_sandbox_is_no_observation_and_leaves_no_call_open(tmp_path):
-    turn = Turn(calls=[bash("sleep 600", timeout=600), Call("unplugged")])
+    turn = Turn(calls=[Call("unplugged"), bash("sleep 600", timeout=600)])
     played = play(tmp_path, [turn], tools=["bash", Unplugged])
     assert (played.result.exit_status, played.result.reward) == ("InfraError", None)
     assert [note["interrupted"] for note in played.notes()] == [True, True]
@@ -101,10 +103,24 @@ def test_an_empty_reply_or_a_full_context_is_a_limit(tmp_path, step, stop_reason
     assert (result.exit_status, result.stop_reason) == ("LimitsExceeded - Pass", stop_reason)
 
 
-def test_calls_run_together_and_are_answered_in_order(tmp_path):
-    calls = [bash("until [ -e ready ]; do sleep 0.05; done; echo first"), bash("touch ready; echo second")]
-    played = play(tmp_path, [Turn(calls=calls)], show_tool_metadata=False)
-    assert played.answers() == ["first\n", "second\n"]
+def test_calls_that_change_nothing_run_together_and_are_answered_in_order(tmp_path):
+    ready = asyncio.Event()
+
+    class Meet(Tool):
+        name = "meet"
+        description = "Waits for the second call."
+
+        class Arguments(BaseModel):
+            place: str
+
+        async def run(self, arguments):
+            if arguments.place == "second":
+                ready.set()
+            await ready.wait()
+            return arguments.place
+
+    calls = [Call("meet", {"place": place}) for place in ("first", "second")]
+    assert play(tmp_path, [Turn(calls=calls)], tools=[Meet]).answers() == ["first", "second"]
 
 
 def test_parallel_calls_never_lose_a_write(tmp_path):

@@ -6,9 +6,13 @@ import tarfile
 
 import pytest
 
+from mimoagent import run_rollouts
 from mimoagent.errors import InfraError
+from mimoagent.testing import ScriptedModel
+from mimoagent.tools import ripgrep
 from mimoagent.tools.ripgrep import static_binary
 from tests.support.agents import need_ripgrep
+from tests.support.runs import LOCAL, config, task
 
 in_container = pytest.mark.asyncio(loop_scope="module")
 TREE = """mkdir -p src/deep .git; echo ignored.py >.gitignore
@@ -100,3 +104,26 @@ def test_a_download_needs_its_checksum(tmp_path, monkeypatch):
     assert static_binary("x86_64").read_bytes() == b"binary"
     monkeypatch.setenv("MIMOAGENT_RG_PATH", str(archive))
     assert static_binary("x86_64") == archive
+
+
+def test_a_run_that_cannot_get_ripgrep_stops_once_with_the_remedy(tmp_path, monkeypatch):
+    programs = tmp_path / "bin"
+    programs.mkdir()
+    for name, script in {
+        "rg": "exit 127",
+        "npm": f"echo >>{tmp_path}/tries; sleep 3; echo offline; exit 1",
+    }.items():
+        (programs / name).write_text(f"#!/bin/sh\n{script}\n")
+        (programs / name).chmod(0o755)
+    monkeypatch.setenv("PATH", str(programs), prepend=":")
+    monkeypatch.setenv("MIMOAGENT_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr(ripgrep, "_in_codex_extra", lambda machine: None)
+    rows = [task(f"t{n}") for n in range(8)]
+    with ScriptedModel([]) as model, pytest.raises(InfraError, match=r"(?s)MIMOAGENT_RG_PATH.*offline"):
+        list(
+            run_rollouts(
+                config(model, LOCAL, type="mimocode-agent"), rows, output=tmp_path / "run", workers=2
+            )
+        )
+    assert model.requests == []
+    assert (tmp_path / "tries").read_text() == "\n"

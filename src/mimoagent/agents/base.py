@@ -16,7 +16,7 @@ from mimoagent.agents.replies import checked, reading_reply
 from mimoagent.config.block import Block, plugin_block
 from mimoagent.environments.base import Environment
 from mimoagent.errors import InputError
-from mimoagent.models.base import Model, Reply
+from mimoagent.models.base import Model, Reply, WindowFilledError
 from mimoagent.trajectory.messages import Message
 from mimoagent.trajectory.recorder import Recorder, Role, Segment
 from mimoagent.trajectory.storage import Folder
@@ -87,14 +87,22 @@ class AgentContext:
 
     async def query(self, segment: Segment, options: Mapping[str, Any] | None = None) -> Reply:
         """Asks the model to continue `segment`, within the budget, and records its reply there."""
-        note = {"options": dict(options)} if options else {}
+        note: dict[str, Any] = {"options": dict(options)} if options else {}
         with self.budget.model_call():
             if self.hold:
                 with self.budget.paused():
                     await self.hold()
             started = time.monotonic()
             self.before_query()
-            reply = checked(await self.model.query(segment.messages, segment.tools, options))
+            try:
+                reply = checked(await self.model.query(segment.messages, segment.tools, options))
+            except WindowFilledError as full:
+                self.budget.charge(lost := checked(full.reply))
+                earlier = segment.notes[-1].get("discarded", [])
+                self.recorder.amend(segment, discarded=earlier + _discarded([*lost.discarded, lost]))
+                raise
+            if reply.discarded:
+                note["discarded"] = _discarded(reply.discarded)
             if reply.tokens:
                 with reading_reply():
                     note["tokens"] = segment.differ.note(reply.tokens, reply.usage)
@@ -159,6 +167,11 @@ class Agent(ABC):
 
     async def stop(self) -> None:  # noqa: B027  (optional to override)
         """Called before grading, however the agent ended, while the sandbox is still there."""
+
+
+def _discarded(replies: Sequence[Reply]) -> list[dict[str, Any]]:
+    """The record's form of replies that were sampled, but are in no conversation."""
+    return [{"message": reply.message, "usage": reply.usage.as_dict()} for reply in replies]
 
 
 @functools.cache

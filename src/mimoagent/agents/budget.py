@@ -86,7 +86,7 @@ class Budget:
 
     def charge(self, reply: Reply) -> None:
         self.steps += 1
-        self.tokens += reply.usage.total_tokens
+        self.tokens += sum(sampled.usage.total_tokens for sampled in (*reply.discarded, reply))
         if self._deadline is not None:
             self._deadline += reply.waited
 

@@ -12,7 +12,6 @@ from mimoagent.tools.base import ToolEntry, catalogue
 
 class CCConfig(NativeConfig):
     catalogue_name = "cc"
-    corrects_textual_calls = True
     built_in_subagents: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "explore": prompts.explorer("Bash", "Read", "Grep", "Glob"),
         "plan": prompts.planner("Bash", "Read", "Grep", "Glob"),

@@ -14,7 +14,6 @@ from mimoagent.tools.base import ToolEntry, catalogue
 
 class MimoCodeConfig(NativeConfig):
     catalogue_name = "mimocode"
-    corrects_textual_calls = True
     built_in_subagents: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "explore": prompts.explorer("bash", "read", "grep", "glob", "task"),
         "general": prompts.worker("bash", "read", "write", "edit", "task"),

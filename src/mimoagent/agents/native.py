@@ -3,12 +3,15 @@
 import asyncio
 import dataclasses
 import itertools
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any
 
 from mimoagent import registry
+from mimoagent.agents import textual_calls
 from mimoagent.agents.base import Agent, AgentContext, AgentResult, Briefing
 from mimoagent.agents.compaction import Compactor
+from mimoagent.agents.replies import STOP_REASONS, RefusedError, empty_reply
 from mimoagent.agents.settings import NativeConfig, wire_name
 from mimoagent.agents.templates import render, row_variable
 from mimoagent.config.secrets import mask_fields
@@ -21,7 +24,17 @@ from mimoagent.tools.toolbox import Answer, Toolbox
 from mimoagent.trajectory.messages import Message, text_of
 from mimoagent.trajectory.recorder import Segment
 
-_CUT_REPLIES = {"length": "output_limit", "content_filter": "content_filter"}
+_MOST_CORRECTIONS = 3
+"""In a row. A model that cannot make a call, or a server that cannot parse one, must not go on for ever."""
+_CUT_CALL = (
+    "your reply reached its token limit, so this call may be incomplete and was not run. Send it again, in "
+    "smaller parts if it is long."
+)
+_UNREADABLE_CALL = "your tool call could not be parsed, so nothing was run. Send it again, well-formed."
+_CALL_IN_TEXT = (
+    "your reply has a tool call as plain text, so nothing was run. Send it as a real tool call. If you only "
+    "meant to quote it, give your answer again with the call in a code block."
+)
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -49,6 +62,7 @@ class NativeAgent(Agent):
         self._variables: dict[str, Any] = {}
         self._compactor = Compactor(config, context)
         self._subagent_slots = asyncio.Semaphore(config.actor_max_concurrency)
+        self._subagent_queue = asyncio.Lock()
         self._subagent_numbers = itertools.count(1)
         self.guard = Guard(config.antihack, context.flags) if config.antihack.enabled else None
         self.tool_context: ToolContext = ToolContext(
@@ -98,23 +112,63 @@ class NativeAgent(Agent):
 
     async def run(self, task: str | Message) -> AgentResult:
         self._open_turn(task)
+        text, corrections = "", 0
         while True:
             reply = await self._step()
-            text = text_of(reply.message)
-            if calls := reply.message.get("tool_calls"):
-                await self.toolbox.answer(calls, self._record_answer)
-                self._hint_at_wrapping_up(reply)
-            elif self.config.corrects_textual_calls and "<tool_call>" in text:
-                self._tell(
-                    "Error: unknown tool. Your reply holds a <tool_call> as text, so nothing was run. "
-                    f"The tools are: {', '.join(self.toolbox.tools)}.",
-                    malformed=True,
-                )
+            text += text_of(reply.message)
+            calls = reply.message.get("tool_calls") or ()
+            if reply.finish_reason == "content_filter":
+                self.toolbox.decline(calls, "the reply was stopped, so nothing was run.", self._record_answer)
+                raise RefusedError
+            if await self._run_calls(reply):
+                text, corrections = "", 0
+            elif reply.finish_reason == "paused" and not calls:
+                continue
+            elif mistake := self._mistake(reply):
+                self._correct(reply, mistake)
+                if corrections == _MOST_CORRECTIONS:
+                    cut = reply.finish_reason == "length"
+                    return AgentResult(text, "LimitsExceeded", "output_limit" if cut else "malformed_calls")
+                text, corrections = "", corrections + 1
             elif text.strip():
-                return AgentResult(text, stop_reason=_CUT_REPLIES.get(reply.finish_reason, "finished"))
+                return AgentResult(text, stop_reason=STOP_REASONS.get(reply.finish_reason, "finished"))
             else:
-                stop_reason = _CUT_REPLIES.get(reply.finish_reason, "empty_reply")
-                raise LimitExceededError("The model's reply was empty.", stop_reason=stop_reason)
+                raise empty_reply(reply.finish_reason)
+
+    async def _run_calls(self, reply: Reply) -> bool:
+        """Whether there were any to run. A server may mend a cut call into one that means something else."""
+        calls = reply.message.get("tool_calls") or ()
+        whole = calls[:-1] if reply.finish_reason == "length" else calls
+        if not whole or reply.finish_reason == "malformed":
+            return False
+        try:
+            await self.toolbox.answer(whole, self._record_answer)
+        finally:
+            self.toolbox.decline(calls[len(whole) :], _CUT_CALL, self._record_answer)
+        self._hint_at_wrapping_up(reply)
+        return True
+
+    def _mistake(self, reply: Reply) -> str | None:
+        """What to tell the model, if it meant to make a call and none could be run."""
+        if reply.finish_reason == "malformed":
+            return _UNREADABLE_CALL
+        if reply.message.get("tool_calls"):
+            return _CUT_CALL
+        # A model that makes its call before it has closed its reasoning leaves the text empty.
+        written = text_of(reply.message).strip() or reply.message.get("reasoning_content") or ""
+        if not textual_calls.holds_call(written, self.toolbox.tools):
+            return None
+        if reply.finish_reason == "length":  # No parser could have read it.
+            return _CUT_CALL
+        if self.context.role == "policy":
+            self.context.flags.add(textual_calls.FLAG)
+        return _CALL_IN_TEXT
+
+    def _correct(self, reply: Reply, mistake: str) -> None:
+        if calls := reply.message.get("tool_calls"):
+            self.toolbox.decline(calls, mistake, self._record_answer)
+        else:
+            self._tell(f"Error: {mistake}", malformed=True)
 
     async def _step(self) -> Reply:
         """History is only ever compacted here, between whole rounds."""
@@ -152,7 +206,7 @@ class NativeAgent(Agent):
 
     async def _spawn(self, subagent_type: str, prompt: str) -> ToolResult:
         """A subagent draws on this agent's budget. If it uses that up, this agent's next step is refused."""
-        async with self._subagent_slots:
+        async with self._place_for(subagent_type):
             prefix = "" if self.context.name == "main" else f"{self.context.name}."
             name = f"{prefix}{subagent_type}_{next(self._subagent_numbers)}"
             call = current_call.get()
@@ -165,13 +219,26 @@ class NativeAgent(Agent):
             try:
                 await child.toolbox.start()  # a failure now may be the agent's doing
                 result = await child.run(prompt)
+            except RefusedError:
+                raise
             except LimitExceededError as limit:
                 result = AgentResult(f"Error: the subagent did not finish. {limit}", "LimitsExceeded")
-                call.note["failed"] = True
             finally:
                 await child.stop()
+        if result.status == "LimitsExceeded":
+            call.note["failed"] = True
         metadata = {"subagent_type": subagent_type, "exit_status": result.status, "steps": child.steps}
         return ToolResult(result.text, metadata | {"log_file": f"agent_msgs/{name}.log"})
+
+    @asynccontextmanager
+    async def _place_for(self, subagent_type: str) -> AsyncIterator[None]:
+        """Subagents start in the order of their calls. One that must run alone takes every slot."""
+        config = self.config
+        async with AsyncExitStack() as slots:
+            async with self._subagent_queue:
+                for _ in range(config.actor_max_concurrency if config.runs_alone(subagent_type) else 1):
+                    await slots.enter_async_context(self._subagent_slots)
+            yield
 
     def _open_turn(self, task: str | Message) -> None:
         if not self.segment.messages:

@@ -45,6 +45,7 @@ def explorer(*tools: str) -> dict[str, Any]:
             f"Search widely first, then read what matters. {_READ_ONLY}",
             "the answer, the paths and line numbers that show it, and what you could not find.",
         ),
+        "read_only": True,
         "tools": list(tools),
     }
 
@@ -56,6 +57,7 @@ def planner(*tools: str) -> dict[str, Any]:
             f"Study the code and work out how the change should be made. {_READ_ONLY}",
             "the steps in order, the files that each touches, the risks, and how to check the result.",
         ),
+        "read_only": True,
         "tools": list(tools),
     }
 

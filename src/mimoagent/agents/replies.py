@@ -1,19 +1,40 @@
-"""Checks a model's reply before anything is recorded, since a plug-in can return anything."""
+"""Reads a model's reply: whether it is well-formed, as a plug-in's need not be, and how it ends."""
 
 import dataclasses
 import json
 import sys
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
 from typing import Annotated, Literal, get_args
 
 import msgspec
 
-from mimoagent.errors import ModelQueryError
+from mimoagent.errors import LimitExceededError, ModelQueryError
 from mimoagent.models.base import FinishReason, Reply
 from mimoagent.tools.base import ContentPart
 from mimoagent.trajectory.messages import Usage
 from mimoagent.trajectory.tokens import CallTokens
+
+STOP_REASONS = {
+    "length": "output_limit",
+    "content_filter": "content_filter",
+    "malformed": "malformed_calls",
+    "paused": "unknown_ending",
+    "unknown": "unknown_ending",
+}
+"""By the finish reason of an agent's last reply, where that was not a proper end."""
+
+
+class RefusedError(LimitExceededError):
+    """The provider's filter stopped a reply. That ends the rollout, also from within a subagent."""
+
+    def __init__(self) -> None:
+        super().__init__("The provider's content filter stopped the reply.", stop_reason="content_filter")
+
+
+def empty_reply(finish_reason: str) -> LimitExceededError:
+    stop_reason = STOP_REASONS.get(finish_reason, "empty_reply")
+    return LimitExceededError("The model's reply was empty.", stop_reason=stop_reason)
 
 
 class _Function(msgspec.Struct):
@@ -43,7 +64,14 @@ class _Fields(msgspec.Struct):
     flags: list[str]
 
 
-_CLASSES = {"message": dict, "usage": Usage, "raw": Mapping, "tokens": CallTokens | None, "flags": Set}
+_CLASSES = {
+    "message": dict,
+    "usage": Usage,
+    "raw": Mapping,
+    "tokens": CallTokens | None,
+    "flags": Set,
+    "discarded": Sequence,
+}
 
 
 @contextmanager
@@ -68,6 +96,8 @@ def checked(reply: object) -> Reply:
         fields = {name: getattr(reply, name) for name in _Fields.__struct_fields__}
         msgspec.convert(fields | {"usage": reply.usage.as_dict()}, _Fields)
         json.dumps([reply.message, reply.tokens and reply.tokens.error], allow_nan=False)
+    for discarded in reply.discarded:
+        checked(discarded)
     if reply.finish_reason in get_args(FinishReason):
         return reply
     return dataclasses.replace(reply, finish_reason="unknown")

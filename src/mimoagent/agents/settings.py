@@ -41,6 +41,8 @@ class SubagentConfig(Block):
     tools: Annotated[list[ToolEntry], AfterValidator(_distinct)]
     """One that has no config here takes the parent's."""
     step_limit: NonNegativeInt = 500
+    read_only: bool = False
+    """A promise that it changes no file, so that several may run together."""
 
     @field_validator("tools")
     @classmethod
@@ -54,7 +56,6 @@ class NativeConfig(CompactionConfig, AgentConfig):
     catalogue_name: ClassVar[str] = ""
     """Its tools come first, in any case: for `cc`, `bash` and `Bash` both stand for `cc/bash`."""
     built_in_subagents: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
-    corrects_textual_calls: ClassVar[bool] = False
 
     system_template: Template
     instance_template: Template
@@ -146,6 +147,12 @@ class NativeConfig(CompactionConfig, AgentConfig):
         if any(issubclass(tool, Delegation) for tool in tools):
             for name, subagent in self.subagents.items():
                 self.check_need_no_sandbox(subagent.tools, f"agent.subagents.{name}.tools")
+
+    def runs_alone(self, subagent_type: str) -> bool:
+        """One that may change files does, unless the config asks for a number of subagents at once."""
+        return not (
+            self.subagents[subagent_type].read_only or "actor_max_concurrency" in self.model_fields_set
+        )
 
     def for_subagent(self, subagent_type: str) -> Self:
         """All else is inherited, the guard included."""

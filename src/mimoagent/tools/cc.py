@@ -23,6 +23,7 @@ class Bash(SandboxTool):
         "Run a shell command and get its output and exit code. Every call starts a new shell in the working "
         "directory, so `cd` and variables do not carry over. There is no terminal and no input."
     )
+    exclusive = True
     Config = MillisecondShellConfig
     config: MillisecondShellConfig
 

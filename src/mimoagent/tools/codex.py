@@ -1,12 +1,12 @@
 """The catalogue of `codex-agent`. The model calls these tools itself, or from a script in code mode."""
 
 import posixpath
-import time
 from collections.abc import Iterable
 from typing import Any, Literal
 
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, PositiveInt
 
+from mimoagent import clock
 from mimoagent.tools import patch
 from mimoagent.tools.base import SandboxTool, Tool, ToolConfig, ToolResult
 from mimoagent.tools.media import image_part
@@ -48,6 +48,7 @@ class ExecCommand(SandboxTool):
         "{ output: string; exit_code: number | null; wall_time_seconds: number; timed_out?: boolean; "
         "original_token_count?: number }"
     )
+    exclusive = True
     Config = MillisecondShellConfig
     config: MillisecondShellConfig
 
@@ -68,7 +69,7 @@ class ExecCommand(SandboxTool):
         return ToolResult(text, value={"output": text, "exit_code": int(not success), "wall_time_seconds": 0})
 
     async def run(self, arguments: Arguments) -> ToolResult:
-        seconds, started = self.config.from_ms(arguments.yield_time_ms), time.monotonic()
+        seconds, started = self.config.from_ms(arguments.yield_time_ms), clock.now()
         cwd = posixpath.join(self.config.cwd, arguments.workdir or "")
         result = await run_command(self.environment, arguments.cmd, seconds, cwd)
         output, asked = with_ending(result, seconds), arguments.max_output_tokens
@@ -80,7 +81,7 @@ class ExecCommand(SandboxTool):
         value = {
             "output": within_tokens(output, asked, result.omitted) if asked else output,
             "exit_code": result.returncode,
-            "wall_time_seconds": round(time.monotonic() - started, 1),
+            "wall_time_seconds": round(clock.now() - started, 1),
         }
         if result.reason == "timeout":
             value["timed_out"] = True

@@ -21,6 +21,7 @@ class Bash(SandboxTool):
         "directory, so `cd` and variables do not carry over. There is no terminal and no input. "
         "A process started with `&` keeps running; send its output to a file."
     )
+    exclusive = True
     Config = ShellConfig
     config: ShellConfig
 

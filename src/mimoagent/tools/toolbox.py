@@ -1,6 +1,7 @@
 """Turns tool calls into tool messages: parse, guard, run, cut to size. No call ever goes unanswered."""
 
 import asyncio
+import itertools
 import json
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -15,6 +16,7 @@ from mimoagent.config.block import describe
 from mimoagent.errors import InfraError, ToolError
 from mimoagent.tools.base import ContentPart, MalformedCallError, Tool, ToolResult
 from mimoagent.tools.context import CallInProgress, current_call
+from mimoagent.tools.delegation import Delegation
 from mimoagent.tools.guard import Guard
 from mimoagent.tools.text import ends
 from mimoagent.trajectory.messages import Message
@@ -86,6 +88,13 @@ class Toolbox:
                     note["interrupted"] = True
                 deliver(Answer(self._message(call, results[index]), note))
 
+    def decline(self, calls: Sequence[ToolCall], why: str, deliver: Callable[[Answer], None]) -> None:
+        """Answers calls that must not run."""
+        for call in calls:
+            deliver(
+                Answer(self._message(call, ToolResult(f"Error: {why}")), {"seconds": 0, "malformed": True})
+            )
+
     async def call(self, call: CallInProgress, name: str, arguments: str) -> ToolResult:
         """The way of every call, the model's own or a script's. Its note tells how it went."""
         async with self._slots:
@@ -109,17 +118,18 @@ class Toolbox:
         return tool.refuse(config.dummy_output, config.dummy_success)
 
     def _batches(self, calls: Sequence[ToolCall]) -> Iterator[list[int]]:
-        """Calls run together, except that one which changes files runs alone, at its place in the order."""
-        batch: list[int] = []
-        for index, call in enumerate(calls):
-            tool = self.tools.get(call["function"].get("name"))
-            if tool and tool.exclusive:
-                yield from filter(None, [batch, [index]])
-                batch = []
-            else:
-                batch.append(index)
-        if batch:
-            yield batch
+        """Calls run together, except that one which may change files runs alone, at its place in the order.
+
+        Neighbouring calls for subagents are one batch, within which the agent keeps the order.
+        """
+
+        def batch_of(index: int) -> int | str:
+            tool = self.tools.get(calls[index]["function"].get("name"))
+            if isinstance(tool, Delegation):
+                return "subagents"
+            return index if tool and tool.exclusive else "harmless"
+
+        return (list(batch) for _, batch in itertools.groupby(range(len(calls)), batch_of))
 
     def _parse(self, name: str, text: str) -> tuple[Tool, Any]:
         tool = self.tools.get(name)

@@ -67,6 +67,19 @@ async def test_an_empty_reply_is_a_limit(attempt):
     assert ending(await attempt("ask()", [Turn()])) == ("LimitsExceeded - Pass", "empty_reply", 1)
 
 
+@pytest.mark.parametrize(
+    ("finish_reason", "stop_reason"), [("length", "output_limit"), ("unknown", "unknown_ending")]
+)
+async def test_a_last_reply_that_did_not_end_properly_is_not_finished(attempt, finish_reason, stop_reason):
+    rollout = await attempt("ask()", [Turn("So", finish_reason=finish_reason)])
+    assert ending(rollout) == ("Completed - Pass", stop_reason, 1)
+
+
+async def test_a_cli_cannot_ask_again_after_a_refusal(attempt):
+    rollout = await attempt("while True: ask()", ["One.", Turn("No", finish_reason="content_filter")])
+    assert (*ending(rollout), rollout.result.steps) == ("LimitsExceeded - Pass", "content_filter", 1, 2)
+
+
 async def test_a_cli_that_exits_over_the_endpoint_gets_no_reward(attempt):
     rollout = await attempt("ask(); ask()", ["One.", Fault.status(500)], model={"max_tries": 1})
     assert (rollout.result.exit_status, rollout.result.reward) == ("ModelQueryError", None)

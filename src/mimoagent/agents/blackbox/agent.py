@@ -16,17 +16,18 @@ from mimoagent.agents.blackbox.launch import Launch, Protocol, Turn
 from mimoagent.agents.blackbox.payloads.packages import Package
 from mimoagent.agents.blackbox.payloads.store import MANIFEST, described
 from mimoagent.agents.blackbox.workspace import Workspace
+from mimoagent.agents.replies import STOP_REASONS, empty_reply
 from mimoagent.environments.spec import CommandResult
 from mimoagent.environments.waiting import uninterrupted
 from mimoagent.errors import (
     ContextOverflowError,
     InfraError,
     InputError,
-    LimitExceededError,
     MimoagentError,
     SandboxWreckedError,
 )
 from mimoagent.trajectory.messages import Message, text_of
+from mimoagent.trajectory.recorder import Segment
 from mimoagent.trajectory.views import model_calls
 
 _TICK = 0.25
@@ -121,7 +122,8 @@ class CliAgent(Agent):
         if failure and failure.stop_reason == "cli_failed" and self._gateway.overflowed:
             raise ContextOverflowError(f"The context is full, and {self.package.name} did not compact it.")
         if failure is None:
-            return AgentResult(self._gateway.last_text, "Completed")
+            stop_reason = STOP_REASONS.get(self._last_finish_reason(), "finished")
+            return AgentResult(self._gateway.last_text, "Completed", stop_reason)
         text = f"{self.package.name} {failure.why}. Its output ends with:\n{await self._workspace.log_tail()}"
         if not self._has_begun():
             raise InfraError(f"before its first model call, {text}", cause="cli_failed")
@@ -188,12 +190,12 @@ class CliAgent(Agent):
         if not ended.ok:
             how = "was cut off" if ended.returncode is None else f"exited with status {ended.returncode}"
             return _Failure("cli_failed", f"{how} {ended.output}".strip())
-        if self._gateway.calls == calls_before or (last := self._last_message()) is None:
+        if self._gateway.calls == calls_before or (main := self._main_segment()) is None:
             return _Failure("cli_failed", "exited without asking the model")
-        if why := await self.complaint(turn, last):
+        if why := await self.complaint(turn, last := main.messages[-1]):
             return _Failure("cli_failed", why)
         if last["role"] == "assistant" and not last.get("tool_calls") and not text_of(last).strip():
-            raise LimitExceededError("The model's reply was empty.", stop_reason="empty_reply")
+            raise empty_reply(self._last_finish_reason())
         return None
 
     async def _supervise(self, command: str, turn: Turn) -> CommandResult | _Failure:
@@ -245,7 +247,11 @@ class CliAgent(Agent):
     def _waited(self) -> float:
         return sum(float(note.get("waited", 0)) for note in model_calls(self.context.recorder.segments))
 
-    def _last_message(self) -> Message | None:
+    def _last_finish_reason(self) -> str:
+        main = self._main_segment()
+        return str(main.notes[-1].get("finish_reason")) if main else ""
+
+    def _main_segment(self) -> Segment | None:
         """The end of the main conversation, which a compaction carries on in a new segment."""
         context = self.context
         segments = [
@@ -253,8 +259,7 @@ class CliAgent(Agent):
             for segment in context.recorder.segments.values()
             if (segment.agent, segment.role) == (context.name, context.role) and segment.messages
         ]
-        latest = max(reversed(segments), key=lambda segment: segment.notes[-1]["time"], default=None)
-        return latest.messages[-1] if latest else None
+        return max(reversed(segments), key=lambda segment: segment.notes[-1]["time"], default=None)
 
     def _has_begun(self) -> bool:
         """Whether the model has had a say, so that it may be behind a failure."""

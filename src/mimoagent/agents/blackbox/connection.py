@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 from typing import NoReturn
 
 from mimoagent.agents.base import AgentContext
+from mimoagent.agents.replies import RefusedError
 from mimoagent.environments.waiting import uninterrupted
 from mimoagent.errors import InfraError, LimitExceededError
 from mimoagent.gateway.calls import Calls
@@ -62,7 +63,7 @@ class Gateway:
 
     @property
     def last_activity(self) -> float:
-        """When the last request or reply was."""
+        """The `clock.now()` of the last request or reply."""
         return max(self._calls.last_activity, self._tunnel.opened_at)
 
     @property
@@ -84,7 +85,10 @@ class Gateway:
     async def _query(self, recorder: Recorder, segment: Segment, options: Json) -> Reply:
         if self._tunnel.restarts:  # only now: stopping the CLI's processes at the end may hit the relay too
             self._context.flags.add("gateway_relay_restarted")
-        return await dataclasses.replace(self._context, recorder=recorder).query(segment, options)
+        reply = await dataclasses.replace(self._context, recorder=recorder).query(segment, options)
+        if reply.finish_reason == "content_filter" and segment.role == self._context.role:
+            self._calls.fail(RefusedError())  # A CLI would ask again until the filter lets a reply through.
+        return reply
 
     async def _open(self) -> None:
         try:

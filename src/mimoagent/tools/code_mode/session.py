@@ -3,12 +3,12 @@
 import asyncio
 import base64
 import json
-import time
 from collections.abc import Iterable
 from typing import Any
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
+from mimoagent import clock
 from mimoagent.config.block import Block
 from mimoagent.errors import ToolError
 from mimoagent.tools.base import ToolConfig, ToolResult
@@ -102,7 +102,7 @@ class Session:
         return await self._report("session/terminate", max_tokens, cellId=cell)
 
     async def _report(self, method: str, max_tokens: float, **fields: Any) -> ToolResult:
-        host, started, note = await self.host(), time.monotonic(), current_call.get().note
+        host, started, note = await self.host(), clock.now(), current_call.get().note
         try:
             value = await host.request(method, **fields)
         except HostLostError as error:
@@ -125,7 +125,7 @@ class Session:
             state, "completed" if error_text is None else "failed"
         )
         output = within_tokens("\n".join(texts), max_tokens)
-        seconds = time.monotonic() - started
+        seconds = clock.now() - started
         return ToolResult(
             f"Script {status}\nWall time {seconds:.1f} seconds\nOutput:\n{output}", media=images
         )

@@ -20,6 +20,8 @@ SCRIPT: /[\s\S]+/
 
 
 class _ScriptTool(Tool):
+    exclusive = True
+
     def __init__(self, config: Any, context: ToolContext, session: Session) -> None:
         super().__init__(config, context)
         self.session = session

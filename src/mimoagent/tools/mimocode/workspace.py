@@ -29,6 +29,7 @@ class Bash(SandboxTool):
         "Run a shell command. Every call starts a new shell, so `cd` and variables do not carry over: use "
         "`workdir`. There is no terminal and no input. Of long output you get the start and the end."
     )
+    exclusive = True
     Config = BashConfig
     config: BashConfig
 

@@ -9,6 +9,7 @@ import hashlib
 import json
 import logging
 import os
+import platform
 import shutil
 import stat
 import tarfile
@@ -19,6 +20,7 @@ from mimoagent import cache
 from mimoagent.agents.blackbox.payloads.archives import extract
 from mimoagent.agents.blackbox.payloads.clients import Clients, host_architecture, install_error
 from mimoagent.agents.blackbox.payloads.packages import Npm, Package
+from mimoagent.tools.ripgrep import static_binary
 
 log = logging.getLogger(__name__)
 
@@ -38,9 +40,8 @@ def build(package: Package, clients: Clients) -> Path:
         if package.runtime == "node":
             shutil.rmtree(root / "node/lib/node_modules")
         if package.ripgrep:
-            _link(clients.conda("ripgrep=15.2"), root / "ripgrep")
             (root / "tools").mkdir()
-            (root / "tools/rg").symlink_to("../ripgrep/bin/rg")
+            shutil.copy(static_binary(platform.machine(), clients.npm), root / "tools/rg")
         _install(package, root, clients)
         facts = {"name": package.name, "version": package.version, "arch": package.arch}
         (root / MANIFEST).write_text(json.dumps({"format_version": _FORMAT_VERSION, **facts}) + "\n")
