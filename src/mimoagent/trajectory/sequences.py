@@ -9,7 +9,7 @@ from statistics import mean
 from typing import Any
 
 from mimoagent.trajectory.recorder import Segment
-from mimoagent.trajectory.tokens import WIDTH, PackedCall, read_calls, shared_start, unpack
+from mimoagent.trajectory.tokens import WIDTH, PackedCall, read_calls, shared_start, span, unpack
 
 NOT_TRAINABLE = "not_trainable"
 """The flag of a rollout in which a call of the policy lacks exact token ids."""
@@ -24,10 +24,13 @@ class TokenSequence:
     packed: bytes = b""
     replies: list[tuple[int, list[float]]] = field(default_factory=list)
     """Where each starts, and its logprobs."""
+    policy_versions: Sequence[int] = ()
+    """The oldest and the newest that sampled any of it."""
 
     def add(self, call: PackedCall) -> None:
         self.packed = call.prompt + call.sampled
         self.replies.append((len(call.prompt) // WIDTH, call.logprobs))
+        self.policy_versions = span([*self.policy_versions, *call.policy_versions])
 
     def row(self) -> dict[str, Any]:
         ids = unpack(self.packed)
@@ -35,7 +38,13 @@ class TokenSequence:
         for start, sampled in self.replies:
             mask[start : start + len(sampled)] = [1] * len(sampled)
             logprobs[start : start + len(sampled)] = sampled
-        return {"input_ids": ids, "loss_mask": mask, "logprobs": logprobs, **whose(self.segment)}
+        return {
+            "input_ids": ids,
+            "loss_mask": mask,
+            "logprobs": logprobs,
+            "policy_versions": list(self.policy_versions),
+            **whose(self.segment),
+        }
 
 
 @dataclass(slots=True)

@@ -21,6 +21,9 @@ _ANCHOR = 16 * WIDTH
 """After a difference, a match of this many bytes shows where the prompts agree again."""
 _NO_LOGPROB = -9999.0  # what vLLM writes for one that is missing or infinite
 
+Versions = tuple[int, int]
+"""The oldest and the newest version of the policy's weights that sampled something."""
+
 
 @dataclass(frozen=True, slots=True)
 class CallTokens:
@@ -30,6 +33,8 @@ class CallTokens:
     sampled: Sequence[int] = ()
     logprobs: Sequence[float] = ()
     error: str = ""
+    policy_versions: Versions | None = None
+    """None where nobody counts versions. A sequence takes that as version 0."""
 
     def fault(self, usage: Usage) -> str:
         """Why these cannot be the tokens of a call with that usage, if they cannot."""
@@ -52,6 +57,7 @@ class PackedCall:
     prompt: bytes
     sampled: bytes
     logprobs: list[float]
+    policy_versions: Versions = (0, 0)
 
 
 @dataclass(slots=True)
@@ -67,7 +73,13 @@ class TokenDiffer:
         prompt = pack(call.prompt)
         pieces = list(_pieces(self._earlier, prompt))
         self._earlier = prompt + pack(call.sampled)
-        return {"prompt": pieces, "sampled": _text(call.sampled), "logprobs": _text(call.logprobs)}
+        versions = {"policy_versions": list(call.policy_versions)} if call.policy_versions else {}
+        return {
+            "prompt": pieces,
+            "sampled": _text(call.sampled),
+            "logprobs": _text(call.logprobs),
+            **versions,
+        }
 
 
 def read_calls(notes: Iterable[Mapping[str, Any]]) -> Iterator[PackedCall]:
@@ -83,8 +95,12 @@ def read_calls(notes: Iterable[Mapping[str, Any]]) -> Iterator[PackedCall]:
         usage = note["usage"]
         if lengths != (usage["output_tokens"], usage["output_tokens"], sum(usage.values())):
             raise ValueError(f"the token ids of message {index} disagree with its usage")
-        yield PackedCall(index, prompt, sampled, logprobs)
+        yield PackedCall(index, prompt, sampled, logprobs, span(stored.get("policy_versions", [0])))
         earlier = prompt + sampled
+
+
+def span(versions: Sequence[int]) -> Versions:
+    return min(versions), max(versions)
 
 
 def pack(ids: Iterable[int]) -> bytes:
