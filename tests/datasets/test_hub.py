@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from tests.support.engines import ROOT
 from tests.support.hub import serve_hub
 
 NAME = "acme/puzzles"
@@ -28,6 +29,10 @@ import json, sys, datasets
 from mimoagent import InputError, load_tasks
 datasets.config.USE_PARQUET_EXPORT = False  # This would ask a second host.
 for options in json.loads(sys.argv[1]):
+    if options.pop("by_the_library", False):
+        datasets.load_dataset(options["source"])
+        print("null")
+        continue
     try:
         print(json.dumps([[task.id, task.dataset, task.revision] for task in load_tasks(**options)]))
     except InputError as error:
@@ -46,12 +51,14 @@ def hub(tmp_path_factory):
         hub.old = hub.commit(NAME, {**files, "easy/test.jsonl": rows("old")}, "v1")
         hub.new = hub.commit(NAME, {**files, "easy/test.jsonl": rows("new")})
         hub.plain = hub.commit("acme/plain", {"test.jsonl": rows("p"), "train.jsonl": rows("q")})
+        hub.shared = hub.commit("acme/shared", {"test.jsonl": rows("s")})
         hub.home = tmp_path_factory.mktemp("hub")
         yield hub
 
 
 def load(hub, calls, **variables):
     variables |= {"HF_ENDPOINT": hub.url, "HOME": str(hub.home), "HF_UPDATE_DOWNLOAD_COUNTS": "0"}
+    variables["PYTHONPATH"] = str(ROOT / "src")
     options = json.dumps([{"source": NAME, "split": "test", **call} for call in calls.values()])
     output = subprocess.check_output([sys.executable, "-c", LOAD, options], env=variables, cwd=hub.home)
     return dict(zip(calls, map(json.loads, output.splitlines()), strict=True))
@@ -67,6 +74,7 @@ def online(hub):
         "mixed": {"source": [NAME, "mine.jsonl"], "subset": "hard"},
         "plain": {"source": "acme/plain"},
         "other split": {"source": "acme/plain", "split": "train"},
+        "another program": {"source": "acme/shared", "by_the_library": True},
         "no subset": {},
         "wrong subset": {"subset": "eas"},
         "needless subset": {"source": "acme/plain", "subset": "easy"},
@@ -107,9 +115,11 @@ def test_what_the_hub_lacks_is_named(online, call, message):
 def test_offline_the_cache_serves_but_never_for_another_revision(hub, online):
     calls = {
         "cached": {"source": "acme/plain"},
+        "shared": {"source": "acme/shared"},
         "pinned": {"source": "acme/plain", "revision": hub.plain},
         "other": {"source": "acme/plain", "revision": "v1"},
     }
     offline = load(hub, calls, HF_HUB_OFFLINE="1")
     assert offline["cached"] == offline["pinned"] == online["plain"]
+    assert offline["shared"] == [["s", "acme/shared", hub.shared]]
     assert "cannot be reached to find the revision 'v1'" in offline["other"]

@@ -10,6 +10,7 @@ import pyarrow.parquet
 import pytest
 
 from mimoagent import load_tasks
+from tests.support.engines import ROOT
 
 MIB = 1 << 20
 ROW = b'{"instance_id": "a", "problem_statement": "p"'
@@ -93,7 +94,7 @@ def refusals(tmp_path_factory):
     for name, (make, _) in CASES.items():
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_bytes(make())
-    variables = {"HOME": str(folder), "HF_HUB_OFFLINE": "1"}
+    variables = {"HOME": str(folder), "HF_HUB_OFFLINE": "1", "PYTHONPATH": str(ROOT / "src")}
     output = subprocess.check_output(
         [sys.executable, "-c", CAPPED, *CASES], cwd=folder, env=variables, text=True
     )
