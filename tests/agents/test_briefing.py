@@ -108,6 +108,8 @@ class Add(Tool):
         ({}, {"system_prompt": "a", "messages": [{"role": "system", "content": "b"}]}, "both"),
         ({"type": "claude-code"}, {"system_prompt": " "}, "is empty"),
         ({"type": "opencode"}, {"system_prompt": "a"}, "opencode cannot take a row's `system_prompt`"),
+        ({"type": "pi"}, {"tools": ["Bash"]}, "'Bash', which is not among those that pi can be given"),
+        ({"type": "claude-code", "disallowed_tools": ["Edit"]}, {"tools": ["Edit"]}, "disallowed_tools"),
         ({"type": "codex"}, {"tools": []}, "codex cannot take a row's `tools`"),
         *(({"type": name}, {"messages": PREFIX}, f"{name} cannot take a row's `messages`") for name in NAMES),
     ],

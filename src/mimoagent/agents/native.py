@@ -21,7 +21,7 @@ from mimoagent.tools.base import Tool, ToolResult
 from mimoagent.tools.context import Engine, ToolContext, current_call
 from mimoagent.tools.guard import Guard
 from mimoagent.tools.toolbox import Answer, Toolbox
-from mimoagent.trajectory.messages import Message, text_of
+from mimoagent.trajectory.messages import Message, ToolSchema, text_of
 from mimoagent.trajectory.recorder import Segment
 
 _MOST_CORRECTIONS = 3
@@ -85,7 +85,9 @@ class NativeAgent(Agent):
         link: dict[str, Any] = {}
         if origin:
             link = {"parent": origin.parent.segment, "reason": "subagent", "call_id": origin.call_id}
-        self.segment = context.recorder.segment(context.name, self.toolbox.schemas, role=context.role, **link)
+        self.segment = context.recorder.segment(
+            context.name, self._tools_in_request(), role=context.role, **link
+        )
 
     @classmethod
     def check_task(cls, config: NativeConfig, briefing: Briefing, *, has_sandbox: bool) -> None:
@@ -98,6 +100,9 @@ class NativeAgent(Agent):
     def offered(self, tools: Sequence[Tool]) -> Sequence[Tool]:
         """The tools that the model sees, given the configured ones."""
         return tools
+
+    def _tools_in_request(self) -> Sequence[ToolSchema]:
+        return self.toolbox.schemas
 
     async def start(self) -> None:
         try:

@@ -2,12 +2,18 @@
 
 from typing import Any
 
-_ROLE = """\
-You are a software engineer working alone in a sandbox, through the tools you are given.
-
+_CRAFT = """\
 Read the relevant code before you change it. Make the smallest change that fully solves the task, in the \
 style of the code around it, and run something that shows it works. Nobody can answer questions, so decide \
 for yourself."""
+
+_ROLE = (
+    f"You are a software engineer working alone in a sandbox, through the tools you are given.\n\n{_CRAFT}"
+)
+
+FENCED_SYSTEM_TEMPLATE = (
+    f"{{% if tool_names %}}You are a software engineer working alone in a shell.\n\n{_CRAFT}{{% endif %}}"
+)
 
 _ROLE_WITHOUT_SANDBOX = """\
 You work alone on a task, with the tools you are given. Nobody can answer questions, so decide for yourself. \

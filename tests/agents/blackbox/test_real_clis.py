@@ -159,6 +159,16 @@ async def test_a_rows_briefing_reaches_the_model(name, tmp_path):
     assert [text for text in own_prompts if text in system] == []
 
 
+@pytest.mark.parametrize("every", [True, False])
+@pytest.mark.parametrize("name", ["claude-code", "pi"])
+async def test_a_row_chooses_the_tools(name, every, tmp_path):
+    need_cli(name)
+    tools = sorted(registry.resolve("agent", name).tool_names) if every else []
+    with ScriptedModel(["Done."]) as server:
+        await roll_out(tmp_path, {"type": name}, server.config("anthropic"), {"tools": tools})
+    assert sorted(tool["function"]["name"] for tool in server.requests[0].tools) == tools
+
+
 async def test_mimocode_is_driven_as_opencode_is(tmp_path):
     """mimocode's own binary is not to be had here, so opencode answers to its names."""
     payload = tmp_path / "payload"

@@ -50,6 +50,8 @@ class CliAgent(Agent):
     """What the CLI can speak. It speaks the model's protocol if it can, and else the first."""
     resumes: ClassVar[bool] = True
     """Whether a further turn continues the conversation."""
+    tool_names: ClassVar[tuple[str, ...]] = ()
+    """If it honours a row's `tools`, those that a row may name. The CLI would skip any other in silence."""
 
     def __init__(self, config: Any, context: AgentContext) -> None:
         super().__init__(config, context)
@@ -83,6 +85,11 @@ class CliAgent(Agent):
         super().check_task(config, briefing, has_sandbox=has_sandbox)
         if briefing.system_prompt is not None and cls.honours and not briefing.system_prompt.strip():
             raise InputError(f"the row's `system_prompt` is empty, and {config.type} cannot do without one")
+        if cls.tool_names and (unknown := set(briefing.tools or ()) - set(cls.tool_names)):
+            raise InputError(
+                f"the row's `tools` has {min(unknown)!r}, which is not among those that {config.type} "
+                f"can be given ({', '.join(cls.tool_names)})"
+            )
 
     @classmethod
     async def mounts(cls, config: CliConfig) -> Mapping[str, Path]:

@@ -1,11 +1,15 @@
 """`claude-code`"""
 
+from typing import Any
+
 from pydantic import Field, PositiveInt
 
+from mimoagent.agents.base import Briefing
 from mimoagent.agents.blackbox.agent import CliAgent
 from mimoagent.agents.blackbox.config import CliConfig
 from mimoagent.agents.blackbox.launch import PATIENCE_MS, Launch, Turn, options
 from mimoagent.agents.blackbox.payloads.packages import Npm
+from mimoagent.errors import InputError
 
 _MODEL_VARIABLES = (
     "ANTHROPIC_MODEL",
@@ -36,7 +40,14 @@ class ClaudeCode(CliAgent):
         entry="claude",
     )
     protocols = ("anthropic",)
-    honours = ("system_prompt",)
+    honours = ("system_prompt", "tools")
+    tool_names = ("Bash", "Read", "Write", "Edit", "Grep", "Glob", "Agent", "NotebookEdit", "WebFetch")
+
+    @classmethod
+    def check_task(cls, config: Any, briefing: Briefing, *, has_sandbox: bool) -> None:
+        super().check_task(config, briefing, has_sandbox=has_sandbox)
+        if barred := set(briefing.tools or ()).intersection(config.disallowed_tools):
+            raise InputError(f"the row's `tools` has {min(barred)!r}, which is in agent.disallowed_tools")
 
     def launch(self, turn: Turn) -> Launch:
         config, system_prompt = self.config, self.context.briefing.system_prompt
@@ -59,6 +70,8 @@ class ClaudeCode(CliAgent):
         arguments |= {
             f"--{name}": True if value is None else value for name, value in config.cli_args.items()
         }
+        if (tools := self.context.briefing.tools) is not None:
+            arguments[f"--tools={','.join(tools)}"] = True  # This form also takes an empty list.
         env = {
             **routing,
             **dict.fromkeys(_MODEL_VARIABLES, turn.model),

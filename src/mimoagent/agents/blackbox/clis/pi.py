@@ -71,13 +71,14 @@ class Pi(CliAgent):
         runtime="node",
         ripgrep=True,
     )
-    honours = ("system_prompt",)
+    honours = ("system_prompt", "tools")
+    tool_names = ("bash", "read", "write", "edit", "grep", "find", "ls")
 
     def chosen_protocol(self) -> Protocol | None:
         return self.config.named_protocol()
 
     def launch(self, turn: Turn) -> Launch:
-        config = self.config
+        config, tools = self.config, self.context.briefing.tools
         arguments = {
             "--print": True,
             "--mode": "json",
@@ -85,6 +86,8 @@ class Pi(CliAgent):
             "--model": turn.model,
             "--thinking": thinking_level(config.thinking),
             "--continue": turn.resume,
+            "--tools": ",".join(tools or ()),
+            "--no-tools": tools is not None and not tools,
             **{f"--no-{name}": True for name in _SWITCHED_OFF},
         }
         # A level above `high` is lowered unless the model is said to have it.
