@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from mimoagent.environments import pool
 from mimoagent.environments.base import RUN_LABEL
-from mimoagent.environments.docker import DockerConfig, DockerEnvironment, client
+from mimoagent.environments.docker import DockerConfig, DockerEnvironment
 from mimoagent.environments.docker.owner import OWNER_LABEL, is_dead, owner_of
 from mimoagent.environments.spec import SandboxSpec
 from mimoagent.errors import InfraError, InputError, SandboxWreckedError
@@ -219,7 +219,6 @@ async def test_a_container_that_cannot_start_names_the_cause():
 
 async def test_a_missing_client_or_a_dead_engine_is_fatal(debian, tmp_path, monkeypatch):
     await DockerEnvironment.check_engine(DockerConfig())
-    monkeypatch.setattr(client, "_RESTART_GRACE", 0)
     monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/none")
     for cause, sandbox in [
         ("engine_lost", docker()),
@@ -265,11 +264,10 @@ async def relay_to_engine(path):
 
 @pytest.mark.parametrize("comes_back", [True, False])
 async def test_losing_the_engine_during_a_command(debian, tmp_path, monkeypatch, comes_back):
-    monkeypatch.setattr(client, "_RESTART_GRACE", 0)
     monkeypatch.chdir(tmp_path)  # a socket's path must be short
     async with relay_to_engine("socket") as (server, connections):
         monkeypatch.setenv("DOCKER_HOST", "unix://socket")
-        async with busybox() as sandbox:
+        async with busybox(outage_timeout=0) as sandbox:
             call = asyncio.create_task(sandbox.execute("sleep 600", timeout=60))
             await asyncio.sleep(0.1)
             if not comes_back:

@@ -9,6 +9,7 @@ import errno
 import os
 import posixpath
 import re
+import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -126,9 +127,15 @@ class Environment(ABC):
         return
 
     @classmethod
+    async def storage(cls, config: EnvironmentConfig) -> list[Path]:
+        """The directories in which sandboxes are stored, if they are on this machine."""
+        return []
+
+    @classmethod
     async def free_disk(cls, config: EnvironmentConfig) -> int | None:
         """Bytes free where sandboxes are stored, or None if that is not on this machine."""
-        return None
+        disks = [await asyncio.to_thread(shutil.disk_usage, path) for path in await cls.storage(config)]
+        return min((disk.free for disk in disks), default=None)
 
     @classmethod
     async def leftovers(cls, config: EnvironmentConfig) -> list[Leftover]:

@@ -105,6 +105,10 @@ class Channel:
             self._reader.cancel()
 
     @property
+    def outage(self) -> float:
+        return self._stream.outage
+
+    @property
     def complaint(self) -> str:
         """Why the shell may not have answered."""
         return self._stream.stderr or self._noise.decode(errors="replace").strip() or "no answer"

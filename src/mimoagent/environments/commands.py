@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from mimoagent.environments.spec import CommandResult
 
 _TAGS_PER_SANDBOX = 1 << 24
+_HIGHEST_TAG = 1 << 52  # As a number of KiB it must still fit into a shell's arithmetic.
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,13 +39,13 @@ def encode(text: str) -> bytes:
 
 
 class Tags:
-    """Numbers that mark each command's processes, as their hard limit on file locks.
+    """Numbers that mark each command's processes, as one of their hard resource limits.
 
     They count down: a process may lower a hard limit but not raise it, so it cannot pass for a kept one.
     """
 
     def __init__(self, inherited_limit: int | None = None) -> None:
-        blocks = min(inherited_limit or 1 << 62, 1 << 62) // _TAGS_PER_SANDBOX
+        blocks = min(inherited_limit or _HIGHEST_TAG, _HIGHEST_TAG) // _TAGS_PER_SANDBOX
         lowest = (1 + secrets.randbelow(max(blocks - 1, 1))) * _TAGS_PER_SANDBOX
         self.all = range(lowest, lowest + _TAGS_PER_SANDBOX)
         self._last = self._first_kept = self.all.stop

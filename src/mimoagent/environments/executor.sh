@@ -61,21 +61,36 @@ _m_end() {
     printf '%s>%s %s\n' "$1" "$2" "$_m_new" >&4 || exit
 }
 
-# Sets _m_parent and _m_session of process $1. Fails if it has ended.
+# Sets _m_parent, _m_session and _m_resident (a limit) of process $1. Fails if it has ended.
 _m_stat() {
     _m_last=
     while read -r _m_line; do _m_last=$_m_line; done <"/proc/$1/stat"
     set -- ${_m_last##*) }
-    _m_parent=$2 _m_session=$4
+    _m_parent=$2 _m_session=$4 _m_resident=${23}
     [ -n "$1" ] && { [ "$1" != Z ] || [ "${18}" -gt 1 ]; }
 }
 
-# A command's tag is its hard limit on file locks, which Linux hands down and does not enforce.
+# A command's tag is a limit that is handed down and not enforced: that on file locks or, since gVisor refuses
+# to set it, that on resident memory, in KiB. Reads the tag of process $1, on which _m_stat was last called.
 _m_read_tag() {
     _m_tag=unlimited
+    if [ "$_m_limit" = -m ]; then
+        [ "$_m_resident" -gt 0 ] && _m_tag=$((_m_resident / 1024))
+        return
+    fi
     while read -r _m_line _m_line _m_name _m_line _m_hard _m_line; do
         [ "$_m_name" = locks ] && { _m_tag=$_m_hard; break; }
     done <"/proc/$1/limits"
+}
+
+# Finds a limit that can be set and read back. dash calls the one on file locks -w.
+_m_choose_limit() {
+    for _m_limit in -x -w -m; do
+        ulimit "$_m_limit" >/dev/null || continue
+        (ulimit "$_m_limit" 999999 && _m_stat self && _m_read_tag self && [ "$_m_tag" = 999999 ]) && return
+    done 2>/dev/null
+    echo 'no resource limit can mark a command here, so its processes could not be stopped' >&2
+    exit 1
 }
 
 _m_hello() {
@@ -83,11 +98,10 @@ _m_hello() {
     cd /
     _m_which cat && _m_which head && _m_stat $$ || { echo 'cat, head or /proc is missing' >&2; exit 1; }
     _m_find_shell
+    _m_choose_limit
     _m_start_relay "$1"
     exec 2>/dev/null
     trap : HUP INT TERM
-    _m_locks=-w
-    ulimit -x >/dev/null && _m_locks=-x
     while read -r _m_name _m_uid _m_line; do [ "$_m_name" = Uid: ] && break; done </proc/$$/status
     while IFS=: read -r _m_line _m_line _m_name _m_line _m_line _m_path _m_line; do
         [ "$_m_name" = "$_m_uid" ] && { _m_home=$_m_path; break; }
@@ -99,7 +113,7 @@ _m_hello() {
 }
 
 _m_launch() {
-    ulimit "$_m_locks" "$1"
+    ulimit "$_m_limit" "$1"
     exec >&4 2>&4 4>&-
     _m_command
 }

@@ -71,14 +71,18 @@ class ChannelPool(CommandRunner):
         result = None
         try:
             result = await channel.run(command, tag, own_home=channel.shell.uid != self.first.uid)
-            return result
         finally:
+            outage = channel.outage
             self._release(channel)
             if result is None or result.reason != "ok":
                 killing = uninterrupted(self._kill(Targets(range(tag, tag + 1), root=channel.shell.pid)))
                 # A cancelled call stays cancelled, whatever has become of the sandbox.
                 with contextlib.suppress(*([] if result else [MimoagentError])):
                     await killing
+        if result.reason == "timeout" and channel.outage > outage:
+            # The outage had begun unnoticed, so the command may well have ended in time.
+            raise InfraError("a command's time ran out in an outage", cause="sandbox_lost")
+        return result
 
     async def sweep(self, *, kill: bool) -> int:
         targets = Targets(self.tags.kept, inverse=True) if self.exclusive else Targets(self.tags.unkept)

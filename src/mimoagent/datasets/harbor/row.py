@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from pydantic import Field, model_validator
 
@@ -25,6 +25,7 @@ _ENTRYPOINT = re.compile(r"^[ \t]*ENTRYPOINT[ \t]+(.*)", re.IGNORECASE | re.MULT
 
 
 class HarborRow(Row):
+    hidden_fields: ClassVar[frozenset[str]] = frozenset({"task_dir", "manifest", "pre_artifacts"})
     task_dir: Path = Field(exclude=True)
     manifest: Manifest = Field(exclude=True, repr=False)
     present: frozenset[str] = Field(exclude=True)

@@ -10,7 +10,6 @@ from mimoagent.environments.host import HostProcess, Pipe
 from mimoagent.errors import InfraError
 
 _MAX_REPLY = 16 << 20
-_RESTART_GRACE = 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,19 +46,6 @@ class Client:
             process.kill()
             process.close_pipes()
             await process.wait(5)
-
-    async def require_engine(self, *, patient: bool = True) -> None:
-        """Raises a fatal error unless the engine answers. If `patient`, it may take a moment to restart."""
-        deadline = clock.now() + (_RESTART_GRACE if patient else 0)
-        while not (reply := await self.call("version", timeout=30)).ok:
-            if clock.now() >= deadline:
-                raise InfraError(
-                    f"the Docker engine does not answer: {reply.complaint}\n"
-                    f"Start it, or correct DOCKER_HOST, until `{self.executable} version` works.",
-                    cause="engine_lost",
-                    fatal=True,
-                )
-            await asyncio.sleep(1)
 
     def cannot_run(self, error: OSError) -> InfraError:
         if not isinstance(error, FileNotFoundError | PermissionError):

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Sequence
 
-from pydantic import Field, PositiveFloat, field_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, field_validator
 
 from mimoagent.environments.base import SandboxedConfig
 from mimoagent.environments.spec import SandboxSpec
@@ -22,6 +22,7 @@ class DockerConfig(SandboxedConfig):
     cpu_limit: PositiveFloat | None = None
     memory_limit: str | None = None
     pull_timeout: PositiveFloat = 3600
+    outage_timeout: NonNegativeFloat = 600
     min_free_disk: str = "10Gi"
 
     @field_validator("cpu_limit", mode="before")
@@ -58,6 +59,9 @@ class DockerConfig(SandboxedConfig):
         def override(names: Sequence[str], *ours: str) -> None:
             options[:] = [*_split(options, names)[1], *ours]
 
+        if self.run_option("--ipc") is None:
+            # Browsers and data loaders crash in the engine's 64 MiB. Only what is used takes memory.
+            options.insert(0, "--shm-size=1g")
         if self.block_network or spec.block_network:
             override(["--network", "--net"], "--network=none")
         if cpus := spec.cpus or self.cpu_limit:

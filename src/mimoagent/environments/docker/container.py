@@ -1,7 +1,6 @@
 """One container, tied to its `docker run` client: it ends when the client's stdin does."""
 
 import asyncio
-import json
 import logging
 import os
 import secrets
@@ -9,7 +8,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from mimoagent import clock
-from mimoagent.environments.docker.client import Client
+from mimoagent.environments.docker import facts
+from mimoagent.environments.docker.engine import Engine
 from mimoagent.environments.pool import SHELL
 from mimoagent.environments.stream import ProcessStream, Stream
 from mimoagent.environments.watchdog import CleanUp
@@ -34,11 +34,29 @@ _EXIT_GRACE = 5
 _PROBE_TIMEOUT = 60
 
 
-class _FirstShell(ProcessStream):
+class _EngineStream(ProcessStream):
+    def __init__(self, engine: Engine, arguments: Sequence[str]) -> None:
+        try:
+            super().__init__([engine.client.executable, *arguments])
+        except OSError as error:
+            raise engine.client.cannot_run(error) from None
+        self._engine = engine
+
+    async def read(self) -> bytes:
+        if data := await super().read():
+            self._engine.note_life()
+        return data
+
+    @property
+    def outage(self) -> float:
+        return self._engine.outage
+
+
+class _FirstShell(_EngineStream):
     """The stream of `docker run`. It ends with its shell, and closing it leaves the container running."""
 
-    def __init__(self, argv: Sequence[str]) -> None:
-        super().__init__(argv)
+    def __init__(self, engine: Engine, arguments: Sequence[str]) -> None:
+        super().__init__(engine, arguments)
         self._received: asyncio.Queue[bytes] = asyncio.Queue()
         self._ended = False
         self._reader = asyncio.create_task(self._read_to_the_end())
@@ -75,19 +93,16 @@ class _FirstShell(ProcessStream):
 
 
 class Container:
-    def __init__(self, client: Client, image: str, options: Sequence[str]) -> None:
+    def __init__(self, engine: Engine, image: str, options: Sequence[str]) -> None:
         self.name = f"mimoagent-{secrets.token_hex(6)}"
-        self._client = client
+        self._engine, self._client = engine, engine.client
         if not any(option.startswith("--health-") for option in options):
             options = ["--no-healthcheck", *options]  # its processes would count as the agent's
         run = ["run", *_DEFAULTS, *options, *_REQUIRED, "--name", self.name, "--", image, "-c", _SUPERVISOR]
-        try:
-            self._run = _FirstShell([client.executable, *run])
-        except OSError as error:
-            raise client.cannot_run(error) from None
+        self._run = _FirstShell(engine, run)
         # For a container that cannot see its stdin end, because a command has frozen it.
-        engine = {name: value for name, value in os.environ.items() if name.startswith("DOCKER_")}
-        self._clean_up = CleanUp([client.executable, *_REMOVE], self.name, engine)
+        address = {name: value for name, value in os.environ.items() if name.startswith("DOCKER_")}
+        self._clean_up = CleanUp([self._client.executable, *_REMOVE], self.name, address)
         self._post_mortem: asyncio.Task[MimoagentError] | None = None
 
     @property
@@ -114,10 +129,7 @@ class Container:
     def exec(self, argv: Sequence[str], user: str | None) -> Stream:
         # The image's working directory may have been deleted.
         options = ["--interactive", "--workdir=/", *([f"--user={user}"] if user else [])]
-        try:
-            return ProcessStream([self._client.executable, "exec", *options, self.name, *argv])
-        except OSError as error:
-            raise self._client.cannot_run(error) from None
+        return _EngineStream(self._engine, ["exec", *options, self.name, *argv])
 
     async def explain_loss(self, detail: str) -> MimoagentError:
         """Decides from what the engine recorded. Exit codes and messages could be the agent's work."""
@@ -149,30 +161,21 @@ class Container:
 
     async def _examine_end(self) -> MimoagentError:
         returncode = await self._run.process.wait()
-        events = await self._events()
-        # Only a call of the engine's API makes a `kill` event.
-        if "kill" in events:
+        try:
+            ending = await facts.ending(self._engine, self.name) or facts.Ending()
+        except InfraError as error:
+            return error
+        if ending.killed:
             return await self._lost("it was killed or removed from outside")
-        if events.get("die", {}).get("exitCode") != str(returncode):
+        if ending.status != returncode:
             return await self._lost("the engine restarted, or our connection to it broke")
-        if "oom" in events:
+        if ending.out_of_memory:
             return SandboxWreckedError("the sandbox ran out of memory", cause="out_of_memory")
         return SandboxWreckedError(f"the sandbox was ended from inside, with status {returncode}")
 
-    async def _events(self) -> dict[str, dict[str, str]]:
-        """The attributes of the container's events, by action."""
-        try:
-            now = await self._client.call("info", "--format={{.SystemTime}}")
-            window = ["--since=1", f"--until={now.stdout}", f"--filter=container={self.name}"]
-            reply = await self._client.call("events", *window, "--format={{json .}}") if now.stdout else now
-            events = map(json.loads, reply.stdout.splitlines())
-            return {event["Action"]: event["Actor"]["Attributes"] for event in events}
-        except (InfraError, ValueError, KeyError):
-            return {}
-
     async def _lost(self, why: str) -> InfraError:
         try:
-            await self._client.require_engine()
+            await self._engine.require()
         except InfraError as error:
             return error
         return InfraError(f"the container {self.name} was lost: {why}", cause="sandbox_lost")

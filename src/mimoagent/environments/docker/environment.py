@@ -1,16 +1,18 @@
 """A sandbox that is a Docker container."""
 
 import asyncio
+import contextlib
 import os
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from pathlib import Path
 
 from mimoagent.environments.base import RUN_LABEL, Environment, EnvironmentConfig
-from mimoagent.environments.docker import images
-from mimoagent.environments.docker.client import Client
+from mimoagent.environments.docker import facts, images
 from mimoagent.environments.docker.config import DockerConfig
 from mimoagent.environments.docker.container import Container
-from mimoagent.environments.docker.mounts import mount_option, mountable
+from mimoagent.environments.docker.engine import Engine
+from mimoagent.environments.docker.mounts import mount_option
 from mimoagent.environments.docker.owner import OWNER_LABEL, is_dead, owner_of
 from mimoagent.environments.spec import Leftover, SandboxSpec
 from mimoagent.environments.stream import Stream
@@ -22,10 +24,12 @@ class DockerEnvironment(Environment):
     Config = DockerConfig
     starts_at_once = 8
     config: DockerConfig
+    _engine: Engine
 
     def __init__(self, config: EnvironmentConfig, spec: SandboxSpec | None = None) -> None:
         super().__init__(_own(config), spec)
         self._container: Container | None = None
+        self._held = contextlib.AsyncExitStack()
         self._twins: list[Callable[[], Container]] = []
 
     @property
@@ -40,11 +44,11 @@ class DockerEnvironment(Environment):
 
     @classmethod
     async def check_engine(cls, config: EnvironmentConfig) -> None:
-        await _client(config).require_engine(patient=False)
+        await facts.check(_engine(config), _own(config))
 
     @classmethod
-    async def free_disk(cls, config: EnvironmentConfig) -> int | None:
-        return await images.free_disk(_client(config))
+    async def storage(cls, config: EnvironmentConfig) -> list[Path]:
+        return await facts.storage(_engine(config))
 
     @classmethod
     async def leftovers(cls, config: EnvironmentConfig) -> list[Leftover]:
@@ -59,10 +63,11 @@ class DockerEnvironment(Environment):
     @classmethod
     async def _owners(cls, config: EnvironmentConfig) -> dict[Leftover, str]:
         """Of all our containers."""
-        columns = ["{{.ID}}", "{{.Names}}", *(f'{{{{.Label "{key}"}}}}' for key in (OWNER_LABEL, RUN_LABEL))]
+        # Older Podmans have no `.Label`, and Docker's `.Labels` is one string.
+        label = "index .Labels" if (await facts.of(_engine(config))).is_podman else ".Label"
+        columns = ["{{.ID}}", "{{.Names}}", *(f'{{{{{label} "{key}"}}}}' for key in (OWNER_LABEL, RUN_LABEL))]
         listing = ["ps", "--all", f"--filter=label={OWNER_LABEL}", "--format=" + "|".join(columns)]
-        if not (reply := await _client(config).call(*listing)).ok:
-            await cls.check_engine(config)
+        if not (reply := await _engine(config).call(*listing)).ok:
             raise InfraError(f"cannot list containers: {reply.complaint}", cause="engine_failed")
         rows = [row for line in reply.stdout.splitlines() if len(row := line.split("|", 3)) == 4]
         # An image committed from one of ours hands the label on to containers that are not ours.
@@ -74,7 +79,7 @@ class DockerEnvironment(Environment):
         if not (ids := {leftover.id for leftover in leftovers}):
             return
         for _ in range(5):  # the engine refuses while it is removing one by itself
-            reply = await _client(config).call("rm", "--force", "--volumes", *ids, timeout=60 + len(ids))
+            reply = await _engine(config).call("rm", "--force", "--volumes", *ids, timeout=60 + len(ids))
             if reply.ok or not (ids := ids & {leftover.id for leftover in await cls._owners(config)}):
                 return
             await asyncio.sleep(1)
@@ -82,28 +87,44 @@ class DockerEnvironment(Environment):
 
     async def start(self) -> None:
         self.check_spec(self.config, self.spec)
-        client, image = _client(self.config), await self._image()
+        engine = self._engine = _engine(self.config)
+        await self._held.enter_async_context(engine.watched())
+        while True:
+            image, refusals = await self._image(), engine.refusals
+            try:
+                return await self._start_container(image)
+            except (InfraError, SandboxWreckedError) as error:
+                if isinstance(error, InfraError) and error.fatal:
+                    raise
+                images.forget(self.config, image)
+                await engine.require()
+                if engine.refusals == refusals:
+                    raise InfraError(str(error), cause="sandbox_start_failed") from None
+            await self._remove_container()
+
+    async def _start_container(self, image: str) -> None:
+        engine = self._engine
         labels = {**self.spec.labels, OWNER_LABEL: owner_of(os.getpid())}
         ours = ["--pull=never", *(f"--label={key}={value}" for key, value in labels.items())]
         options = [*self.config.run_options(self.spec), *ours]
-        self._provided = await mountable(client, self.spec.mounts)
+        if self.spec.mounts and (await facts.of(engine)).is_local:
+            self._provided = dict(self.spec.mounts)
         options += [mount_option(target, source) for target, source in self._provided.items()]
-        self._container = Container(client, image, options)
+        self._container = Container(engine, image, options)
         # Some engines need the user's options, and some options, such as a port, cannot be had twice.
         self._twins = [
-            partial(Container, client, image, each) for each in (["--network=none", *ours], options)
+            partial(Container, engine, image, each) for each in (["--network=none", *ours], options)
         ]
-        try:
-            pool = await self._connect(self._container.first_shell)
-        except (InfraError, SandboxWreckedError) as error:
-            images.forget(self.config, image)
-            await client.require_engine()
-            raise InfraError(str(error), cause="sandbox_start_failed") from None
+        pool = await self._connect(self._container.first_shell)
         self._container.watch()
         # With `--pid host`, "every other process" would be the host's.
         pool.exclusive = self.config.run_option("--pid") is None and pool.first.session == 1
 
     async def stop(self) -> None:
+        async with self._held:
+            await self._remove_container()
+
+    async def _remove_container(self) -> None:
         try:
             if self._runner:
                 await self._runner.close()
@@ -117,6 +138,7 @@ class DockerEnvironment(Environment):
 
     async def rule_out_host(self) -> bool:
         """Asks a fresh container, which nothing of the agent's has reached, for what this one refuses."""
+        refusals = self._engine.refusals
         for new_twin in self._twins:
             if self._running().has_ended:
                 return False
@@ -128,11 +150,16 @@ class DockerEnvironment(Environment):
                 await uninterrupted(twin.remove())
         if self._running().has_ended:
             return False
-        await _client(self.config).require_engine()
+        await self._engine.require()
+        if self._engine.refusals != refusals:
+            return await self.rule_out_host()
         raise InfraError("the engine starts no shell, even in a fresh container", cause="engine_overloaded")
 
     async def explain_loss(self, detail: str) -> MimoagentError:
         return await self._running().explain_loss(detail)
+
+    async def image_entrypoint(self) -> Sequence[str]:
+        return await images.entrypoint(self.config, await self._image())
 
     async def _image(self) -> str:
         """An image that the task names is used as it is, even if the task could also be built."""
@@ -154,5 +181,5 @@ def _own(config: EnvironmentConfig) -> DockerConfig:
     return DockerConfig(**config.model_dump(exclude_unset=True))
 
 
-def _client(config: EnvironmentConfig) -> Client:
-    return Client(_own(config).executable)
+def _engine(config: EnvironmentConfig) -> Engine:
+    return Engine.of(_own(config))

@@ -2,18 +2,19 @@
 
 import asyncio
 import hashlib
+import json
 import logging
 import os
 import shutil
-import socket
 import time
 from collections.abc import Callable, Coroutine, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from mimoagent.environments.docker.client import Client
+from mimoagent.environments.docker import facts, rate_limit
 from mimoagent.environments.docker.config import DockerConfig
+from mimoagent.environments.docker.engine import Engine
 from mimoagent.environments.spec import ImageBuild
 from mimoagent.errors import InfraError
 
@@ -30,6 +31,7 @@ class _Job:
 
 _jobs: dict[tuple[asyncio.AbstractEventLoop, str, str], _Job] = {}
 _present: set[tuple[str, str]] = set()
+_entrypoints: dict[tuple[str, str], list[str]] = {}
 # The images that the engine lacked until this process pulled them, least recently wanted first.
 _pulled: dict[tuple[str, str], None] = {}
 
@@ -37,6 +39,7 @@ _pulled: dict[tuple[str, str], None] = {}
 def forget(config: DockerConfig, image: str) -> None:
     """Has the next rollout ask the engine again, in case the image was removed."""
     _present.discard((config.executable, image))
+    _entrypoints.pop((config.executable, image), None)
 
 
 async def pull(config: DockerConfig, image: str) -> None:
@@ -45,15 +48,13 @@ async def pull(config: DockerConfig, image: str) -> None:
     await _share(config, image, lambda: _pull(config, image))
 
 
-async def free_disk(client: Client) -> int | None:
-    """None if the engine is on another machine."""
-    reply = await client.call("info", "--format={{.Name}} {{.DockerRootDir}}")
-    host, _, directory = reply.stdout.partition(" ")
-    try:
-        is_local = host == socket.gethostname()
-        return (await asyncio.to_thread(shutil.disk_usage, directory)).free if is_local else None
-    except OSError:
-        return None
+async def entrypoint(config: DockerConfig, image: str) -> list[str]:
+    if (key := (config.executable, image)) not in _entrypoints:
+        inspect = ["image", "inspect", "--format={{json .Config}}", "--", image]
+        if not (reply := await Engine.of(config).call(*inspect)).ok:
+            raise InfraError(f"cannot inspect {image}: {reply.complaint}", cause="sandbox_start_failed")
+        _entrypoints[key] = (json.loads(reply.stdout) or {}).get("Entrypoint") or []
+    return _entrypoints[key]
 
 
 async def build(config: DockerConfig, recipe: ImageBuild) -> str:
@@ -63,7 +64,7 @@ async def build(config: DockerConfig, recipe: ImageBuild) -> str:
         tag = f"mimoagent-build:{await asyncio.to_thread(_digest, recipe.context, arguments)}"
     except OSError as error:
         raise InfraError(f"cannot read the build context: {error}", cause="image_build_failed") from error
-    await _share(config, tag, lambda: _build(Client(config.executable), recipe, tag, arguments))
+    await _share(config, tag, lambda: _build(Engine.of(config), recipe, tag, arguments))
     return tag
 
 
@@ -85,58 +86,53 @@ async def _share(config: DockerConfig, image: str, work: Callable[[], Coroutine[
                 await asyncio.wait([job.task])
 
 
-async def _is_present(client: Client, image: str) -> bool:
-    if (await client.call("image", "inspect", "--format={{.Id}}", "--", image)).ok:
-        return True
-    await client.require_engine()
-    return False
+async def _is_present(engine: Engine, image: str) -> bool:
+    return (await engine.call("image", "inspect", "--format={{.Id}}", "--", image)).ok
 
 
 async def _pull(config: DockerConfig, image: str) -> None:
-    client, policy = Client(config.executable), config.run_option("--pull")
-    was_present = await _is_present(client, image)
+    engine, policy = Engine.of(config), config.run_option("--pull")
+    was_present = await _is_present(engine, image)
     if was_present and policy != "always":
         return
     if policy == "never":
         raise InfraError(
             f"the engine has no image {image}, and run_args says --pull never", cause="image_pull_failed"
         )
-    await _make_room(config, client)
+    await _make_room(config, engine)
     log.info("Pulling %s", image)
     progress = _PullProgress(image)
-    reply = await client.call(
-        "pull", *_platform(config), "--", image, timeout=config.pull_timeout, progress=progress.add
+    arguments = ["pull", *_platform(config), "--", image]
+    reply = await rate_limit.wait_out(
+        engine, lambda: engine.call(*arguments, timeout=config.pull_timeout, progress=progress.add)
     )
     if not reply.ok:
-        await client.require_engine()
         raise InfraError(f"cannot pull {image}: {reply.complaint}", cause="image_pull_failed")
     log.info("Pulled %s in %.0f s", image, time.monotonic() - progress.began)
     if not was_present:
         _pulled[config.executable, image] = None
 
 
-async def _make_room(config: DockerConfig, client: Client) -> None:
+async def _make_room(config: DockerConfig, engine: Engine) -> None:
     """Removes only images that we pulled. Without --force, the engine keeps any that a container uses."""
     for executable, image in list(_pulled):
-        free = await free_disk(client)
-        if free is None or free >= config.min_free_bytes:
+        disks = [await asyncio.to_thread(shutil.disk_usage, root) for root in await facts.storage(engine)]
+        if all(disk.free >= config.min_free_bytes for disk in disks):
             return
-        if executable == config.executable and (await client.call("rmi", "--", image, timeout=300)).ok:
+        if executable == config.executable and (await engine.call("rmi", "--", image, timeout=300)).ok:
             _pulled.pop((executable, image), None)
             forget(config, image)
             log.info("Removed %s, which this run had pulled, because the disk is nearly full", image)
 
 
-async def _build(client: Client, recipe: ImageBuild, tag: str, arguments: Sequence[str]) -> None:
-    if await _is_present(client, tag):
+async def _build(engine: Engine, recipe: ImageBuild, tag: str, arguments: Sequence[str]) -> None:
+    if await _is_present(engine, tag):
         return
     log.info("Building %s from %s", tag, recipe.context)
     began, context = time.monotonic(), str(recipe.context.absolute())
-    reply = await client.call(
-        "build", "--force-rm", *arguments, "--tag", tag, context, timeout=recipe.timeout
-    )
+    call = ["build", "--force-rm", *arguments, "--tag", tag, context]
+    reply = await rate_limit.wait_out(engine, lambda: engine.call(*call, timeout=recipe.timeout))
     if not reply.ok:
-        await client.require_engine()
         output = f"{reply.stdout[-1500:]}\n{reply.stderr[-1500:]}".strip()
         raise InfraError(f"cannot build {recipe.context}:\n{output}", cause="image_build_failed")
     log.info("Built %s in %.0f s", tag, time.monotonic() - began)

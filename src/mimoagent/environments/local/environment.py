@@ -1,10 +1,9 @@
 """A sandbox that is only a directory and a family of processes on the host."""
 
-import asyncio
 import os
-import shutil
 import tempfile
 from collections.abc import Sequence
+from pathlib import Path
 
 from mimoagent.environments.base import Environment, EnvironmentConfig
 from mimoagent.environments.local.directory import WorkingDirectory
@@ -37,8 +36,9 @@ class LocalEnvironment(Environment):
         super().check_spec(config, spec)
 
     @classmethod
-    async def free_disk(cls, config: EnvironmentConfig) -> int | None:
-        return (await asyncio.to_thread(shutil.disk_usage, tempfile.gettempdir())).free
+    async def storage(cls, config: EnvironmentConfig) -> list[Path]:
+        named = [Path(config.cwd).expanduser()] if config.cwd else []
+        return [Path(tempfile.gettempdir()), *filter(Path.is_dir, named)]
 
     async def start(self) -> None:
         self.check_spec(self.config, self.spec)

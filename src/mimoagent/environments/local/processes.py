@@ -1,7 +1,7 @@
 """Finds and kills the host processes that carry given tags, and no others.
 
-The watchdog runs it as a script, with ranges of tags (`START:STOP`) to kill, so it imports only the standard
-library.
+The watchdog runs it as a script, with ranges of tags (`START:STOP`) and process groups to kill, so it imports
+only the standard library.
 """
 
 import contextlib
@@ -20,12 +20,14 @@ TAG_VARIABLE = "MIMOAGENT_COMMAND_TAG"
 HAS_PROC = sys.platform == "linux"
 _TAG_IN_ENVIRONMENT = re.compile(rf"\b{TAG_VARIABLE}=(\d+)".encode())
 _RLIMIT_LOCKS = 10
-_LIKELY_A_TAG = 1 << 40  # another sandbox's, as tags are drawn from 62 bits
+_LIKELY_A_TAG = 1 << 32  # Such a limit is another sandbox's, as tags are drawn from 52 bits.
 _DEATH_TIMEOUT = 5
 _LONGEST_STEP = 0.25
 
 Wanted = Callable[[int], bool]
 _strangers: set[int] = set()
+_groups: dict[int, int] = {}
+"""The tag of each ended command that left processes in its group. macOS hides its own programs' variables."""
 
 
 class Process(NamedTuple):
@@ -46,6 +48,19 @@ def note_strangers() -> None:
         _strangers.update(_list_pids())
 
 
+def note_group(group: int, tag: int) -> bool:
+    """Called when a command's shell has ended. Says whether the group has to be remembered."""
+    if HAS_PROC:
+        return False
+    _groups[group] = tag
+    for noted in list(_groups):
+        try:
+            os.killpg(noted, 0)
+        except OSError:
+            _groups.pop(noted, None)
+    return group in _groups
+
+
 def find(wanted: Wanted, root: int | None = None) -> set[int]:
     """The living processes with a wanted tag, `root`, and their descendants and sessions."""
     if HAS_PROC:
@@ -54,7 +69,13 @@ def find(wanted: Wanted, root: int | None = None) -> set[int]:
         seeds = {pid for pid in pids if pid == root or _is_tagged(pid, wanted, untagged)}
         living = [process for pid in pids if (process := _read_stat(pid))] if seeds else []
     else:
-        listed = list(_ask_ps())
+        noted, listed = dict(_groups), list(_ask_ps())
+        # A group that has emptied, or has a leader again, may be a stranger's by now.
+        leaderless = {process.group for process, _ in listed} - {process.pid for process, _ in listed}
+        for group in noted.keys() - leaderless:
+            del noted[group]
+            _groups.pop(group, None)
+        listed = [(process, noted.get(process.group, tag)) for process, tag in listed]
         seeds = {process.pid for process, tag in listed if process.pid == root or wanted(tag)}
         living = [process for process, _ in listed]
     while more := {p.pid for p in living if p.parent in seeds or p.group in seeds} - seeds:
@@ -130,5 +151,6 @@ def _ask_ps() -> Iterator[tuple[Process, int]]:
 
 
 if __name__ == "__main__":
-    ranges = [range(*map(int, argument.split(":"))) for argument in sys.argv[1:]]
+    ranges = [range(*map(int, argument.split(":"))) for argument in sys.argv[1:] if ":" in argument]
+    _groups.update((int(argument), ranges[0].start) for argument in sys.argv[1:] if ":" not in argument)
     kill(lambda tag: any(tag in tags for tags in ranges))

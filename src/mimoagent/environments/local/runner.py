@@ -18,6 +18,7 @@ from mimoagent.environments.waiting import uninterrupted
 from mimoagent.environments.watchdog import CleanUp
 from mimoagent.errors import InfraError
 
+_KILLER = [sys.executable, "-I", "-S", processes.__file__]
 _READS_AFTER_EXIT = 17  # enough for the largest pipe
 _spawning: WeakValueDictionary[asyncio.AbstractEventLoop, asyncio.Lock] = WeakValueDictionary()
 
@@ -34,8 +35,7 @@ class LocalRunner(CommandRunner):
         self._readers: set[asyncio.Task[None]] = set()
         self._closed = False
         processes.note_strangers()
-        killer = [sys.executable, "-I", "-S", processes.__file__]
-        self._clean_up = CleanUp(killer, f"{self.tags.all.start}:{self.tags.all.stop}")
+        self._clean_ups = [CleanUp(_KILLER, f"{self.tags.all.start}:{self.tags.all.stop}")]
 
     async def run(self, command: Command) -> CommandResult:
         await _turn_to_spawn()
@@ -64,6 +64,8 @@ class LocalRunner(CommandRunner):
             self._finish_reading(output, capture)
             if status is None:
                 await uninterrupted(_kill(process, tag))
+            elif processes.note_group(process.pid, tag):
+                self._clean_ups.append(CleanUp(_KILLER, str(process.pid)))
         if status is None:
             return capture.result(None, "timeout")
         return capture.result(status if status >= 0 else 128 - status)
@@ -79,7 +81,8 @@ class LocalRunner(CommandRunner):
             return
         self._closed = True
         await asyncio.to_thread(processes.kill, self.tags.all.__contains__)
-        self._clean_up.cancel()
+        for clean_up in self._clean_ups:
+            clean_up.cancel()
         for reader in self._readers:
             reader.cancel()
         await asyncio.gather(*self._readers, return_exceptions=True)
