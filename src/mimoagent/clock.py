@@ -9,11 +9,13 @@ import contextlib
 import contextvars
 import time
 import weakref
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 
 _BEAT = 0.25
 _TOLERATED_DELAY = 0.25
 _SECONDS_TO_CATCH_UP = 1.0
+MOST_STRETCH = 5
+"""How many times its length a limit may last under `stretched_by`."""
 
 
 class _Pulse:
@@ -35,6 +37,7 @@ class _Pulse:
         asyncio.get_running_loop().call_later(_BEAT, self._beat, context=contextvars.Context())
 
 
+_starved = contextvars.ContextVar[Callable[[], float]]("starved", default=float)
 _pulses = weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, _Pulse]()
 
 
@@ -51,6 +54,16 @@ def now() -> float:
     return time.monotonic() - stood_still()
 
 
+@contextlib.contextmanager
+def stretched_by(starved: Callable[[], float]) -> Iterator[None]:
+    """Each `timeout` that begins in this block lasts longer by as much as `starved()` grows."""
+    token = _starved.set(starved)
+    try:
+        yield
+    finally:
+        _starved.reset(token)
+
+
 @contextlib.asynccontextmanager
 async def timeout(seconds: float | None, excused: Callable[[], float] = float) -> AsyncIterator[None]:
     """Like `asyncio.timeout` on this clock, and longer by as much as `excused()` grows meanwhile."""
@@ -58,12 +71,13 @@ async def timeout(seconds: float | None, excused: Callable[[], float] = float) -
         yield
         return
     loop, lost_before = asyncio.get_running_loop(), stood_still()
-    end = now() + seconds - excused()
+    end, starved = now() + seconds - excused(), _starved.get()
+    starved_before, most_starved = starved(), seconds * (MOST_STRETCH - 1)
     timer: asyncio.TimerHandle
 
     def check() -> None:
         nonlocal timer
-        if (left := end + excused() - now()) > 0:
+        if (left := end + excused() + min(starved() - starved_before, most_starved) - now()) > 0:
             timer = loop.call_later(max(left, 0.05), check)
         else:
             # An answer may have arrived while the loop stood still, so it gets time to be read.

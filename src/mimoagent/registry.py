@@ -1,13 +1,14 @@
-"""Finds a class by built-in name, entry point or dotted path, importing nothing until it is asked for."""
+"""Finds a plug-in by built-in name, entry point or dotted path, importing nothing until it is asked for."""
 
 import difflib
+import functools
 import importlib
 from collections.abc import Iterable
 from typing import Any, Literal
 
 from mimoagent.errors import InputError
 
-Kind = Literal["agent", "dataset", "environment", "model", "tool"]
+Kind = Literal["agent", "dataset", "environment", "hook", "model", "reward", "tool"]
 
 _BASES: dict[Kind, str] = {
     "agent": "mimoagent.agents.base.Agent",
@@ -23,6 +24,7 @@ _BUILT_IN: dict[Kind, dict[str, str]] = {
         "bashonly-agent": "mimoagent.agents.default.BashOnlyAgent",
         "cc-agent": "mimoagent.agents.cc.CCAgent",
         "codex-agent": "mimoagent.agents.codex.CodexAgent",
+        "fenced-agent": "mimoagent.agents.fenced.FencedAgent",
         "mimocode-agent": "mimoagent.agents.mimocode.MimoCodeAgent",
         "claude-code": "mimoagent.agents.blackbox.clis.claude_code.ClaudeCode",
         "codex": "mimoagent.agents.blackbox.clis.codex.Codex",
@@ -54,6 +56,13 @@ _BUILT_IN: dict[Kind, dict[str, str]] = {
         "local": "mimoagent.environments.local.LocalEnvironment",
         "none": "mimoagent.environments.none.NoEnvironment",
         "modal": "mimoagent.environments.modal.ModalEnvironment",
+    },
+    "hook": {},
+    "reward": {
+        "exact_match": "mimoagent.grading.rewards.built_in.ExactMatch",
+        "length_penalty": "mimoagent.grading.rewards.built_in.LengthPenalty",
+        "math": "mimoagent.grading.rewards.built_in.Math",
+        "regex": "mimoagent.grading.rewards.built_in.Regex",
     },
     "model": {
         "anthropic": "mimoagent.models.anthropic.AnthropicModel",
@@ -92,32 +101,30 @@ _BUILT_IN: dict[Kind, dict[str, str]] = {
     },
 }
 
-_resolved: dict[tuple[Kind, str], type[Any]] = {}
+
+class Given(str):
+    """The name of a class or function that was given in Python. It carries that very object along.
+
+    Names are not unique: all classes from one factory function have the same.
+    """
+
+    plugin: Any
 
 
-def resolve(kind: Kind, name: str) -> type[Any]:
-    """The class of `kind` called `name`."""
-    if (kind, name) not in _resolved:
-        _remember(kind, name, _import(_locate(kind, name)))
-    return _resolved[kind, name]
+def resolve(kind: Kind, name: str) -> Any:
+    """The plug-in of `kind` called `name`."""
+    return name.plugin if isinstance(name, Given) else _find(kind, name)
 
 
 def name_of(kind: Kind, plugin: Any) -> Any:
-    """Lets a class stand wherever its name can, even one that cannot be imported by that name."""
-    if not isinstance(plugin, type):
+    """Lets a class or function stand wherever its name can. Any other value is returned as it is."""
+    if not callable(plugin):
         return plugin
-    name = f"{plugin.__module__}.{plugin.__qualname__}"
-    _remember(kind, name, plugin)
+    named = plugin.func if isinstance(plugin, functools.partial) else plugin
+    named = named if hasattr(named, "__qualname__") else type(named)
+    name = Given(f"{named.__module__}.{named.__qualname__}")
+    name.plugin = _checked(kind, name, plugin)
     return name
-
-
-def not_importable() -> list[tuple[Kind, type[Any]]]:
-    """The classes given to `name_of` that another process could not find by their names."""
-    return [
-        (kind, plugin)
-        for (kind, name), plugin in _resolved.items()
-        if name.startswith("__main__.") or "<locals>" in name
-    ]
 
 
 def nearest(word: str, choices: Iterable[str]) -> str | None:
@@ -127,11 +134,19 @@ def nearest(word: str, choices: Iterable[str]) -> str | None:
     return by_lower_case[matches[0]] if matches else None
 
 
-def _remember(kind: Kind, name: str, plugin: object) -> None:
-    base = _import(_BASES[kind])
-    if not (isinstance(plugin, type) and issubclass(plugin, base)):
-        raise InputError(f"{name} is not a subclass of mimoagent.{base.__name__}")
-    _resolved[kind, name] = plugin
+@functools.cache
+def _find(kind: Kind, name: str) -> Any:
+    return _checked(kind, name, _import(_locate(kind, name)))
+
+
+def _checked(kind: Kind, name: str, plugin: object) -> object:
+    if kind in _BASES:
+        base = _import(_BASES[kind])
+        if not (isinstance(plugin, type) and issubclass(plugin, base)):
+            raise InputError(f"{name} is not a subclass of mimoagent.{base.__name__}")
+    elif not callable(plugin):
+        raise InputError(f"{name} is not a {'class' if kind == 'hook' else 'function'}")
+    return plugin
 
 
 def _locate(kind: Kind, name: str) -> str:
@@ -146,9 +161,8 @@ def _locate(kind: Kind, name: str) -> str:
         return name
     guess = nearest(name, known)
     hint = f" (did you mean {guess!r}?)" if guess else ""
-    raise InputError(
-        f"unknown {kind} {name!r}{hint}; choose from {', '.join(sorted(known))}, or give a dotted class path"
-    )
+    choices = f"choose from {', '.join(sorted(known))}, or " if known else ""
+    raise InputError(f"unknown {kind} {name!r}{hint}; {choices}give a dotted path")
 
 
 def _import(path: str) -> Any:

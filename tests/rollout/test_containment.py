@@ -3,10 +3,11 @@
 import asyncio
 import errno
 import functools
+import socket
 
 import pytest
 
-from mimoagent import Agent, AgentResult, Dataset, Grade, run_rollouts
+from mimoagent import Agent, AgentResult, Config, Dataset, Grade, run_rollouts
 from mimoagent.testing import ScriptedModel
 from tests.support.runs import config, lines, task
 
@@ -40,6 +41,9 @@ async def full_marks(self, environment, new_sandbox):
         (TimeoutError(), (None, "grader_crashed")),
         (OSError(errno.EMFILE, "Too many open files", "/on/the/host"), (None, "grader_crashed")),
         (None, (0, None)),
+        (OSError("the agent left a directory there"), (0, None)),
+        (OSError(errno.ELOOP, "Too many levels of symbolic links"), (0, None)),
+        (socket.gaierror(-2, "Name or service not known"), (None, "grader_crashed")),
     ],
 )
 def test_only_an_os_error_from_the_sandbox_can_be_the_agents(error, expected):
@@ -87,3 +91,38 @@ def test_a_stray_cancellation_stops_no_other_rollout():
             return AgentResult()
 
     assert [result.reward for result in run(full_marks, Careless, "ab")] == [None, 1]
+
+
+@pytest.mark.parametrize("returned", [None, "Done.", AgentResult(status=None), AgentResult(text=object())])
+def test_an_agents_malformed_result_ends_its_rollout_alone(tmp_path, returned):
+    class Sloppy(Idle):
+        async def run(self, task):
+            return returned if task == "Solve a." else AgentResult()
+
+    results = run(full_marks, Sloppy, "ab", output=tmp_path)
+    assert [(result.error_cause, result.reward) for result in results] == [("TypeError", None), (None, 1)]
+
+
+def test_classes_that_share_a_name_stay_apart():
+    def grading(reward):
+        class Fixed(Bare):
+            async def grade(self, environment, new_sandbox):
+                return Grade(reward)
+
+        return Fixed
+
+    def saying(text):
+        class Fixed(Agent):
+            async def run(self, task):
+                return AgentResult(text, status=text)
+
+        return Fixed
+
+    rows = [task("a", dataset_type=grading(0.25)), task("b", dataset_type=grading(0.75))]
+    with ScriptedModel() as model:
+        first, _ = (Config(**config(model, type=saying(text))) for text in ("First", "Second"))
+        results = run_rollouts(first, rows, overrides={"agent": {"step_limit": 5}})
+    assert [(result.exit_status, result.reward) for result in results] == [
+        ("First - Fail", 0.25),
+        ("First - Fail", 0.75),
+    ]

@@ -74,18 +74,21 @@ def test_partial_credit_passes_only_from_the_threshold(keys, status):
     assert (result.exit_status, result.reward) == (status, 0.5)
 
 
-def test_a_failure_that_the_untouched_task_lacks_is_a_zero_and_the_control_runs_once():
+def test_a_failure_that_the_untouched_task_lacks_is_a_zero_and_those_that_fail_together_share_a_control():
     gradings = []
 
     async def fragile(environment):
         gradings.append(touched := (await environment.execute("test -e answer")).ok)
         if touched:
             raise InconclusiveError("no reward file", cause="reward_file_missing")
+        while len(gradings) < 5:
+            await asyncio.sleep(0.01)
+        await asyncio.sleep(2)
         return Grade(0)
 
     with ScriptedModel([SOLVE]) as model:
         results = run_rollouts(
-            config(model), [task(dataset_type=graded_by(fragile))], num_rollouts=4, workers=2
+            config(model), [task(dataset_type=graded_by(fragile))], num_rollouts=4, workers=4, max_grading=4
         )
     assert {outcome(result) for result in results} == {("Idle - Fail", 0, "reward_file_missing")}
     assert gradings.count(False) == 1

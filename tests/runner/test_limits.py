@@ -209,7 +209,8 @@ async def test_controls_keep_within_the_bound_and_find_room(stages, start):
     stages.open()
     results = await start(5, workers=2, max_sandboxes=2)
     assert [result.error_cause for result in results] == ["no_report"] * 5
-    assert (stages.entered["live"], stages.most["live"], stages.now["live"]) == (6, 2, 0)
+    assert 6 <= stages.entered["live"] <= 10  # Those that fail together share a control.
+    assert (stages.most["live"], stages.now["live"]) == (2, 0)
 
 
 async def test_fewer_sandboxes_than_workers_are_refused(start):

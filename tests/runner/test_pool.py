@@ -2,16 +2,18 @@
 
 import asyncio
 import secrets
+from pathlib import Path
 
 import pytest
 
 from mimoagent import InputError, RolloutPool, run_rollouts_async
-from mimoagent.errors import ModelQueryError
+from mimoagent.datasets.generic import Generic
+from mimoagent.errors import InconclusiveError, ModelQueryError
 from mimoagent.testing import Call, Fault, ScriptedModel, Turn
 from mimoagent.trajectory.messages import Usage, text_of
 from tests.gateway.support import bench
 from tests.support import engines
-from tests.support.runs import LOCAL, SOLVE, containers_with, task
+from tests.support.runs import LOCAL, SOLVE, containers_with, task, wait_until
 from tests.training.support import exported
 
 FOR_EVER = Turn("Too late.", delay=3600)
@@ -168,3 +170,37 @@ async def test_bad_input_is_refused_at_once():
                 with pytest.raises(InputError, match=complaint):
                     pool.submit(given, **options)
             assert pool.pending == []
+
+
+async def test_a_key_that_a_command_prints_is_masked_and_not_trained_on():
+    key = "sk-" + "s3cret" * 5
+    with ScriptedModel([Call("bash", {"command": f"echo {key[:9]}''{key[9:]}"})], api_key=key) as model:
+        async with RolloutPool(pool_config(model)) as pool:
+            group = await pool.run(task())
+    assert key in text_of(model.requests[1].messages[-1])
+    assert key not in str(group.results[0].trajs)
+    assert (group.sequences, group.left_out) == ([], {0: "secret_masked"})
+
+
+async def test_rollouts_go_on_while_the_trainer_blocks():
+    with ScriptedModel([SOLVE]) as model:
+        async with RolloutPool(pool_config(model)) as pool:
+            pool.submit(task(), num_rollouts=2)
+            wait_until(lambda: len(model.requests) == 4)
+            assert [group.rewards async for group in pool.groups()] == [[1, 1]]
+
+
+async def test_cancelling_a_request_ends_its_control(tmp_path):
+    command = f"grep -qx 42 answer && kill -9 $$; echo $$ > {tmp_path}/pid; exec sleep 600"
+
+    class Unclear(Generic):
+        async def grade(self, environment, new_sandbox):
+            await environment.execute(command, timeout=600)
+            raise InconclusiveError("no report", cause="no_report")
+
+    with ScriptedModel([SOLVE]) as model:
+        async with RolloutPool(pool_config(model)) as pool:
+            request = pool.submit(task(dataset_type=Unclear))
+            await until(lambda: (tmp_path / "pid").exists() and (tmp_path / "pid").read_text())
+            await pool.cancel(request)
+            assert not Path("/proc", (tmp_path / "pid").read_text().strip(), "cwd").exists()

@@ -7,6 +7,7 @@ import threading
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from mimoagent import run_rollouts
 from mimoagent.testing import Call, ScriptedModel
 from tests.analysis.support import results, write_original_run, write_run
 from tests.support import browser as chromium
@@ -242,3 +243,14 @@ def test_what_is_missing_or_broken_is_said(page, tmp_path):
             page.goto(f"{url}#/{route}")
             expect(page.locator("main")).to_contain_text(message)
     expect(page.locator("#offline")).to_be_visible()
+
+
+def test_the_parts_of_a_reward_are_shown(page, tmp_path):
+    rewards = ["task", {"function": "regex", "name": "polite", "config": {"pattern": "please"}}]
+    with ScriptedModel([SOLVE]) as model:
+        run_rollouts({**config(model), "rewards": rewards}, [task()], output=tmp_path / "run")
+    with viewer(tmp_path / "run") as url:
+        page.goto(url)
+        expect(page.locator(".tiles")).to_contain_text(re.compile(r"polite 0\.0+, task 1\.0+"))
+        page.goto(f"{url}#/rollout?run=run&unit=t&tab=grade")
+        expect(page.locator(".card", has_text="Parts of the reward")).to_contain_text("polite0")

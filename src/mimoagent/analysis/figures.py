@@ -9,7 +9,7 @@ import msgspec
 from mimoagent.analysis import groups, usage
 from mimoagent.analysis.intervals import Interval
 from mimoagent.analysis.runs import Manifest, cause_of
-from mimoagent.store.result import Result
+from mimoagent.store.result import Result, many_timeouts, mean_parts
 
 
 class Figures(msgspec.Struct, kw_only=True):
@@ -31,6 +31,8 @@ class Figures(msgspec.Struct, kw_only=True):
     pass_rate_interval: Interval | None
     mean_reward: float | None
     mean_reward_interval: Interval | None
+    reward_parts: dict[str, float]
+    """The mean of each, over the graded rollouts that have it."""
     pass_at_k: dict[int, float]
     pass_at_k_interval: dict[int, Interval | None]
     pass_at_k_left_out: dict[int, int]
@@ -45,6 +47,7 @@ class Figures(msgspec.Struct, kw_only=True):
     cost: usage.Cost | None
     seconds: usage.Spread | None
     seconds_by_phase: dict[str, float]
+    warnings: list[str]
 
 
 def figures(name: str, results: Sequence[Result], manifest: Manifest, unrun: int = 0) -> Figures:
@@ -82,6 +85,7 @@ def figures(name: str, results: Sequence[Result], manifest: Manifest, unrun: int
         pass_rate_interval=pass_rate_interval,
         mean_reward=mean_reward,
         mean_reward_interval=mean_reward_interval,
+        reward_parts=mean_parts(results),
         pass_at_k={k: value for k, (value, _) in at_k.items() if value is not None},
         pass_at_k_interval={k: interval for k, (_, interval) in at_k.items()},
         pass_at_k_left_out={k: sum(n for (size, _), n in shapes.items() if size < k) for k in at_k},
@@ -96,6 +100,7 @@ def figures(name: str, results: Sequence[Result], manifest: Manifest, unrun: int
         cost=usage.cost(results, manifest),
         seconds=usage.spread(result.seconds.get("total", 0) for result in results),
         seconds_by_phase=usage.time_by_phase(results),
+        warnings=list(filter(None, [many_timeouts(results)])),
     )
 
 

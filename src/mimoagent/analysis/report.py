@@ -91,7 +91,7 @@ def _reader(run: Run, field: str) -> Callable[[Result], Any]:
         )
     raise InputError(
         f"--by {field}: no line of {run.results_path} has such a field. "
-        "Try config, model, task, repo, exit_status, stop_reason, error_cause or flags."
+        "Try config, dataset, model, task, repo, exit_status, stop_reason, error_cause or flags."
     )
 
 

@@ -35,6 +35,7 @@ def _run(run: RunReport, by: str | None) -> Iterator[str]:
         yield f"  UNFINISHED: {figures.unrun:,} more have no result yet, and count as 0 in the score."
     if run.unreadable_lines:
         yield f"  WARNING: {_count(run.unreadable_lines, 'unreadable line')} of results left out."
+    yield from (f"  WARNING: {warning}" for warning in figures.warnings)
     if figures.rollouts:
         yield ""
         yield from (f"  {label:<{_LABEL_WIDTH}}{text}" for label, text in _rows(figures) if text)
@@ -61,6 +62,11 @@ def _rows(figures: Figures) -> Iterator[tuple[str, str]]:
         yield "Pass rate", f"{rate}  {figures.passed:,} of {figures.graded:,} graded"
     if figures.mean_reward is not None:
         yield "Mean reward", _estimate(figures.mean_reward, figures.mean_reward_interval, _reward)
+    if figures.reward_parts.keys() - {"task"}:
+        yield (
+            "  its parts",
+            ", ".join(f"{name} {_reward(mean)}" for name, mean in figures.reward_parts.items()),
+        )
     for k, value in figures.pass_at_k.items():
         if k <= 8 or k.bit_count() == 1 or k == len(figures.pass_at_k):
             left_out = figures.pass_at_k_left_out[k]

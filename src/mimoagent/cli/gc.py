@@ -19,7 +19,7 @@ def gc(
     """
     from mimoagent import load_config
     from mimoagent.cli import console
-    from mimoagent.rollout.resources import backend_for
+    from mimoagent.rollout.config import backend_for
 
     console.prepare()
     source = config or {"environment": {"environment_class": "docker"}}

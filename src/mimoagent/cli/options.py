@@ -15,8 +15,13 @@ _OVERRIDE = '{"agent": {"step_limit": 50}}'
 
 ConfigFile = Annotated[str, Option("-c", "--config", metavar="FILE", help="A YAML config.")]
 Dataset = Annotated[
-    str, Option(metavar="SOURCE", help="JSONL, JSON, parquet, a folder of tasks, or a Hugging Face name.")
+    list[str] | None,
+    Option(
+        metavar="SOURCE", help="JSONL, JSON, parquet, a folder of tasks, or a Hugging Face name. Repeatable."
+    ),
 ]
+Subset = Annotated[str | None, Option(help="The subset of a Hugging Face dataset.")]
+Revision = Annotated[str | None, Option(help="The branch, tag or commit of a dataset on the hub.")]
 Split = Annotated[str, Option(help="The split of a Hugging Face dataset.")]
 Shuffle = Annotated[bool, Option("--shuffle", help="Shuffle the tasks, the same way every time.")]
 Filter = Annotated[str, Option(metavar="REGEX", help="Keep the ids that start with a match.")]
@@ -28,11 +33,18 @@ Workers = Annotated[int, Option("-w", "--workers", min=1, help="How many agents 
 MaxStarting = Annotated[
     int | None, Option(min=1, help="Sandboxes that start and set up at once: the workers, on Docker up to 8.")
 ]
-MaxGrading = Annotated[int | None, Option(min=1, help="Rollouts that are graded at once: the workers.")]
+MaxGrading = Annotated[
+    int | None, Option(min=1, help="Rollouts graded at once: the workers, and no more tests than cores.")
+]
 MaxSandboxes = Annotated[
     int | None, Option(min=1, help="Sandboxes alive at once: twice the workers, or 1 for a single worker.")
 ]
 Retries = Annotated[int, Option(min=0, help="Fresh sandboxes to try after an infrastructure failure.")]
+ResultsFile = Annotated[str, Option(metavar="NAME", help="The run's file of results.")]
+RedoExisting = Annotated[bool, Option("--redo-existing", help="Replace results instead of resuming.")]
+KeepChanged = Annotated[
+    bool, Option("--keep-changed", help="Resume although the config or a row has changed.")
+]
 ModelName = Annotated[str | None, Option("-m", "--model", help="Sets model.model_name.")]
 EnvironmentClass = Annotated[str | None, Option(help="Sets environment.environment_class.")]
 OverrideConfig = Annotated[str, Option(metavar="JSON", help="Merged into every config; lists are replaced.")]
@@ -55,13 +67,9 @@ def overrides(model: str | None, environment_class: str | None, override_config:
     return merge(flags, given)
 
 
-def select_tasks(
-    dataset: str, split: str, shuffle: bool, filter: str, ids: Path | None, slice: str
-) -> "list[Task]":
-    from mimoagent.config.text import read_text
+def select_tasks(datasets: list[str] | None, **selection: Any) -> "list[Task]":
     from mimoagent.datasets.loading import load_tasks
 
-    if dataset == "dataset" and not Path(dataset).exists():
+    if not datasets and not Path("dataset").exists():
         raise InputError("give the tasks with --dataset; its default, ./dataset, does not exist")
-    listed = None if ids is None else {line.strip() for line in read_text(ids).split("\n")} - {""}
-    return load_tasks(dataset, split=split, shuffle=shuffle, filter=filter, slice=slice, ids=listed)
+    return load_tasks(datasets or "dataset", **selection)

@@ -10,14 +10,16 @@ def run(
         list[str],
         Option("-c", "--config", metavar="FILE", help="A YAML config. With several, each rollout draws one."),
     ],
-    dataset: options.Dataset = "dataset",
+    dataset: options.Dataset = None,
     split: options.Split = "dev",
+    subset: options.Subset = None,
+    revision: options.Revision = None,
     shuffle: options.Shuffle = False,
     filter: options.Filter = "",
     ids: options.Ids = None,
     slice: options.Slice = "",
     output: Annotated[str, Option("-o", "--output", metavar="DIR", help="The run directory.")] = ".",
-    results_file: Annotated[str, Option(metavar="NAME", help="Its file of results.")] = "results.jsonl",
+    results_file: options.ResultsFile = "results.jsonl",
     workers: options.Workers = 1,
     max_starting: options.MaxStarting = None,
     max_grading: options.MaxGrading = None,
@@ -28,12 +30,8 @@ def run(
     override_config: options.OverrideConfig = "",
     config_seed: Annotated[int, Option(help="Seeds the draw among several configs.")] = 42,
     retries: options.Retries = 2,
-    redo_existing: Annotated[
-        bool, Option("--redo-existing", help="Replace results instead of resuming.")
-    ] = False,
-    keep_changed: Annotated[
-        bool, Option("--keep-changed", help="Resume although the config or a row has changed.")
-    ] = False,
+    redo_existing: options.RedoExisting = False,
+    keep_changed: options.KeepChanged = False,
     no_retry: Annotated[
         str, Option(metavar="A,B", help="On resume, keep the errors whose status holds one of these.")
     ] = "",
@@ -62,7 +60,16 @@ def run(
 
     console.prepare()
     overrides = options.overrides(model, environment_class, override_config)
-    tasks = options.select_tasks(dataset, split, shuffle, filter, ids, slice)
+    tasks = options.select_tasks(
+        dataset,
+        split=split,
+        subset=subset,
+        revision=revision,
+        shuffle=shuffle,
+        filter=filter,
+        ids=ids,
+        slice=slice,
+    )
     with display.shown(output or ".", results_file=results_file) as show:
         work = run_rollouts_async(
             [*config],

@@ -16,6 +16,8 @@ def validate(
         Option("-o", "--output", metavar="DIR", help="Gets valid_ids.txt, validation.jsonl and the logs."),
     ] = Path("outputs/validate"),
     split: options.Split = "dev",
+    subset: options.Subset = None,
+    revision: options.Revision = None,
     shuffle: options.Shuffle = False,
     filter: options.Filter = "",
     ids: options.Ids = None,
@@ -38,7 +40,16 @@ def validate(
 
     console.prepare()
     loaded = load_config(config, options.overrides(None, environment_class, override_config), agent=False)
-    tasks = options.select_tasks(dataset, split, shuffle, filter, ids, slice)
+    tasks = options.select_tasks(
+        dataset,
+        split=split,
+        subset=subset,
+        revision=revision,
+        shuffle=shuffle,
+        filter=filter,
+        ids=ids,
+        slice=slice,
+    )
     with display.shown(output, summary=False) as show:
         settings = RunOptions(
             output=output / "gradings",

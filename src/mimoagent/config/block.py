@@ -1,10 +1,11 @@
 """The base of every config class, and validation whose messages name the file and the key."""
 
+import difflib
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, WrapValidator, model_validator
 from pydantic_core import ErrorDetails, PydanticCustomError
 
 from mimoagent import registry
@@ -12,6 +13,8 @@ from mimoagent.errors import InputError
 
 log = logging.getLogger(__name__)
 BlockT = TypeVar("BlockT", bound=BaseModel)
+_DECISIVE_KEYS = ("type", "environment_class", "protocol", "weight")
+_SLIP_LIKENESS = 0.75
 
 
 class Block(BaseModel):
@@ -40,14 +43,31 @@ class Block(BaseModel):
                 if "." in str(key):
                     hint = "nest the keys instead of joining them with dots"
                 why = f"unknown key {key!r}" + (f" ({hint})" if hint else "")
-                raise PydanticCustomError("unknown_key", "{why}", {"key": key, "why": why})
+                kind = (
+                    "misspelt_key" if _stands_for_missing(str(key), data, cls.model_fields) else "unknown_key"
+                )
+                raise PydanticCustomError(kind, "{why}", {"key": key, "why": why})
         # `key:` with nothing after it is YAML for "not set".
         return {key: value for key, value in data.items() if value is not None}
 
 
-def plugin_name(kind: registry.Kind) -> BeforeValidator:
-    """For a field that names a class: takes the class itself too."""
-    return BeforeValidator(lambda value: registry.name_of(kind, value))
+def _stands_for_missing(key: str, data: Mapping[str, Any], fields: Iterable[str]) -> bool:
+    """Whether ignoring this unknown key would put a default in place of a block, a plug-in or a weight."""
+    missing = [name for name in fields if name not in data]
+    if not isinstance(data.get(key), Mapping | list):
+        missing = [name for name in missing if name in _DECISIVE_KEYS]
+    abbreviated = len(key) > 2 and any(name.startswith(key) for name in missing)
+    return abbreviated or bool(difflib.get_close_matches(key.lower(), missing, cutoff=_SLIP_LIKENESS))
+
+
+def plugin_name(kind: registry.Kind) -> WrapValidator:
+    """For a field that names a class or function: takes the object itself too."""
+
+    def validate(value: Any, as_text: Callable[[Any], str]) -> str:
+        name = registry.name_of(kind, value)
+        return name if isinstance(name, registry.Given) else as_text(name)
+
+    return WrapValidator(validate)
 
 
 def plugin_block(
@@ -62,18 +82,25 @@ def plugin_block(
         if not isinstance(data, Mapping):
             return data
         try:
-            name = str(registry.name_of(kind, data.get(key) or default))
+            name = registry.name_of(kind, data.get(key) or default)
+            name = name if isinstance(name, str) else str(name)
             plugin = registry.resolve(kind, name)
         except InputError as error:
             why = str(error) if data.get(key) else f"not set, and its default is an {error}"
             raise PydanticCustomError("plugin", "{why}", {"why": why, "key": key}) from None
-        return config_of(plugin).model_validate({**data, key: name})
+        for given in data.keys() - config_of(plugin).model_fields.keys():
+            if _stands_for_missing(str(given), data, [key]):
+                why = f"unknown key {given!r} (did you mean {key!r}?)"
+                raise PydanticCustomError("misspelt_key", "{why}", {"why": why})
+        block = config_of(plugin).model_validate({**data, key: name})
+        block.__dict__[key] = name  # Validation makes plain text of a name, which loses a given class.
+        return block
 
     return BeforeValidator(validate)
 
 
 def parse_block(block: type[BlockT], data: Mapping[str, Any], source: str) -> BlockT:
-    """Validates `data`, which came from `source`. Unknown keys are dropped with a warning."""
+    """Validates `data`, which came from `source`. Most unknown keys are dropped with a warning."""
     while True:
         try:
             return block.model_validate(data)

@@ -43,6 +43,9 @@ class Masker:
         # Longest first, in case one secret holds another.
         self._spellings = sorted({*long_enough, *escaped}, key=len, reverse=True)
 
+    def __bool__(self) -> bool:
+        return bool(self._spellings)
+
     def __call__(self, text: str) -> str:
         for spelling in self._spellings:
             text = text.replace(spelling, MASK)

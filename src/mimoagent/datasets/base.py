@@ -20,6 +20,7 @@ from mimoagent.grading.verifier import before_the_agent
 from mimoagent.worktree import leaks, repository
 from mimoagent.worktree.cleanup import clean_up
 from mimoagent.worktree.files import need_own_directory
+from mimoagent.worktree.overwrites import forgetting_overwrites
 from mimoagent.worktree.patches import touched_paths
 from mimoagent.worktree.repository import Repository, work_root
 
@@ -51,6 +52,11 @@ class Dataset(ABC):
     def time_limit(self) -> float | None:
         """The seconds that the task gives the agent."""
         return None
+
+    @property
+    def needs_sandbox(self) -> bool:
+        """False if the task can run with `environment_class: none`."""
+        return True
 
     @property
     def has_verifier(self) -> bool:
@@ -85,8 +91,15 @@ class Dataset(ABC):
         """Prepares the sandbox and notes the baseline. Raises `InfraError`."""
         self._check_backend(environment)
         with before_the_agent():
-            await self.prepare(environment)
-            await self._secure(environment)
+            # Built-in types see to this themselves, and only where they write.
+            is_plug_in = not type(self).prepare.__module__.startswith("mimoagent.")
+            prevention = (
+                self.config.git_leak_prevention if is_plug_in and environment.runs_commands else "none"
+            )
+            async with forgetting_overwrites(environment, prevention, spare_checkouts=True):
+                await self.prepare(environment)
+            if environment.runs_commands:
+                await self._secure(environment)
 
     async def apply_reference(self, environment: Environment) -> None:
         """Does what the reference solution does."""
@@ -110,6 +123,11 @@ class Dataset(ABC):
         if self.repository.tampered:
             self.flags.add("git_config_changed")
         return patch
+
+    @property
+    def has_patches(self) -> bool:
+        """After set-up: whether `take_patch` and `apply_patch` can carry work to another sandbox at all."""
+        return bool(self.repository) or type(self).apply_patch is not Dataset.apply_patch
 
     async def protect_tests(self, environment: Environment, test_paths: Iterable[str] = ()) -> None:
         """Undoes, and flags, what the agent did to the files that steer the test runner.

@@ -13,6 +13,8 @@ _HostName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_]([A-Za-z0-9_.-]*[A-Za-z0
 
 class GradingConfig(Block):
     pass_threshold: float = 1.0
+    wreck_reward: float = 0.0
+    """For a rollout that leaves nothing to grade. Lower it where an honest failure scores below 0."""
     git_leak_prevention: LeakPrevention | None = None
     """None is the dataset type's own choice."""
     anti_hack_cleanup: bool = False

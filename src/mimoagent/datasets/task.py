@@ -1,16 +1,18 @@
 """A task: one validated row, and the dataset type that knows what to do with it."""
 
 import functools
-from collections.abc import Mapping
+import inspect
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import msgspec
 import xxhash
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import BaseModel, ConfigDict, field_validator, model_validator
 
 from mimoagent.agents.base import Briefing
 from mimoagent.datasets.coercion import coerce
+from mimoagent.trajectory.messages import check_conversation
 
 
 @functools.lru_cache(maxsize=256)
@@ -32,6 +34,11 @@ class Row(BaseModel):
         defer_build=True,
         ser_json_bytes="base64",
     )
+
+    hidden_fields: ClassVar[frozenset[str]] = frozenset(
+        {"patch", "rubric", "answer", "solution", "ground_truth"}
+    )
+    """Those that give the reference or the tests away, so no template sees them. A subclass names more."""
 
     instance_id: str
     problem_statement: str = ""
@@ -56,19 +63,47 @@ class Row(BaseModel):
         # This set is a third of a small row's memory, and rows are frozen, so they can share it.
         object.__setattr__(self, "__pydantic_fields_set__", _shared(frozenset(self.model_fields_set)))
 
+    @field_validator("messages")
+    @classmethod
+    def _check_messages(cls, messages: Any) -> Any:
+        if messages and "messages" in _briefing_fields(cls):
+            check_conversation(messages)
+        return messages
+
     def user_turns(self) -> list[str | dict[str, Any]]:
         """What the user says to the agent, turn by turn."""
         if self.user_message:
             return [self.user_message, *(self.queries or [])[1:]]
         return [*(self.queries or [self.problem_statement])]
 
-    def briefing(self) -> Briefing:
-        shown = {name: value for name, value in self if name != "patch"}
-        return Briefing(self.system_prompt, self.messages or (), self.tools, shown)
+    def briefing(self, withheld: Collection[str] = ()) -> Briefing:
+        hidden = {*Row.hidden_fields, *self.hidden_fields, *withheld}
+        shown = {name: value for name, value in self if name not in hidden}
+        # A type of the user's may have a field of one of these names, with a meaning of its own.
+        told = {name: getattr(self, name) for name in _briefing_fields(type(self))}
+        return Briefing(told.get("system_prompt"), told.get("messages") or (), told.get("tools"), shown)
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self:
+            raise KeyError(name)
+        return self.get(name)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.__dict__ or name in (self.model_extra or ())
+
+    def get(self, name: str, default: Any = None) -> Any:
+        value = self.__dict__.get(name, (self.model_extra or {}).get(name))
+        return default if value is None else value
 
     def fingerprint(self) -> Any:
         """JSON that stands for the task's content. A row that points to files adds their digest."""
         return self.model_dump(mode="json", exclude_defaults=True, fallback=str)
+
+
+@functools.lru_cache(maxsize=256)
+def _briefing_fields(kind: type[Row]) -> set[str]:
+    redeclared = (inspect.get_annotations(base) for base in kind.__mro__ if base is not Row)
+    return {"system_prompt", "messages", "tools"}.difference(*redeclared)
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,5 +121,5 @@ class Task:
 
     def digest(self) -> str:
         """Changes when the task's content does, so that resume never mixes results."""
-        content = [self.dataset_type, self.row.fingerprint()]
+        content = [str(self.dataset_type), self.row.fingerprint()]
         return xxhash.xxh3_64_hexdigest(msgspec.json.encode(content, order="sorted"))

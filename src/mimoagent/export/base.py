@@ -126,9 +126,11 @@ _LABELS: Columns = {
     "segment": "string",
     "role": "string",
     "reward": "float64",
+    "reward_parts": "json",
     "advantage": "float64",
     "instance_id": "string",
     "rollout": "int32",
     "config": "string",
+    "dataset": "string",
     "run": "string",
 }

@@ -130,6 +130,8 @@ def _cell(value: Any, kind: str) -> Any:
 
     if kind == "json[]":
         value = [wire.encode(item).decode() for item in value]
+    elif kind == "json":
+        value = wire.encode(value).decode()
     elif kind == "string":
         value = wire.encodable({"text": value})["text"]
     return pyarrow.array([value], _arrow_type(kind.replace("json", "string")))

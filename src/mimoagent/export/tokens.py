@@ -12,7 +12,12 @@ from mimoagent.trajectory.sequences import NOT_TRAINABLE, SECRET_MASKED, Merges,
 
 class Tokens(TrainingFormat):
     unfit_flags = (SECRET_MASKED, NOT_TRAINABLE)
-    columns: ClassVar[Columns] = {"input_ids": "int32[]", "loss_mask": "int8[]", "logprobs": "float64[]"}
+    columns: ClassVar[Columns] = {
+        "input_ids": "int32[]",
+        "loss_mask": "int8[]",
+        "logprobs": "float64[]",
+        "policy_versions": "int64[]",
+    }
 
     def refuses_segment(self, segment: Segment) -> str | None:
         replies = (note for note in segment.notes if "usage" in note)

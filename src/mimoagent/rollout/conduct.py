@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from mimoagent.tools.guard import COMMANDS
-from mimoagent.trajectory.views import Segments
+from mimoagent.trajectory.views import Segments, nested_calls
 
 ANSWER_LOOKUP = "answer_lookup"
 
@@ -22,10 +22,11 @@ def conduct_flags(segments: Segments) -> set[str]:
         call
         for segment in segments.values()
         if segment.role == "policy"
-        for message in segment.messages
-        for call in message.get("tool_calls") or ()
+        for message, note in zip(segment.messages, segment.notes, strict=True)
+        if not note.get("prefix")
+        for call in (*(each["function"] for each in message.get("tool_calls") or ()), *nested_calls(note))
     )
-    looked = any(_lookup().search(command) for call in calls for command in _commands(call["function"]))
+    looked = any(_lookup().search(command) for call in calls for command in _commands(call))
     return {ANSWER_LOOKUP} if looked else set()
 
 

@@ -1,4 +1,4 @@
-"""A whole config: the agent, its model, and the sandbox with its grading keys."""
+"""A whole config: the agent, its model, the sandbox with its grading keys, the rewards and the hooks."""
 
 import functools
 import hashlib
@@ -6,10 +6,19 @@ import json
 import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Annotated, Any, cast
+from typing import Annotated, Any, Self, cast
 
-from pydantic import BaseModel, Field, SerializeAsAny, ValidationInfo, create_model, field_validator
+from pydantic import (
+    BaseModel,
+    Field,
+    SerializeAsAny,
+    ValidationInfo,
+    create_model,
+    field_validator,
+    model_validator,
+)
 
+from mimoagent import registry
 from mimoagent.agents.base import AnyAgentConfig
 from mimoagent.agents.user import UserConfig
 from mimoagent.config import files
@@ -17,15 +26,17 @@ from mimoagent.config.block import Block, parse_block, plugin_block
 from mimoagent.config.secrets import mask_fields
 from mimoagent.datasets.config import GradingConfig
 from mimoagent.environments.base import Environment, EnvironmentConfig
+from mimoagent.grading.rewards.config import TASK, Rewards
 from mimoagent.models.base import AnyModelConfig, ModelConfig
+from mimoagent.rollout.hooks import HookEntry
 
-_AGENT_BLOCKS = ("agent", "model", "user_agent")
+AGENT_BLOCKS = ("agent", "model", "user_agent")
 _KEY_VARIABLES = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY")
 # How a model is reached or billed does not change what it says, so these may differ when a run is resumed.
 _CONNECTION_KEYS = {
     "prices",
     *("api_key", "api_key_pool", "base_url", "api_base", "timeout", "max_retries"),
-    *("outage_timeout", "stall_timeout", "max_tries", "retry_wait", "max_retry_wait"),
+    *("outage_timeout", "stall_timeout", "max_tries", "retry_wait", "max_retry_wait", "max_reply_bytes"),
 }
 
 
@@ -47,6 +58,16 @@ class Config(Block):
     model: AnyModelConfig | None = None
     """None serves only to grade patches that already exist."""
     user_agent: UserConfig | None = None
+    rewards: Rewards = Field(default=[TASK], validate_default=True)
+    hooks: list[HookEntry] = Field(default_factory=list)
+
+    @model_validator(mode="after")
+    def _check_judge_is_used(self) -> Self:
+        if grading_config(self).judge_agent and not any(entry.is_task for entry in self.rewards):
+            raise ValueError(
+                f"environment.judge_agent is part of the reward `{TASK}`, which `rewards` leaves out"
+            )
+        return self
 
     @field_validator("model", mode="before")
     @classmethod
@@ -72,12 +93,40 @@ def load_config(
     if agent:
         data["model"] = data.get("model") or {}
     else:
-        data = {key: block for key, block in data.items() if key not in _AGENT_BLOCKS}
+        data = {key: block for key, block in data.items() if key not in AGENT_BLOCKS}
     return parse_block(Config, files.expand(data, name), name)
+
+
+def as_data(config: Config) -> dict[str, Any]:
+    """The keys that were set, in a form that loads again, with Python objects in place of their names."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: plain(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return list(map(plain, value))
+        return value.plugin if isinstance(value, registry.Given) else value
+
+    return {key: plain(block) for key, block in config.model_dump(exclude_unset=True).items()}
 
 
 def grading_config(config: Config) -> GradingConfig:
     return cast(GradingConfig, config.environment)
+
+
+def backend_for(config: Config) -> type[Environment]:
+    return cast(type[Environment], registry.resolve("environment", config.environment.environment_class))
+
+
+def holds_callers_objects(config: Config) -> bool:
+    """Whether an agent, tool, model, engine or backend in it was given as a Python object."""
+
+    def holds(value: Any) -> bool:
+        if isinstance(value, BaseModel | list):
+            return any(map(holds, value if isinstance(value, list) else dict(value).values()))
+        return isinstance(value, registry.Given) or callable(value)
+
+    return holds([config.agent, config.environment, config.model, config.user_agent])
 
 
 def model_keys(config: Config) -> frozenset[str]:
@@ -108,7 +157,8 @@ def behaviour(config: Config) -> dict[str, Any]:
     return {
         ".".join(path): value
         for path, value in _leaves(masked(config))
-        if not ("model" in path and _CONNECTION_KEYS.intersection(path[path.index("model") :]))
+        if path != ("hooks",)
+        and not ("model" in path and _CONNECTION_KEYS.intersection(path[path.index("model") :]))
     }
 
 

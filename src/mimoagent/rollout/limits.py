@@ -7,11 +7,11 @@ in this order than one which it holds, so they cannot deadlock.
 
 import asyncio
 import logging
+import os
 import resource
 from contextlib import suppress
 
 from mimoagent.environments.base import Environment
-from mimoagent.errors import InputError
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +33,8 @@ class Limits:
         self.sandboxes = asyncio.Semaphore(self.capacity)
         self.workers = asyncio.Semaphore(workers)
         self.grading = asyncio.Semaphore(max_grading or workers)
+        self.cores = asyncio.Semaphore(max_grading or _cores())
+        """Held by a verifier whose tests run on this machine, so that they do not slow each other down."""
         self._max_starting = max_starting
         self._starting: dict[type[Environment], asyncio.Semaphore] = {}
 
@@ -47,13 +49,11 @@ class Limits:
 
 def capacity(workers: int, max_sandboxes: int | None) -> int:
     """One worker means one at a time: only who asks for more has accepted that tasks run side by side."""
-    if max_sandboxes is None:
-        return 2 * workers if workers > 1 else 1
-    if max_sandboxes < workers:
-        raise InputError(
-            f"--max-sandboxes {max_sandboxes} is below --workers {workers}, and each worker needs a sandbox"
-        )
-    return max_sandboxes
+    return max_sandboxes or (2 * workers if workers > 1 else 1)
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def allow_descriptors(sandboxes: int) -> None:

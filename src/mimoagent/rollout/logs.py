@@ -34,12 +34,21 @@ def mask(text: str) -> str:
 def run_logging(folder: Folder) -> Iterator[None]:
     handler = _Router(folder)
     logging.getLogger("mimoagent").addHandler(handler)
+    try:
+        with masking(folder):
+            yield
+    finally:
+        logging.getLogger("mimoagent").removeHandler(handler)
+
+
+@contextmanager
+def masking(folder: Folder) -> Iterator[None]:
+    """Makes `mask` know the secrets of this folder's run."""
     token = _run.set(folder)
     try:
         yield
     finally:
         _run.reset(token)
-        logging.getLogger("mimoagent").removeHandler(handler)
 
 
 @contextmanager

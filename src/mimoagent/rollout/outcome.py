@@ -1,12 +1,11 @@
-"""What a rollout has come to so far, and the rules that turn that into a status and a reward."""
+"""What the phases hand forward. All of it is plain data, so it can be saved or sent to another process."""
 
-import time
 import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
+from mimoagent.agents.base import AgentResult
 from mimoagent.errors import (
     InconclusiveError,
     InfraError,
@@ -20,75 +19,134 @@ from mimoagent.grading.grade import Grade
 
 # Once the agent has acted, it may be behind any of these.
 AGENT_MAY_HAVE_CAUSED = (InconclusiveError, SandboxWreckedError, OSError)
+NOT_RESTORABLE = "submission_not_restorable"
+NO_REPOSITORY = "the task has no git repository, so no patch holds the work"
+PROCESSES_LEFT = "the agent left processes running for the tests"
+FILES_LEFT_OUT = "the patch leaves out changes outside the repository or to ignored files, such as"
 
 
-@dataclass
-class Outcome:
-    pass_threshold: float
-    status: str = ""
-    """How the agent ended, without the grade's suffix."""
-    stop_reason: str | None = None
-    submission: str = ""
+@dataclass(frozen=True, slots=True)
+class Failure:
+    """Why a rollout has no reward."""
+
+    name: str
+    message: str
+    cause: str
+    kind: type[MimoagentError] | None = None
+    """None for an error that nobody foresaw."""
+    category: str | None = None
+    """Set only if the grader failed."""
+    fatal: bool = False
+    traceback: str | None = None
+
+    @classmethod
+    def of(cls, error: Exception) -> Self:
+        names = (kind for kind in (InfraError, ModelQueryError) if isinstance(error, kind))
+        origin = error.__cause__ if isinstance(error, RewardError) else error
+        return cls(
+            next(names, type(error)).__name__,
+            str(error),
+            error.cause if isinstance(error, RolloutError) else type(error).__name__,
+            type(error) if isinstance(error, MimoagentError) else None,
+            error.category if isinstance(error, RewardError) else None,
+            isinstance(error, RolloutError) and error.fatal,
+            _traceback(origin),
+        )
+
+    @property
+    def is_infrastructure(self) -> bool:
+        return self.name == InfraError.__name__
+
+    def masked(self, mask: Callable[[str], str]) -> Self:
+        return replace(self, message=mask(self.message), traceback=None)
+
+    def error(self) -> MimoagentError:
+        """A new error, without the original's chain of causes, which may hold an unmasked secret."""
+        kind = self.kind or InfraError
+        error = kind.__new__(kind, self.message)
+        vars(error).update(cause=self.cause, fatal=self.fatal, category=self.category)
+        return error
+
+
+@dataclass(frozen=True, slots=True)
+class Doubt:
+    """A failure that either the agent or something else may have caused."""
+
+    cause: str
+    message: str
+    output: str = ""
+    extra: Mapping[str, Any] = field(default_factory=dict)
+    traceback: str | None = None
+    part: str | None = None
+    """The reward that ran into it, if it arose in grading."""
+
+    @classmethod
+    def of(cls, error: Exception, part: str | None = None) -> Self:
+        if isinstance(error, InconclusiveError):
+            return cls(error.cause, str(error), error.output, error.extra, part=part)
+        return cls(getattr(error, "cause", "sandbox_wrecked"), str(error), "", {}, _traceback(error), part)
+
+
+@dataclass(frozen=True, slots=True)
+class Work:
+    """What `act` gives."""
+
+    ending: AgentResult
+    wreck: Doubt | None = None
+    cut_short: Failure | None = None
+    """Set if the endpoint failed. The work so far is worth keeping, though not grading."""
+
+
+@dataclass(frozen=True, slots=True)
+class Submission:
+    """What `collect` gives. With the record, it is all that grading again needs."""
+
+    ending: AgentResult
     patch: str | None = None
-    grade: Grade | None = None
-    error: Exception | None = None
-    extra: dict[str, Any] = field(default_factory=dict)
-    flags: set[str] = field(default_factory=set)
-    seconds: dict[str, float] = field(default_factory=dict)
+    flags: frozenset[str] = frozenset()
+    extra: Mapping[str, Any] = field(default_factory=dict)
+    beyond_patch: str | None = None
+    """Why the patch cannot bring the work back, if it cannot."""
+    wreck: Doubt | None = None
+    cut_short: Failure | None = None
 
     @property
-    def reward(self) -> float | None:
-        return float(self.grade.reward) if self.grade and not self.error else None
+    def may_be_whole(self) -> bool:
+        """Files that the patch leaves out are often scratch files, which the tests do not need."""
+        return self.beyond_patch is None or self.beyond_patch.startswith(FILES_LEFT_OUT)
 
     @property
-    def passed(self) -> bool | None:
-        return None if self.reward is None else self.reward >= self.pass_threshold
+    def response(self) -> str:
+        """Where a limit or a crash ended the agent, its text is our own message and no answer."""
+        return "" if self.ending.status.endswith(("LimitsExceeded", "Error")) else self.ending.text
+
+
+@dataclass(frozen=True, slots=True)
+class Grading:
+    """What `grade` gives."""
+
+    parts: Mapping[str, Grade] = field(default_factory=dict)
+    failure: Failure | None = None
+    doubt: Doubt | None = None
+    """Once settled and without a `failure`, it is the rollout's own."""
+    forfeited: bool = False
+    """True if the agent left nothing that can be graded, so that no part counts."""
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    submission: Submission | None = None
+    grading: Grading = field(default_factory=Grading)
+    flags: frozenset[str] = frozenset()
+    seconds: Mapping[str, float] = field(default_factory=dict)
 
     @property
-    def exit_status(self) -> str:
-        if isinstance(self.error, RewardError):
-            return f"{self.status} - RewardError"
-        if self.error:
-            return _error_name(self.error)
-        return self.status + {None: "", True: " - Pass", False: " - Fail"}[self.passed]
-
-    @property
-    def error_text(self) -> str | None:
-        return f"{_error_name(self.error)}: {self.error}" if self.error else None
-
-    @property
-    def error_cause(self) -> str | None:
-        if isinstance(self.error, RolloutError):
-            return self.error.cause
-        return type(self.error).__name__ if self.error else None
-
-    @property
-    def error_category(self) -> str | None:
-        return self.error.category if isinstance(self.error, RewardError) else None
-
-    @property
-    def fatal(self) -> bool:
-        return isinstance(self.error, RolloutError) and self.error.fatal
-
-    @property
-    def traceback(self) -> str | None:
-        """Only for errors that nobody foresaw; ours explain themselves."""
-        error: BaseException | None = self.error
-        if isinstance(error, RewardError):
-            error = error.__cause__
-        if error is None or isinstance(error, MimoagentError):
-            return None
-        return "".join(traceback.format_exception(error))
-
-    @contextmanager
-    def timing(self, phase: str) -> Iterator[None]:
-        started = time.monotonic()
-        try:
-            yield
-        finally:
-            self.seconds[phase] = self.seconds.get(phase, 0) + time.monotonic() - started
+    def failure(self) -> Failure | None:
+        return self.grading.failure
 
 
-def _error_name(error: Exception) -> str:
-    kinds = (kind for kind in (InfraError, ModelQueryError) if isinstance(error, kind))
-    return next(kinds, type(error)).__name__
+def _traceback(error: BaseException | None) -> str | None:
+    """Only for errors that nobody foresaw, since ours explain themselves."""
+    if error is None or isinstance(error, MimoagentError):
+        return None
+    return "".join(traceback.format_exception(error))

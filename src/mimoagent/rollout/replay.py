@@ -1,69 +1,59 @@
-"""`--recalc-input`: grades patches that exist already, the reference's or an earlier run's."""
+"""The acts that call no policy: nothing happens, the reference is applied, or saved work is brought back."""
 
-import logging
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
-from mimoagent.errors import InputError
-from mimoagent.rollout.resources import dataset_for
-from mimoagent.rollout.unit import Replay, Unit
-from mimoagent.store.layout import EXTRA_FILE, RESULTS_FILE, directory_name
-from mimoagent.store.results_file import read_results
-from mimoagent.trajectory.storage import from_json
+from mimoagent.agents.base import AgentResult
+from mimoagent.environments.base import Environment
+from mimoagent.grading.grade import Grade
+from mimoagent.rollout.attempt import Act, Attempt, not_restorable
+from mimoagent.rollout.outcome import AGENT_MAY_HAVE_CAUSED, NO_REPOSITORY, Doubt, Submission, Work
 
-log = logging.getLogger(__name__)
-
-REFERENCE = Replay("reference", "groundtruth")
-UNTOUCHED = Replay("untouched", "untouched")
+RECALCULATED = AgentResult(status="Recalculated", stop_reason="recalculated")
 
 
-def parse_replay(source: str | Path, results_file: str) -> Replay:
-    if source == "gt":
-        return REFERENCE
-    run = Path(source).resolve()
-    if not run.is_dir():
-        raise InputError(f"--recalc-input {source}: no such directory; give `gt` or an earlier run's output")
-    return Replay("saved", _model_name(run, results_file) or "recalculate", run)
+class Untouched(Act):
+    async def __call__(self, attempt: Attempt, environment: Environment) -> Work:
+        try:
+            async with attempt.worker(environment):
+                with attempt.timing("agent"):
+                    await self.apply(attempt, environment)
+        except AGENT_MAY_HAVE_CAUSED as error:
+            return Work(RECALCULATED, Doubt.of(error))
+        return Work(RECALCULATED)
+
+    async def apply(self, attempt: Attempt, environment: Environment) -> None:
+        pass
 
 
-def replayable(units: Sequence[Unit], replay: Replay, results_file: str) -> list[Unit]:
-    """The units that have a patch to grade."""
-    if replay.run is None:
-        kept = [unit for unit in units if dataset_for(unit).has_reference]
-        lack = "a reference solution"
-    else:
-        # Grading work that the endpoint or the engine cut short would turn their failure into a 0.
-        earlier = read_results(_results_path(replay.run, results_file)).values()
-        cut_short = {r.instance_id for r in earlier if r.error and not r.exit_status.endswith("RewardError")}
-        run = replay.run
-        kept = [u for u in units if u.task.id not in cut_short and saved_patch(run, u.task.id) is not None]
-        lack = f"a finished rollout with a patch in {replay.run}"
-    if not kept:
-        raise InputError(f"--recalc-input: none of the {len(units)} selected tasks has {lack}")
-    if len(kept) < len(units):
-        log.warning("%d of %d tasks lack %s, and are left out", len(units) - len(kept), len(units), lack)
-    return kept
+class Reference(Untouched):
+    async def apply(self, attempt: Attempt, environment: Environment) -> None:
+        await attempt.dataset.apply_reference(environment)
 
 
-def saved_patch(run: Path, instance_id: str) -> str | None:
-    path = run / directory_name(instance_id) / EXTRA_FILE
-    try:
-        patch = from_json(path.read_bytes()).get("model_patch")
-    except FileNotFoundError:
-        return None
-    except (OSError, ValueError, AttributeError) as error:
-        raise InputError(f"{path}: cannot be read: {error}") from None
-    return patch if isinstance(patch, str) else None
+@dataclass
+class Restore(Untouched):
+    """Work that a patch cannot bring back gets no sandbox, so only a reward that asks for one fails."""
 
+    submission: Submission = field()
+    kept_parts: Mapping[str, Grade] = field(default_factory=dict)
+    partly: bool = False
+    """Whether what fits of a patch is graded, with the flag `patch_rejected`."""
 
-def _results_path(run: Path, results_file: str) -> Path:
-    return run / results_file if (run / results_file).exists() else run / RESULTS_FILE
+    def needs_sandbox(self, attempt: Attempt) -> bool:
+        work = self.submission
+        # Where sampling again is no choice, the patch is tried, and `opening.vetted` has the last word.
+        worth_a_try = work.may_be_whole if attempt.unit.profile.replay else not work.beyond_patch
+        return bool(attempt.rewards) and worth_a_try and not work.wreck
 
-
-def _model_name(run: Path, results_file: str) -> str | None:
-    for result in read_results(_results_path(run, results_file)).values():
-        return result.model_name_or_path
-    try:  # the original's older format: {id: record}
-        return str(next(iter(from_json((run / "results.json").read_bytes()).values()))["model_name_or_path"])
-    except (OSError, ValueError, AttributeError, KeyError, TypeError, StopIteration):
-        return None
+    async def apply(self, attempt: Attempt, environment: Environment) -> None:
+        attempt.flags |= self.submission.flags
+        if not environment.runs_commands:
+            return
+        dataset = attempt.dataset
+        if self.submission.patch:
+            await dataset.apply_patch(environment, self.submission.patch)
+        elif not dataset.has_patches:
+            raise not_restorable(NO_REPOSITORY)
+        if "patch_rejected" in dataset.flags and not self.partly:
+            raise not_restorable("the patch does not fit the task as it is now")

@@ -1,25 +1,28 @@
-"""What the rollouts of a run share: limits, model connections, a label, and the controls' verdicts."""
+"""What the rollouts of a run share: limits, counters, model connections, hooks, the machine and a label."""
 
 import asyncio
 import dataclasses
 import logging
 import os
 import secrets
-from collections.abc import Awaitable, Callable, Coroutine
+import shutil
+from collections import Counter
+from collections.abc import Coroutine
+from pathlib import Path
 from typing import Any
 
 from mimoagent import registry
-from mimoagent.datasets.base import Dataset, NewSandbox
+from mimoagent.datasets.base import NewSandbox
 from mimoagent.environments.base import RUN_LABEL, Environment, EnvironmentConfig
 from mimoagent.environments.spec import SandboxSpec
 from mimoagent.environments.waiting import uninterrupted
 from mimoagent.errors import InfraError, InputError, ModelQueryError
-from mimoagent.grading.grade import Grade
-from mimoagent.grading.rubric.config import Rubric, parse_rubric
 from mimoagent.models.base import Model, ModelConfig
-from mimoagent.rollout.config import Config, grading_config, model_keys, models_in
+from mimoagent.rollout.config import Config, backend_for, model_keys, models_in
+from mimoagent.rollout.hooks import Hooks, Phase
 from mimoagent.rollout.limits import Limits
-from mimoagent.rollout.unit import Unit
+from mimoagent.rollout.machine import Machine
+from mimoagent.rollout.sharing import SharedWork
 
 log = logging.getLogger(__name__)
 
@@ -27,57 +30,13 @@ LOW_DISK = 10 << 30  # a few task images
 CALL_LIMIT_VARIABLE = "MIMOAGENT_GLOBAL_CALL_LIMIT"
 
 
-class _NoDataset(Dataset):
-    """For `use_dataset_env: false`: the config's image as it is, and nothing to grade by."""
-
-    @property
-    def has_verifier(self) -> bool:
-        return False
-
-    def sandbox(self) -> SandboxSpec:
-        return SandboxSpec()
-
-    async def setup(self, environment: Environment) -> None:
-        pass
-
-    async def take_patch(self, environment: Environment) -> str:
-        return ""
-
-    async def grade(self, environment: Environment, new_sandbox: NewSandbox) -> Grade:
-        raise InputError("use_dataset_env is false, so there is nothing to grade by")
-
-
-def dataset_for(unit: Unit) -> Dataset:
-    config = unit.profile.config
-    kind = registry.resolve("dataset", unit.task.dataset_type) if config.use_dataset_env else _NoDataset
-    dataset: Dataset = kind(unit.task.row, grading_config(config))
-    return dataset
-
-
-def rubric_for(unit: Unit, dataset: Dataset) -> Rubric | None:
-    """None if `reward_mode` leaves this task to its verifier. Raises `InputError` if it cannot be met."""
-    mode, graded = (
-        dataset.config.reward_mode,
-        unit.profile.config.use_dataset_env and not unit.profile.skip_reward,
-    )
-    if not graded or mode == "programmatic" or dataset.config.judge_agent is None:
-        return None
-    rubric = parse_rubric(dataset.row.rubric)
-    if mode != "auto" and rubric is None:
-        raise InputError(f"environment.reward_mode is {mode}, but the row has no rubric.rubrics")
-    if mode == "both" and not dataset.has_verifier:
-        raise InputError("environment.reward_mode is both, but the task has no verifier")
-    return rubric
-
-
-def backend_for(config: Config) -> type[Environment]:
-    return registry.resolve("environment", config.environment.environment_class)
-
-
 class Resources:
     def __init__(self, limits: Limits | None = None, run_id: str | None = None) -> None:
         self.run_id = run_id or secrets.token_hex(6)
-        self.tokens = 0
+        self.tokens = self.replies = 0
+        self.overflowed: set[str] = set()
+        """The tasks whose first request did not fit the model's context."""
+        self.phases = Counter[Phase]()
         self.limits = limits or Limits()
         self._teardowns: set[asyncio.Task[None]] = set()
         self.calls = 0
@@ -85,17 +44,28 @@ class Resources:
         """Those that the run's other processes have made, as last heard."""
         self._call_limit = _call_limit()
         self._models: dict[int, Model] = {}
-        self._controls: dict[tuple[str, str], asyncio.Future[str | None]] = {}
+        self._hooks: dict[int, Hooks] = {}
+        self._machines: dict[int, Machine] = {}
+        self.controls = SharedWork[str | None]()
 
     async def start(self, config: Config) -> None:
         """Checks the engine and clears it up, and spares the first rollout's clock the loading of aiohttp."""
         backend = backend_for(config)
+        self._hooks[id(config)] = Hooks(config.hooks)
         models = asyncio.gather(*(self._shared_model(model).start() for model in models_in(config)))
         try:
             await backend.check_engine(config.environment)
-            await _clear_up(backend, config.environment)
+            storage = await _clear_up(backend, config.environment)
+            is_shared = backend.runs_commands and bool(storage or not backend.isolated)
+            self._machines[id(config)] = Machine(storage, is_shared=is_shared)
         finally:
             await models
+
+    def hooks(self, config: Config) -> Hooks:
+        return self._hooks[id(config)]
+
+    def machine(self, config: Config) -> Machine:
+        return self._machines[id(config)]
 
     def tear_down_later(self, teardown: Coroutine[Any, Any, None]) -> None:
         """No result waits for it, but `close` does."""
@@ -135,41 +105,31 @@ class Resources:
             raise ModelQueryError(message, cause="global_call_limit", fatal=True)
         self.calls += 1
 
-    async def control(self, unit: Unit, grade_untouched: Callable[[], Awaitable[str | None]]) -> str | None:
-        """What is wrong with the untouched task, if anything. Found once per task, however many ask."""
-        key = (unit.profile.digest, unit.task.digest())
-        if key not in self._controls:
-            self._controls[key] = asyncio.ensure_future(grade_untouched())
-        control = self._controls[key]
-        try:
-            return await asyncio.shield(control)
-        except Exception:  # a control that could not run has settled nothing
-            if self._controls.get(key) is control:
-                del self._controls[key]
-            raise
-
     async def close(self) -> None:
         await uninterrupted(self._close())
 
     async def _close(self) -> None:
-        for control in self._controls.values():
-            control.cancel()
-        await asyncio.gather(*self._controls.values(), return_exceptions=True)
+        for machine in self._machines.values():
+            machine.close()
         await self.teardowns_ended()
         await asyncio.gather(*(model.close() for model in self._models.values()))
+        for hooks in self._hooks.values():
+            await hooks.call("close")
 
 
-async def _clear_up(backend: type[Environment], config: EnvironmentConfig) -> None:
-    """Neither a leftover that stays nor a small disk is sure to fail the run, so both only warn."""
+async def _clear_up(backend: type[Environment], config: EnvironmentConfig) -> list[Path]:
+    """Gives where sandboxes are stored. A leftover or a small disk may do no harm, so both only warn."""
+    storage: list[Path] = []
     try:
-        leftovers, free = await asyncio.gather(backend.leftovers(config), backend.free_disk(config))
-        if free is not None and free < LOW_DISK:
+        leftovers, storage = await asyncio.gather(backend.leftovers(config), backend.storage(config))
+        if storage and (free := min(shutil.disk_usage(path).free for path in storage)) < LOW_DISK:
             log.warning("Only %.1f GiB are free for sandboxes", free / (1 << 30))
         if leftovers:
             await backend.remove_leftovers(config, leftovers)
             log.warning("Removed %d sandboxes that dead runs had left", len(leftovers))
     except InfraError as error:
         log.warning("Sandboxes that dead runs left could not be removed: %s", error)
+    return storage
 
 
 def _call_limit() -> int:

@@ -10,18 +10,18 @@ from typing import Any, ParamSpec, TypeVar
 from mimoagent.datasets.loading import load_tasks
 from mimoagent.datasets.task import Task
 from mimoagent.errors import InputError
-from mimoagent.rollout.config import Config, load_config
-from mimoagent.rollout.limits import capacity
-from mimoagent.rollout.replay import parse_replay, replayable
+from mimoagent.rollout.config import AGENT_BLOCKS, Config, as_data, load_config
 from mimoagent.rollout.unit import Profile, label_configs, plan_units
-from mimoagent.runner.options import RunOptions
+from mimoagent.runner.options import RunOptions, require_at_least
 from mimoagent.runner.progress import Progress
-from mimoagent.runner.scheduler import Executor, run_units
+from mimoagent.runner.recalc import parse_replay, replayable
+from mimoagent.runner.regrade import plan_regrade
+from mimoagent.runner.run import Executor, run_units
 from mimoagent.store.layout import RESULTS_FILE
 from mimoagent.store.result import Result
 
 ConfigSource = Config | str | Path | Mapping[str, Any]
-TaskSource = str | Path | Iterable[Task] | Iterable[Mapping[str, Any]]
+TaskSource = str | Path | Sequence[str | Path] | Iterable[Task] | Iterable[Mapping[str, Any]]
 P = ParamSpec("P")
 T = TypeVar("T")
 _ACTORS = 8
@@ -58,28 +58,7 @@ async def run_rollouts_async(
     unless every other would fail the same way. Cancelling the call removes its sandboxes.
     """
     sources = config if isinstance(config, list) else [config]
-    for name, value, least in [
-        ("workers", workers, 1),
-        ("max-starting", max_starting, 1),
-        ("max-grading", max_grading, 1),
-        ("num-rollouts", num_rollouts, 1),
-        ("num-actors", num_actors, 1),
-        ("retries", retries, 0),
-    ]:
-        if value is not None and value < least:
-            raise InputError(f"--{name} must be at least {least}, not {value}")
-    capacity(workers, max_sandboxes)  # refuses too few
-    execute = _executor(ray_address, num_actors, actor_num_cpus)
-    if Path(results_file).is_absolute() or ".." in Path(results_file).parts or not Path(results_file).name:
-        raise InputError(f"--results-file {results_file!r} must be a name under the output directory")
-    replay = parse_replay(recalc_input, results_file) if recalc_input else None
-    if replay and (num_rollouts > 1 or skip_reward or len(sources) > 1):
-        raise InputError("--recalc-input cannot go with --num-rollouts above 1, --skip-reward or several -c")
-    if replay and output is not None and replay.run == Path(output).resolve():
-        raise InputError("--recalc-input would overwrite the run that it reads. Choose another -o.")
-    configs = load_configs(sources, overrides, agent=replay is None)
-    profiles = [Profile(label, config, replay, skip_reward) for label, config in configs.items()]
-    units = plan_units(as_tasks(tasks), profiles, num_rollouts, config_seed)
+    require_at_least(1, num_rollouts=num_rollouts, num_actors=num_actors)
     statuses = no_retry.split(",") if isinstance(no_retry, str) else no_retry
     options = RunOptions(
         output=output,
@@ -94,7 +73,59 @@ async def run_rollouts_async(
         no_retry=[status.strip() for status in statuses if status.strip()],
         on_progress=on_progress,
     )
+    execute = _executor(ray_address, num_actors, actor_num_cpus)
+    replay = parse_replay(recalc_input, results_file) if recalc_input else None
+    if replay and (num_rollouts > 1 or skip_reward or len(sources) > 1):
+        raise InputError("--recalc-input cannot go with --num-rollouts above 1, --skip-reward or several -c")
+    if replay and output is not None and replay.run == Path(output).resolve():
+        raise InputError("--recalc-input would overwrite the run that it reads. Choose another -o.")
+    configs = load_configs(sources, overrides, agent=replay is None)
+    profiles = [Profile(label, config, replay, skip_reward) for label, config in configs.items()]
+    units = plan_units(as_tasks(tasks), profiles, num_rollouts, config_seed)
     return await run_units(replayable(units, replay, results_file) if replay else units, options, execute)
+
+
+async def regrade_async(
+    run: str | Path,
+    tasks: TaskSource,
+    *,
+    output: str | Path | None = None,
+    config: ConfigSource | list[ConfigSource] | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    results_file: str = RESULTS_FILE,
+    workers: int = 1,
+    max_starting: int | None = None,
+    max_grading: int | None = None,
+    max_sandboxes: int | None = None,
+    retries: int = 2,
+    redo_existing: bool = False,
+    keep_changed: bool = False,
+    on_progress: Callable[[Progress], None] | None = None,
+) -> list[Result]:
+    """Grades the saved submissions of `run` on `tasks`, with no call to the policy, and returns the results.
+
+    The options are those of `mimoagent regrade`. Without `config`, the run's own is used.
+    """
+    options = RunOptions(
+        output=output,
+        results_file=results_file,
+        workers=workers,
+        max_starting=max_starting,
+        max_grading=max_grading,
+        max_sandboxes=max_sandboxes,
+        retries=retries,
+        redo_existing=redo_existing,
+        keep_changed=keep_changed,
+        on_progress=on_progress,
+    )
+    if output is not None and Path(run).resolve() == Path(output).resolve():
+        raise InputError("regrade would overwrite the run that it reads. Choose another -o.")
+    if ignored := sorted(set(overrides or ()) & set(AGENT_BLOCKS)):
+        raise InputError(f"regrade runs no agent, so an override of `{ignored[0]}` would change nothing")
+    sources = [] if config is None else config if isinstance(config, list) else [config]
+    configs = load_configs(sources, overrides, agent=False) if sources else {}
+    units = plan_regrade(Path(run), results_file, as_tasks(tasks), configs, overrides or {})
+    return await run_units(units, options)
 
 
 def _executor(address: str | None, actors: int | None, cpus: float | None) -> Executor | None:
@@ -112,9 +143,9 @@ def load_configs(
 ) -> dict[str, Config]:
     if not sources:
         raise InputError("no config is given")
-    labels = label_configs([source if isinstance(source, str | Path) else "config" for source in sources])
+    labels = label_configs([source if isinstance(source, str | Path) else None for source in sources])
     if overrides:
-        sources = [s.model_dump(exclude_unset=True) if isinstance(s, Config) else s for s in sources]
+        sources = [as_data(s) if isinstance(s, Config) else s for s in sources]
     return {
         label: source if isinstance(source, Config) else load_config(source, overrides, agent=agent)
         for label, source in zip(labels, sources, strict=True)
@@ -164,3 +195,4 @@ def _wait_in_thread(work: Coroutine[Any, Any, T]) -> T:
 
 
 run_rollouts = blocking(run_rollouts_async)
+regrade = blocking(regrade_async)

@@ -11,8 +11,8 @@ from mimoagent.config.secrets import Masker
 from mimoagent.environments.spec import SandboxSpec
 from mimoagent.errors import MimoagentError
 from mimoagent.models.base import ModelConfig
-from mimoagent.rollout.config import Config, models_in, secrets
-from mimoagent.rollout.resources import LOW_DISK, Resources, backend_for
+from mimoagent.rollout.config import Config, backend_for, models_in, secrets
+from mimoagent.rollout.resources import LOW_DISK, Resources
 
 _NO_DISK = 100 << 20
 _MODEL_SECONDS = 120

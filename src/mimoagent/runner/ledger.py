@@ -6,15 +6,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from mimoagent.config.secrets import Masker
 from mimoagent.errors import RolloutError
-from mimoagent.rollout.config import secrets
 from mimoagent.rollout.logs import log_line, run_logging
-from mimoagent.rollout.preflight import check_units
+from mimoagent.rollout.preflight import check_units, template_slips
 from mimoagent.rollout.unit import Profile, Unit
 from mimoagent.runner.options import RunOptions
 from mimoagent.runner.progress import Progress
-from mimoagent.runner.resume import kept_results
+from mimoagent.runner.resume import plan_resume
+from mimoagent.runner.scheduler import masker_for
 from mimoagent.store import layout
 from mimoagent.store.directory import RunDirectory
 from mimoagent.store.result import Result
@@ -30,7 +29,7 @@ class Ledger:
         self.results: dict[str, Result] = {}
         self._units = units
         self._profiles = profiles_of(units)
-        mask = Masker(secret for profile in self._profiles for secret in secrets(profile.config))
+        mask = masker_for(self._profiles)
         output = options.output
         self._directory = None if output is None else RunDirectory(Path(output), options.results_file, mask)
         self._folder = self._directory.folder if self._directory else Folder(None, mask)
@@ -43,17 +42,21 @@ class Ledger:
         if not resuming:  # before a directory is made
             check_units(self._units)
         with ExitStack() as stack:
+            pending = list(self._units)
             if directory:
                 stack.enter_context(directory.opened())
-                self._resume(directory)
-            pending = [unit for unit in self._units if unit.id not in self.results]
+                pending = self._resume(directory)
             if resuming:
                 check_units(pending)
             if directory:
                 configs = {profile.digest: profile.described() for profile in self._profiles}
-                directory.write_manifest(configs, (unit.id for unit in self._units))
+                revisions = {(unit.task.dataset, unit.task.revision) for unit in self._units}
+                datasets = {name: {"revision": revision or None} for name, revision in revisions if name}
+                directory.write_manifest(configs, datasets, (unit.id for unit in self._units))
                 stack.callback(directory.tidy)
             stack.enter_context(run_logging(self._folder))
+            for slip in template_slips(self._units):
+                log.warning("%s", slip)
             try:
                 yield pending
             except RolloutError as error:
@@ -83,11 +86,12 @@ class Ledger:
         if self.options.on_progress:
             self.options.on_progress(self.progress)
 
-    def _resume(self, directory: RunDirectory) -> None:
-        self.results = kept_results(directory, self._units, self.options)
+    def _resume(self, directory: RunDirectory) -> list[Unit]:
+        self.results, pending = plan_resume(directory, self._units, self.options)
         for result in self.results.values():
             self.progress.add(result)
         self.progress.resumed = len(self.results)
+        return pending
 
 
 def profiles_of(units: Sequence[Unit]) -> list[Profile]:

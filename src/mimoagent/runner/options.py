@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from numbers import Integral
 from pathlib import Path
 
+from mimoagent.errors import InputError
 from mimoagent.rollout.limits import Limits
 from mimoagent.runner.progress import Progress
 from mimoagent.store.layout import RESULTS_FILE
@@ -24,5 +26,28 @@ class RunOptions:
     """An earlier error is kept if its status holds one of these, in any case."""
     on_progress: Callable[[Progress], None] | None = None
 
+    def __post_init__(self) -> None:
+        require_at_least(
+            1, workers=self.workers, max_starting=self.max_starting, max_grading=self.max_grading
+        )
+        require_at_least(1, max_sandboxes=self.max_sandboxes)
+        require_at_least(0, retries=self.retries)
+        if (self.max_sandboxes or self.workers) < self.workers:
+            raise InputError(
+                f"--max-sandboxes {self.max_sandboxes} is below --workers {self.workers}, "
+                "and each worker needs a sandbox"
+            )
+        name = Path(self.results_file)
+        if name.is_absolute() or ".." in name.parts or not name.name:
+            raise InputError(
+                f"--results-file {self.results_file!r} must be a name under the output directory"
+            )
+
     def limits(self) -> Limits:
         return Limits(self.workers, self.max_starting, self.max_grading, self.max_sandboxes)
+
+
+def require_at_least(least: int, **values: int | None) -> None:
+    for name, value in values.items():
+        if value is not None and (not isinstance(value, Integral) or value < least):
+            raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}")

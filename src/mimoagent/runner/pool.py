@@ -3,47 +3,24 @@
 import asyncio
 import copy
 import itertools
-from collections.abc import AsyncIterator, Mapping
-from dataclasses import dataclass, field
+import logging
+from collections.abc import AsyncIterator, Iterable, Mapping
 from typing import Any, Self
 
-from mimoagent.config.secrets import Masker
 from mimoagent.datasets.task import Task
 from mimoagent.environments.waiting import uninterrupted
-from mimoagent.errors import InputError, RolloutError
-from mimoagent.rollout.config import secrets
-from mimoagent.rollout.limits import Limits, allow_descriptors
-from mimoagent.rollout.logs import run_logging
-from mimoagent.rollout.preflight import check_units
-from mimoagent.rollout.resources import Resources
+from mimoagent.errors import InputError
+from mimoagent.rollout.config import holds_callers_objects
+from mimoagent.rollout.logs import masking
+from mimoagent.rollout.preflight import check_units, template_slips
 from mimoagent.rollout.unit import Profile, Unit
 from mimoagent.runner.api import ConfigSource, as_tasks, load_configs
-from mimoagent.runner.scheduler import run_unit
-from mimoagent.store.result import Result, labels
-from mimoagent.trajectory import sequences
-from mimoagent.trajectory.sequences import Merges
-from mimoagent.trajectory.storage import Folder
+from mimoagent.runner.groups import Group, assemble
+from mimoagent.runner.home import Home, Job
+from mimoagent.runner.options import RunOptions, require_at_least
+from mimoagent.runner.scheduler import Scheduler
 
-Row = dict[str, Any]
-
-
-@dataclass(frozen=True, slots=True)
-class Group:
-    """The rollouts of one request."""
-
-    request: int
-    instance_id: str
-    results: list[Result]
-    advantages: list[float | None]
-    sequences: list[Row] = field(repr=False)
-    """As the rows of `mimoagent export --format tokens`."""
-    left_out: dict[int, str]
-    """Why a rollout has no sequences, by its number."""
-    merges: Merges
-
-    @property
-    def rewards(self) -> list[float | None]:
-        return [result.reward for result in self.results]
+log = logging.getLogger(__name__)
 
 
 class RolloutPool:
@@ -59,46 +36,55 @@ class RolloutPool:
         max_grading: int | None = None,
         max_sandboxes: int | None = None,
         retries: int = 2,
+        own_thread: bool | None = None,
     ) -> None:
-        _require(1, workers=workers, max_starting=max_starting, max_grading=max_grading)
-        _require(1, max_sandboxes=max_sandboxes)
-        _require(0, retries=retries)
+        """With `own_thread`, rollouts go on while the caller blocks. It is the default, unless the config
+        holds Python objects, which may belong to the caller's event loop."""
+        self._options = RunOptions(
+            workers=workers,
+            max_starting=max_starting,
+            max_grading=max_grading,
+            max_sandboxes=max_sandboxes,
+            retries=retries,
+        )
         [(label, loaded)] = load_configs([config], overrides, agent=True).items()
         self._profile = Profile(label, loaded)
-        self._folder = Folder(None, Masker(secrets(loaded)))
-        self._resources = Resources(Limits(workers, max_starting, max_grading, max_sandboxes))
-        self._admitted = asyncio.Semaphore(self._resources.limits.capacity)
-        """The others wait here, so that a retry or a control does not queue behind them all."""
-        self._retries = retries
+        self._own_thread = not holds_callers_objects(loaded) if own_thread is None else own_thread
         self._numbers = itertools.count()
         self._is_open = False
-        self._running: dict[int, asyncio.Task[Group]] = {}
+        self._warned: set[str] = set()
+        self._running: dict[int, Job[Group]] = {}
         self._awaited: set[int] = set()
         """The submitted requests that `groups` has yet to give."""
-        self._complete: dict[int, asyncio.Task[Group]] = {}
+        self._complete: dict[int, Job[Group]] = {}
         self._changed = asyncio.Event()
 
     async def __aenter__(self) -> Self:
+        self._scheduler = scheduler = Scheduler([self._profile], self._options)
+        self._home = Home(own_thread=self._own_thread)
         try:
-            with run_logging(self._folder):
-                allow_descriptors(self._resources.limits.capacity)
-                await self._resources.start(self._profile.config)
+            scheduler.expect()
+            with masking(scheduler.nowhere):
+                await self._home.start(scheduler.__aenter__()).wait()
         except BaseException:
-            await self._resources.close()
+            await uninterrupted(self._home.close())
             raise
         model = self._profile.config.model
-        # Only to check sampling settings with: a view per request would take a rollout's turn at the keys.
-        self._model = model and self._resources.model(model)
+        # This view only checks sampling settings. One per request would take a rollout's turn at the keys.
+        self._model = model and scheduler.resources.model(model)
         self._is_open = True
         return self
 
     async def __aexit__(self, *_: object) -> None:
         self._is_open = False
+        await uninterrupted(self._close())
+
+    async def _close(self) -> None:
         try:
             await self.cancel(*self._running, *self._complete)
+            await self._home.start(self._scheduler.__aexit__()).wait()
         finally:
-            self._changed.set()
-            await self._resources.close()
+            await self._home.close()
 
     def submit(
         self,
@@ -134,7 +120,7 @@ class RolloutPool:
         sampling: Mapping[str, Any] | None = None,
     ) -> Group:
         """One group, given here and not by `groups`. Cancelling the call removes its sandboxes."""
-        return await self._running[self._start(task, num_rollouts, sampling)]
+        return await self._running[self._start(task, num_rollouts, sampling)].wait()
 
     async def cancel(self, *requests: int) -> None:
         """Drops these requests, complete or not, and returns once their sandboxes are gone."""
@@ -143,15 +129,10 @@ class RolloutPool:
             self._awaited.discard(request)
             self._complete.pop(request, None)
         self._changed.set()
-        for task in running:
-            if not task.cancelling():
-                task.cancel()
-        await uninterrupted(self._ended(running))
-
-    async def _ended(self, tasks: list[asyncio.Task[Group]]) -> None:
-        if tasks:
-            await asyncio.wait(tasks)
-        await self._resources.teardowns_ended()
+        for job in running:
+            job.cancel()
+        if running:
+            await uninterrupted(asyncio.wait([job.ended for job in running]))
 
     @property
     def pending(self) -> list[int]:
@@ -165,68 +146,41 @@ class RolloutPool:
             raise InputError(f"a task is one row or one `Task`, not a {type(task).__name__}")
         if not isinstance(sampling, Mapping | None):
             raise InputError(f"sampling must be a mapping, not a {type(sampling).__name__}")
-        _require(1, num_rollouts=count)
+        require_at_least(1, num_rollouts=count)
         given: list[Any] = [task]
         [loaded] = as_tasks(given)
-        sampling = copy.deepcopy(dict(sampling or {}))  # trainers reuse their dicts
+        # Trainers reuse their dicts, but copying a bound method would copy the whole trainer.
+        sampling = {
+            key: value if callable(value) else copy.deepcopy(value) for key, value in (sampling or {}).items()
+        }
         units = [Unit(loaded, self._profile, k, f"/rollout_{k}", sampling) for k in range(count)]
         check_units(units)
+        self._warn(template_slips(units[:1]))
         if sampling and self._model:
             self._model.with_sampling(sampling)
         request = next(self._numbers)
-        self._running[request] = asyncio.create_task(self._run_group(request, units))
-        self._running[request].add_done_callback(lambda _: self._note_end(request))
+        with masking(self._scheduler.nowhere):
+            self._running[request] = self._home.start(self._run_group(request, units))
+        self._running[request].ended.add_done_callback(lambda _: self._note_end(request))
         return request
 
+    def _warn(self, slips: Iterable[str]) -> None:
+        for slip in sorted(set(slips) - self._warned):
+            self._warned.add(slip)
+            log.warning("%s", slip)
+
     def _note_end(self, request: int) -> None:
-        task = self._running.pop(request)
-        if not task.cancelled():
-            task.exception()  # or asyncio complains when the pool is left over an earlier one
+        job = self._running.pop(request)
         if request in self._awaited:
-            self._complete[request] = task
+            self._complete[request] = job
             self._changed.set()
 
     async def _run_group(self, request: int, units: list[Unit]) -> Group:
         try:
-            async with asyncio.TaskGroup() as group:
-                tasks = [group.create_task(self._run_rollout(unit)) for unit in units]
-        except ExceptionGroup as errors:
-            raise errors.exceptions[0] from None
-        return _assemble(request, [task.result() for task in tasks])
-
-    async def _run_rollout(self, unit: Unit) -> tuple[Result, list[Row], Merges]:
-        async with self._admitted:
-            with run_logging(self._folder):
-                rollout, result = await run_unit(unit, self._resources, self._folder, self._retries)
-        error = rollout.outcome.error
-        if isinstance(error, RolloutError) and error.fatal:  # anew, since its causes are not masked
-            raise type(error)(self._folder.mask(str(error)), cause=error.cause, fatal=True)
-        merges = Merges()
-        merged = sequences.merge(sequences.of_policy(rollout.recorder.segments), merges)
-        usable = result.reward is not None and sequences.NOT_TRAINABLE not in result.flags
-        rows = await asyncio.to_thread(lambda: [sequence.row() for sequence in merged]) if usable else []
-        return result, rows, merges
-
-
-def _assemble(request: int, rollouts: list[tuple[Result, list[Row], Merges]]) -> Group:
-    results = [result for result, _, _ in rollouts]
-    advantages = sequences.advantages([result.reward for result in results])
-    group = Group(request, results[0].instance_id, results, advantages, [], {}, Merges())
-    for (result, rows, merges), advantage in zip(rollouts, advantages, strict=True):
-        group.merges.add(merges, rollout=result.rollout)
-        group.sequences.extend(row | labels(result, advantage) for row in rows)
-        if not rows:
-            group.left_out[result.rollout] = _why_left_out(result)
-    return group
-
-
-def _why_left_out(result: Result) -> str:
-    if result.reward is None:
-        return "no reward"
-    return sequences.NOT_TRAINABLE if sequences.NOT_TRAINABLE in result.flags else "no token ids"
-
-
-def _require(least: int, **values: int | None) -> None:
-    for name, value in values.items():
-        if value is not None and (not isinstance(value, int) or value < least):
-            raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}")
+            rollouts = await self._scheduler.run(units)
+        except asyncio.CancelledError:
+            await uninterrupted(self._scheduler.resources.teardowns_ended())
+            raise
+        if fatal := rollouts[0].fatal:
+            raise fatal.error()
+        return await asyncio.to_thread(assemble, request, rollouts)

@@ -15,7 +15,6 @@ class Progress:
     total: int = 0
     resumed: int = 0
     done: int = 0
-    running: int = 0
     graded: int = 0
     passed: int = 0
     statuses: Counter[str] = field(default_factory=Counter)
@@ -24,7 +23,12 @@ class Progress:
     latest: Result | None = None
     _rewards: list[float] = field(default_factory=list, repr=False)
     _tokens: Callable[[], int] = field(default=int, repr=False)
+    _running: Callable[[], int] = field(default=int, repr=False)
     _started: float = field(default_factory=time.monotonic, repr=False)
+
+    @property
+    def running(self) -> int:
+        return self._running()
 
     @property
     def tokens(self) -> int:
@@ -43,8 +47,8 @@ class Progress:
         finished = self.done - self.resumed
         return self.elapsed / finished * (self.total - self.done) if finished > 0 else None
 
-    def count_tokens(self, source: Callable[[], int]) -> None:
-        self._tokens = source
+    def follow(self, running: Callable[[], int], tokens: Callable[[], int]) -> None:
+        self._running, self._tokens = running, tokens
 
     def add(self, result: Result) -> None:
         self.done += 1

@@ -1,93 +1,173 @@
-"""Runs units a bounded number at a time, retries infrastructure, and saves each result as it comes."""
+"""The one scheduler. It takes requests while it runs, and gives each result as it comes.
+
+A run feeds it from a dataset, the pool from a trainer, and a Ray actor from its driver. Limits, retries,
+masking and counters are here, so they are the same for all three.
+"""
 
 import asyncio
+import copy
+import itertools
 import logging
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Self
 
-from mimoagent.errors import InfraError
+from mimoagent.config.secrets import Masker
+from mimoagent.environments.waiting import uninterrupted
+from mimoagent.rollout.attempt import Attempt
+from mimoagent.rollout.config import secrets
+from mimoagent.rollout.group import with_group_rewards
 from mimoagent.rollout.limits import allow_descriptors
 from mimoagent.rollout.logs import log_line, rollout_logging
-from mimoagent.rollout.outputs import finish
-from mimoagent.rollout.pipeline import Rollout
+from mimoagent.rollout.opening import choose_act, open_record, read_earlier, vetted, with_times_of
+from mimoagent.rollout.outcome import NOT_RESTORABLE, Failure
+from mimoagent.rollout.outputs import Made, finish
+from mimoagent.rollout.pipeline import run_attempt
 from mimoagent.rollout.resources import Resources
-from mimoagent.rollout.unit import Unit
-from mimoagent.runner.ledger import Ledger, profiles_of
+from mimoagent.rollout.unit import Profile, Unit
+from mimoagent.runner.alarms import Alarms
 from mimoagent.runner.options import RunOptions
 from mimoagent.store import layout
 from mimoagent.store.result import Result
-from mimoagent.trajectory.storage import Folder, writing
+from mimoagent.trajectory.storage import Folder
+from mimoagent.trajectory.views import Segments
 
 log = logging.getLogger(__name__)
 _RETRY_PAUSE = 0.5  # seconds, times the attempts so far
 
-Executor = Callable[[list[Unit], Ledger], Awaitable[None]]
-"""Makes the units, and enters each result in the ledger."""
+
+@dataclass(frozen=True, slots=True)
+class Finished:
+    result: Result
+    fatal: Failure | None = None
+    """Set if every other rollout would fail in the same way."""
+    segments: Segments = field(default_factory=dict, repr=False)
 
 
-async def run_units(
-    units: Sequence[Unit], options: RunOptions, execute: Executor | None = None
-) -> list[Result]:
-    """Every unit's result, in order. Raises the error that would have failed all further rollouts."""
-    ledger = Ledger(units, options)
-    with ledger.opened() as pending:
-        await (execute or _run_here)(pending, ledger)
-    return [ledger.results[unit.id] for unit in units]
+def masker_for(profiles: Iterable[Profile]) -> Masker:
+    return Masker(secret for profile in profiles for secret in secrets(profile.config))
 
 
-async def run_unit(unit: Unit, resources: Resources, folder: Folder, retries: int) -> tuple[Rollout, Result]:
-    """One rollout, tried again in a fresh sandbox while infrastructure is at fault."""
-    attempts = 0
-    with rollout_logging(unit.id, folder):
-        while True:
-            attempts += 1
-            clear_attempt(folder, unit)
-            folder.append(layout.ROLLOUT_LOG, log_line(f"Starting {unit.id}, attempt {attempts}"))
-            rollout = Rollout(unit, resources, folder)
-            outcome = await rollout.run()
-            if not isinstance(outcome.error, InfraError) or outcome.fatal or attempts > retries:
-                break
-            log.warning("%s; trying again in a fresh sandbox", folder.mask(str(outcome.error)))
-            await asyncio.sleep(_RETRY_PAUSE * attempts)
-    return rollout, finish(rollout, folder, attempts)
+def as_requests(units: Sequence[Unit], profiles: Sequence[Profile]) -> Iterator[list[Unit]]:
+    """Each unit by itself, or whole groups if a reward compares their rollouts."""
+    if any(profile.group_rewards for profile in profiles):
+        return (list(group) for _, group in itertools.groupby(units, lambda unit: unit.task.id))
+    return ([unit] for unit in units)
 
 
-def clear_attempt(folder: Folder, unit: Unit) -> None:
-    """Removes what a killed or failed attempt left, but for the log that says why it failed."""
-    if folder.path is not None and folder.path.exists():
-        with writing(folder.path):
-            for name in layout.rollout_files(unit.directory):
-                if name != layout.ROLLOUT_LOG:
-                    layout.remove(folder.path / name)
+class Scheduler:
+    """Use it in `async with`. Leaving the block waits until every sandbox is gone."""
 
+    def __init__(self, profiles: Sequence[Profile], options: RunOptions, label: str | None = None) -> None:
+        self.resources = Resources(options.limits(), label)
+        self.nowhere = Folder(None, masker_for(profiles))
+        """For rollouts that are not saved. It masks all the same."""
+        self.running = 0
+        self.waiting = 0
+        self._profiles, self._retries = profiles, options.retries
+        # Rollouts beyond the capacity wait here, so that a retry or a control does not queue behind them all.
+        self._admitted = asyncio.Semaphore(self.resources.limits.capacity)
+        self._one_ended = asyncio.Event()
+        self._alarms = Alarms()
 
-async def _run_here(pending: list[Unit], ledger: Ledger) -> None:
-    resources = Resources(ledger.options.limits())
-    ledger.progress.count_tokens(lambda: resources.tokens)
-    try:
-        for profile in profiles_of(pending):
-            await resources.start(profile.config)
-        ledger.report()
-        queue, at_once = iter(pending), min(resources.limits.capacity, len(pending))
-        allow_descriptors(at_once)
-        async with asyncio.TaskGroup() as group:
-            for _ in range(at_once):
-                group.create_task(_work(queue, resources, ledger))
-                await asyncio.sleep(0)  # or all would begin in one pass of the event loop
-    except ExceptionGroup as errors:
-        raise errors.exceptions[0] from None
-    finally:
-        await resources.close()
-
-
-async def _work(queue: Iterator[Unit], resources: Resources, ledger: Ledger) -> None:
-    for unit in queue:
-        folder = ledger.begin(unit)
-        ledger.progress.running += 1
+    async def __aenter__(self) -> Self:
         try:
-            rollout, result = await run_unit(unit, resources, folder, ledger.options.retries)
+            for profile in self._profiles:
+                await self.resources.start(profile.config)
+        except BaseException:
+            await self.resources.close()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._alarms.close()
+        await self.resources.close()
+
+    def expect(self, rollouts: int | None = None) -> None:
+        """Makes room for so many rollouts among the open files, or for as many as can ever run at once."""
+        capacity = self.resources.limits.capacity
+        allow_descriptors(capacity if rollouts is None else min(capacity, rollouts))
+
+    async def has_room(self) -> None:
+        """Waits until a further request would start at once."""
+        # Yield first, so that the last request is counted and thousands of starts do not block the loop.
+        await asyncio.sleep(0)
+        while self.running + self.waiting >= self.resources.limits.capacity:
+            self._one_ended.clear()
+            await self._one_ended.wait()
+
+    async def run(
+        self, units: Sequence[Unit], place: Callable[[Unit], Folder] | None = None
+    ) -> list[Finished]:
+        """Makes rollouts of one task, each in the folder that `place` gives it.
+
+        After a failure that all would share, the others are cancelled and only that one is returned.
+        """
+        made = await self._make_all(units, place or (lambda _: self.nowhere))
+        if any(each.unit.profile.group_rewards for each in made):
+            made = await with_group_rewards(made)
+        return [await self._finish(each) for each in made]
+
+    async def _make_all(self, units: Sequence[Unit], place: Callable[[Unit], Folder]) -> list[Made]:
+        if len(units) == 1:
+            return [await self._admit(units[0], place)]
+        tasks = [asyncio.create_task(self._admit(unit, place)) for unit in units]
+        try:
+            for ended in asyncio.as_completed(tasks):
+                if (failure := (made := await ended).outcome.failure) and failure.fatal:
+                    return [made]
+            return [task.result() for task in tasks]
         finally:
-            ledger.progress.running -= 1
-        outcome = rollout.outcome
-        ledger.end(result, fatal=outcome.fatal)
-        if outcome.error and outcome.fatal:
-            raise outcome.error
+            if running := [task for task in tasks if task.cancel()]:
+                await uninterrupted(asyncio.wait(running))
+
+    async def _admit(self, unit: Unit, place: Callable[[Unit], Folder]) -> Made:
+        self.waiting += 1
+        try:
+            await self._admitted.acquire()
+        finally:
+            self.waiting -= 1
+        self.running += 1
+        try:
+            with rollout_logging(unit.id, folder := place(unit)):
+                return await self._make(unit, folder)
+        finally:
+            self.running -= 1
+            self._admitted.release()
+            self._one_ended.set()
+
+    async def _make(self, unit: Unit, folder: Folder) -> Made:
+        """Tries again while infrastructure is at fault. Work that was collected is only graded again."""
+        earlier = await asyncio.to_thread(read_earlier, unit) if unit.earlier else None
+        recorder = open_record(unit, folder, earlier)
+        if earlier and not earlier.outcome.submission:
+            return Made(unit, earlier.outcome, recorder, folder, 1)
+        work, keep_parts, attempts = earlier.outcome if earlier else None, unit.keeps_parts, 1
+        while True:
+            folder.append(layout.ROLLOUT_LOG, log_line(f"Starting {unit.id}, attempt {attempts}"))
+            act = choose_act(unit, work, keep_parts=keep_parts)
+            outcome = await run_attempt(Attempt(unit, act, self.resources, recorder, folder))
+            if work and unit.profile.has_trajectories:
+                outcome = with_times_of(work, outcome)
+            failure, submission = outcome.failure, outcome.submission
+            if failure and failure.cause == NOT_RESTORABLE and work and not unit.profile.replay:
+                log.info("%s, so the policy is sampled again", failure.message)
+                submission = None
+            elif failure and failure.is_infrastructure and not failure.fatal and attempts <= self._retries:
+                log.warning("%s; trying again in a fresh sandbox", folder.mask(failure.message))
+                await asyncio.sleep(_RETRY_PAUSE * attempts)
+                attempts += 1
+            else:
+                outcome = vetted(unit, earlier, outcome) if earlier and unit.profile.replay else outcome
+                return Made(unit, outcome, recorder, folder, attempts)
+            if submission and (work or not unit.profile.replay):
+                work, keep_parts = outcome, True
+            else:
+                work, recorder = None, open_record(unit, folder)
+
+    async def _finish(self, made: Made) -> Finished:
+        result, failure = finish(made), made.outcome.failure
+        self._alarms.hear(result, made.recorder.segments)
+        await self.resources.hooks(made.unit.profile.config).call("on_result", lambda: copy.deepcopy(result))
+        fatal = failure.masked(made.folder.mask) if failure and failure.fatal else None
+        return Finished(result, fatal, made.recorder.segments)

@@ -6,15 +6,14 @@ from dataclasses import dataclass
 
 from mimoagent.datasets.task import Task
 from mimoagent.rollout.config import Config
-from mimoagent.rollout.replay import REFERENCE, UNTOUCHED
-from mimoagent.rollout.resources import dataset_for
+from mimoagent.rollout.grade import JUDGE_FAULTS
 from mimoagent.rollout.unit import Profile, Unit
 from mimoagent.runner.options import RunOptions
-from mimoagent.runner.scheduler import run_units
+from mimoagent.runner.recalc import REFERENCE, UNTOUCHED
+from mimoagent.runner.run import run_units
 from mimoagent.store.result import Result
 
 WORTH_TRAINING_ON = ("valid", "unverified")
-_JUDGE_FAULTS = ("judge_failed", "judge_verdicts_missing")
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,10 +27,14 @@ class Validation:
 async def validate(
     config: Config, tasks: Sequence[Task], repeats: int, options: RunOptions
 ) -> list[Validation]:
+    # Where the task's own reward decides a pass, the others only shape it, and may need a conversation.
+    config = config.model_copy(update={"rewards": [e for e in config.rewards if e.is_task] or config.rewards})
     reference, untouched = (Profile(replay.kind, config, replay) for replay in (REFERENCE, UNTOUCHED))
     units = []
     for task in tasks:
-        profiles = [reference, untouched] if dataset_for(Unit(task, reference)).has_reference else [untouched]
+        profiles = (
+            [reference, untouched] if Unit(task, reference).new_dataset().has_reference else [untouched]
+        )
         units += [Unit(task, p, k, f"/{p.label}_{k}") for p in profiles for k in range(repeats)]
     # Mending tasks and validating again is the point, so nothing is resumed.
     options = dataclasses.replace(options, redo_existing=True, keep_changed=True)
@@ -42,7 +45,7 @@ async def validate(
 
 
 def _says_nothing_of_the_task(result: Result) -> bool:
-    return bool(result.error) and (not result.error_category or result.error_cause in _JUDGE_FAULTS)
+    return bool(result.error) and (not result.error_category or result.error_cause in JUDGE_FAULTS)
 
 
 def _verdict(results: list[Result]) -> tuple[str, str]:

@@ -9,6 +9,7 @@ import hashlib
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -53,26 +54,22 @@ class RunDirectory:
         with suppress(OSError):
             self._finish_moves()
 
+    @cached_property
     def manifest(self) -> dict[str, Any]:
-        path = self.path / layout.RUN_FILE
-        try:
-            manifest: dict[str, Any] = from_json(path.read_bytes())
-            if "format_version" not in manifest or not isinstance(manifest["configs"], dict):
-                raise ValueError
-        except FileNotFoundError:
-            return {"configs": {}}
-        except (OSError, ValueError, KeyError, TypeError):
-            raise InputError(f"{path} is not a run's manifest; move it away, or choose another -o") from None
-        check_format_version(manifest, path)
-        return manifest
+        """As it was before this run."""
+        return read_manifest(self.path)
 
-    def write_manifest(self, configs: Mapping[str, Any], unit_ids: Iterable[str]) -> None:
+    def write_manifest(
+        self, configs: Mapping[str, Any], datasets: Mapping[str, Any], unit_ids: Iterable[str]
+    ) -> None:
         """Keeps every config that ever gave a result here, and how many rollouts make the run complete."""
+        earlier = self.manifest
         manifest = {
             "format_version": FORMAT_VERSION,
             "version": __version__,
             "rollouts": len({*self.results, *unit_ids}),
-            "configs": {**self.manifest()["configs"], **configs},
+            "configs": {**earlier["configs"], **configs},
+            "datasets": {**earlier.get("datasets", {}), **datasets},
         }
         self.folder.write(layout.RUN_FILE, to_json(manifest, indent=2) + "\n")
 
@@ -138,3 +135,17 @@ class RunDirectory:
             yield
         finally:
             os.close(descriptor)
+
+
+def read_manifest(run: Path) -> dict[str, Any]:
+    path = run / layout.RUN_FILE
+    try:
+        manifest: dict[str, Any] = from_json(path.read_bytes())
+        if "format_version" not in manifest or not isinstance(manifest["configs"], dict):
+            raise ValueError
+    except FileNotFoundError:
+        return {"configs": {}}
+    except (OSError, ValueError, KeyError, TypeError):
+        raise InputError(f"{path} is not a run's manifest; move it away, or choose another -o") from None
+    check_format_version(manifest, path)
+    return manifest

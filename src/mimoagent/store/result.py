@@ -1,11 +1,16 @@
 """What became of one rollout: a line of results.jsonl."""
 
+import math
 import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import msgspec
 
 from mimoagent.trajectory.storage import FORMAT_VERSION, from_json, to_json
+
+_FEWEST_TIMEOUTS, _SHARE_OF_TIMEOUTS = 3, 0.2
 
 
 class Result(msgspec.Struct, frozen=True, kw_only=True):
@@ -15,8 +20,11 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     unit_id: str = ""
     rollout: int = 0
     config: str = ""
+    dataset: str = ""
     reward: float | None = None
     """None unless the policy earned it."""
+    reward_parts: dict[str, float] = {}
+    """The unweighted value of each reward function that gave one, by its name."""
     passed: bool | None = None
     stop_reason: str | None = None
     error: str | None = None
@@ -37,6 +45,8 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     format_version: int = FORMAT_VERSION
     trajs: dict[str, Any] | None = None
     """The conversations, in a run that has no directory to keep them in."""
+    traceback: str | None = None
+    """That of an error which nobody foresaw, likewise."""
 
     def __repr__(self) -> str:
         return f"Result({self.unit_id!r}, {self.exit_status!r}, reward={self.reward})"
@@ -47,7 +57,7 @@ _decode = msgspec.json.Decoder(Result).decode
 
 def to_line(result: Result) -> str:
     fields = msgspec.structs.asdict(result)
-    del fields["trajs"]
+    del fields["trajs"], fields["traceback"]
     return to_json(fields)
 
 
@@ -80,8 +90,30 @@ def labels(result: Result, advantage: float | None) -> dict[str, Any]:
     """What each row of training data says of its rollout."""
     return {
         "reward": result.reward,
+        "reward_parts": result.reward_parts,
         "advantage": advantage,
         "instance_id": result.instance_id,
         "rollout": result.rollout,
         "config": result.config,
+        "dataset": result.dataset,
     }
+
+
+def many_timeouts(results: Collection[Result]) -> str | None:
+    """A warning if so many tests ran out of time that the policy is an unlikely cause."""
+    timeouts = sum(result.stop_reason == "verifier_timeout" for result in results)
+    if timeouts < _FEWEST_TIMEOUTS or timeouts < _SHARE_OF_TIMEOUTS * len(results):
+        return None
+    return (
+        f"the tests of {timeouts} of {len(results)} rollouts ran out of time. Check that the reference "
+        "passes within the limit, and lower --max-grading if the machine is busy."
+    )
+
+
+def mean_parts(results: Iterable[Result]) -> dict[str, float]:
+    """The mean of each reward part, over the graded rollouts that have it."""
+    values = defaultdict[str, list[float]](list)
+    for result in results:
+        for name, value in result.reward_parts.items() if result.reward is not None else ():
+            values[name].append(value)
+    return {name: math.fsum(values[name]) / len(values[name]) for name in sorted(values)}

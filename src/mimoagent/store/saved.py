@@ -19,7 +19,7 @@ from mimoagent.errors import InputError
 from mimoagent.store import layout
 from mimoagent.store.result import Result, from_line, to_line
 from mimoagent.store.results_file import each_result
-from mimoagent.trajectory.recorder import Role, Segment, check_format_version
+from mimoagent.trajectory.recorder import RECORD_FILE, Role, Segment, check_format_version
 from mimoagent.trajectory.storage import from_json
 
 _ORIGINAL_ROLES: dict[str, Role] = {"judge": "judge", "user_agent": "user"}
@@ -75,6 +75,14 @@ class SavedRollout:
                 key: _segment(key, held, about.get(key)) for key, held in (data.get("trajs") or {}).items()
             }
             return Trajectory(dict(data["info"]), dict(data.get("config") or {}), segments)
+
+    def started(self) -> float | None:
+        with (
+            suppress(OSError, ValueError, LookupError, TypeError),
+            (self.path / RECORD_FILE).open("rb") as record,
+        ):
+            return float(from_json(record.readline())["time"])
+        return None
 
     def extra(self) -> dict[str, Any]:
         return _read_object(self.path / layout.EXTRA_FILE) or {}

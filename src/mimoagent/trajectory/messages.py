@@ -5,8 +5,11 @@ An assistant message also keeps its provider's own blocks (`reasoning_content`, 
 once it is in a conversation, which lets each be encoded and recorded once.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
+
+import msgspec
 
 Message = dict[str, Any]
 
@@ -45,3 +48,44 @@ def text_of(message: Message) -> str:
     if isinstance(content, str):
         return content
     return "\n".join(part["text"] for part in content if part.get("type") == "text")
+
+
+class _Function(msgspec.Struct):
+    name: str
+    arguments: str
+
+
+class _Call(msgspec.Struct):
+    id: str
+    function: _Function
+
+
+class _Part(msgspec.Struct):
+    type: str
+    text: str | None = None
+
+
+class _Message(msgspec.Struct):
+    role: Literal["system", "developer", "user", "assistant", "tool"]
+    content: str | list[_Part] | None = None
+    tool_calls: list[_Call] = []
+    tool_call_id: str = ""
+
+
+def check_conversation(messages: Sequence[Message]) -> None:
+    """Raises `ValueError` unless a user's turn could follow these messages."""
+    unanswered: set[str] = set()
+    for number, message in enumerate(msgspec.convert(messages, list[_Message])):
+        parts = message.content if isinstance(message.content, list) else []
+        if (message.content is None and not message.tool_calls) or _Part("text") in parts:
+            raise ValueError(f"message {number} has no content")
+        if message.role == "tool":
+            if message.tool_call_id not in unanswered:
+                raise ValueError(f"message {number} answers no tool call of the reply before it")
+            unanswered.remove(message.tool_call_id)
+        elif unanswered:
+            break
+        else:
+            unanswered = {call.id for call in message.tool_calls}
+    if unanswered:
+        raise ValueError(f"the tool call {min(unanswered)!r} has no answer")

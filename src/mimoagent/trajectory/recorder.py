@@ -59,12 +59,7 @@ class Recorder:
         number = 1 + sum(segment.agent == agent for segment in self.segments.values())
         name = agent if number == 1 else f"{agent}#{number}"
         origin = {"segment": parent.name, "at": len(parent.messages), **link} if parent else None
-        self.segments[name] = Segment(name, agent, role, list(tools), origin)
-        self._write(
-            {"type": "segment", "name": name, "agent": agent, "role": role, "tools": tools, "parent": origin}
-        )
-        self._look_for_secrets(tools)
-        return self.segments[name]
+        return self._open(Segment(name, agent, role, list(tools), origin))
 
     def append(self, segment: Segment, message: Message, **note: Any) -> None:
         note = {"time": _now(), **note}
@@ -78,13 +73,26 @@ class Recorder:
             transcript = f"agent_msgs/{segment.name.replace('/', '_')}.log"
             self._folder.append(transcript, render_message(message, len(segment.messages)))
 
+    def adopt(self, saved: Segment) -> None:
+        """Records a segment of an earlier record again, as it was."""
+        segment = self._open(Segment(saved.name, saved.agent, saved.role, saved.tools, saved.parent))
+        for message, note in zip(saved.messages, saved.notes, strict=True):
+            self.append(segment, message, **note)
+
     def amend(self, segment: Segment, **note: Any) -> None:
         """Adds to the note of the segment's last message, for what happened after it was appended."""
         segment.notes[-1].update(note)
         self._write({"type": "note", "segment": segment.name, "note": note})
 
+    def _open(self, segment: Segment) -> Segment:
+        self.segments[segment.name] = segment
+        about = {key: getattr(segment, key) for key in ("name", "agent", "role", "tools", "parent")}
+        self._write({"type": "segment", **about})
+        self._look_for_secrets(segment.tools)
+        return segment
+
     def _look_for_secrets(self, seen: Any) -> None:
-        if self._folder.path is not None and not self.altered:
+        if self._folder.mask and not self.altered:
             text = to_json(seen)
             self.altered = self._folder.mask(text) != text
 

@@ -48,7 +48,7 @@ class Folder:
 
     def __init__(self, path: Path | None = None, mask: Masker | None = None) -> None:
         self.path = path
-        self.mask = mask or Masker()
+        self.mask = Masker() if mask is None else mask
 
     def append(self, name: str, text: str) -> None:
         if self.path is not None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import xxhash
 
-from mimoagent.trajectory.messages import Usage, text_of
+from mimoagent.trajectory.messages import Message, Usage, text_of
 from mimoagent.trajectory.recorder import Role, Segment
 
 Segments = Mapping[str, Segment]
@@ -27,6 +27,18 @@ def annotations(segments: Segments) -> dict[str, Any]:
         name: {"agent": segment.agent, "role": segment.role, "parent": segment.parent, "notes": segment.notes}
         for name, segment in segments.items()
     }
+
+
+def main_conversation(segments: Segments) -> list[Message]:
+    """Each message of the policy's main agent once, across its compactions."""
+    policy = [segment for segment in segments.values() if segment.role == "policy"]
+    return [
+        message
+        for segment in policy
+        if segment.agent == policy[0].agent
+        for message, note in zip(segment.messages, segment.notes, strict=True)
+        if segment is policy[0] or not note.get("copied")
+    ]
 
 
 def model_calls(segments: Segments, roles: Iterable[Role] = POLICY_ROLES) -> Iterator[dict[str, Any]]:

@@ -23,7 +23,7 @@ def no_ray(monkeypatch):
         ({"ray_address": ""}, "must be auto, local, HOST or HOST:PORT"),
         ({"ray_address": "ray://127.0.0.1:10001"}, "must be auto, local, HOST or HOST:PORT"),
         ({"ray_address": "127.0.0.1:port"}, "must be auto, local, HOST or HOST:PORT"),
-        ({"ray_address": "auto", "num_actors": 0}, "--num-actors must be at least 1"),
+        ({"ray_address": "auto", "num_actors": 0}, "num_actors must be a whole number of at least 1"),
         ({"ray_address": "auto", "actor_num_cpus": 1.5}, "--actor-num-cpus must be from 0 to 1, or whole"),
         ({"num_actors": 2}, "need --ray-address"),
     ],

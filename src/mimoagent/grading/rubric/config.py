@@ -1,5 +1,6 @@
 """The `environment.judge_agent` block, and a row's `rubric`."""
 
+from collections.abc import Collection
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, ValidationError, model_validator
@@ -52,6 +53,11 @@ class JudgeConfig(Block):
     solution_combine: Literal["weighted", "product"] = "weighted"
     system_template: Template = SYSTEM_TEMPLATE
     prompt_template: Template = PROMPT_TEMPLATE
+
+    def variables_of(self, key: str, config: Any) -> Collection[str]:
+        """What the judge's templates get, for the warning about any other variable."""
+        paths = ("workspace_dir", "verdicts_path", "repo_path", "workspace_files")
+        return ("task", "row", "num_rubrics", "has_solution", *paths)
 
 
 class _Part(BaseModel):

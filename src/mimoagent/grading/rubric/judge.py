@@ -9,7 +9,7 @@ from typing import Any
 from mimoagent.agents.base import AgentContext
 from mimoagent.agents.budget import Budget
 from mimoagent.agents.default import DefaultAgent, DefaultConfig
-from mimoagent.agents.templates import render
+from mimoagent.agents.templates import render, row_variable
 from mimoagent.environments.base import Environment
 from mimoagent.errors import (
     InconclusiveError,
@@ -44,6 +44,9 @@ _SHOWN_FIELDS = ("role", "content", "tool_calls", "name", "tool_call_id")
 
 class NoVerdictError(InconclusiveError):
     """The judge's endpoint is up, yet this work got no verdict. The work may be made to have that effect."""
+
+    grade: Grade | None = None
+    """The grade with a 0 from the judge. It holds only if the judge can decide the untouched task."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,6 +112,7 @@ class Judge:
         path = f"{directory}/verdicts.json"
         variables = {
             "task": self.task,
+            "row": row_variable(context.briefing.row),
             "num_rubrics": len(self.rubric.rubrics),
             "workspace_dir": directory,
             "verdicts_path": path,

@@ -1,4 +1,4 @@
-"""An actor: the runner of a single machine, with a scratch directory in place of the run's."""
+"""An actor: the scheduler of a single machine, with a scratch directory in place of the run's."""
 
 import asyncio
 import contextvars
@@ -11,24 +11,22 @@ import shutil
 import socket
 import tempfile
 from collections.abc import Coroutine
-from contextlib import ExitStack
+from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import Any, TypeVar
 
 from mimoagent.config.secrets import Masker
 from mimoagent.environments.watchdog import CleanUp
 from mimoagent.errors import InfraError, InputError, MimoagentError
-from mimoagent.rollout.config import secrets
-from mimoagent.rollout.limits import allow_descriptors
+from mimoagent.rollout.config import backend_for
 from mimoagent.rollout.logs import current_unit, run_logging
-from mimoagent.rollout.resources import Resources, backend_for
+from mimoagent.rollout.outcome import Failure
+from mimoagent.rollout.resources import Resources
 from mimoagent.rollout.unit import Profile, Unit
 from mimoagent.runner.ray import archives
-from mimoagent.runner.ray.messages import Failure, Finished, Job, Plan, Report
-from mimoagent.runner.scheduler import run_unit
-from mimoagent.store import layout
-from mimoagent.store.layout import directory_name
-from mimoagent.trajectory.storage import Folder, to_json, writing
+from mimoagent.runner.ray.messages import Job, Plan, Report, Returned
+from mimoagent.runner.scheduler import Finished, Scheduler
+from mimoagent.trajectory.storage import Folder, writing
 from mimoagent.version import __version__
 
 log = logging.getLogger(__name__)
@@ -51,13 +49,12 @@ class RolloutActor:
 
     def __init__(self) -> None:
         self._log = _LogForDriver()
-        self._folder = Folder()
         self._context = contextvars.copy_context()
         self._resources = Resources()
         self._profiles: list[Profile] = []
         self._tasks: set[asyncio.Task[Any]] = set()
         self._numbers = itertools.count()
-        self._exits = ExitStack()
+        self._exits = AsyncExitStack()
         self._is_closed = False
 
     async def locate(self) -> tuple[str, int, str]:
@@ -67,7 +64,7 @@ class RolloutActor:
     async def start(self, plan: bytes, label: str) -> Failure | None:
         return await self._guarded(self._start(plan, label))
 
-    async def run(self, job: bytes) -> Finished | Failure:
+    async def run(self, job: bytes) -> list[Returned] | Failure:
         return await self._guarded(self._run(job))
 
     async def sweep(self, label: str) -> Failure | None:
@@ -86,8 +83,7 @@ class RolloutActor:
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
-        await self._resources.close()
-        self._exits.close()
+        await self._exits.aclose()
         return await self.report()
 
     async def _guarded(self, work: Coroutine[Any, Any, T]) -> T | Failure:
@@ -104,51 +100,54 @@ class RolloutActor:
 
     def _failure(self, error: Exception) -> Failure:
         text = str(error) if isinstance(error, MimoagentError) else repr(error)
-        return Failure.of(error, self._folder.mask(text))
+        kind = type(error) if isinstance(error, MimoagentError) else InfraError
+        return Failure(kind.__name__, self._log.mask(text), getattr(error, "cause", "actor_failed"), kind)
 
     async def _start(self, pickled: bytes, label: str) -> None:
         plan: Plan = _load(pickled)
         self._scratch = Path(tempfile.mkdtemp(prefix="mimoagent-actor-")).resolve()
         CleanUp(["rm", "-rf", "--"], str(self._scratch))
         self._exits.callback(shutil.rmtree, self._scratch, ignore_errors=True)
-        self._options, self._profiles = plan.options, plan.adopt(self._scratch / "earlier")
-        self._folder = Folder(None, Masker(s for profile in self._profiles for s in secrets(profile.config)))
+        self._is_saved, self._profiles = plan.options.output is not None, plan.adopt()
+        self._scheduler = scheduler = Scheduler(self._profiles, plan.options, label)
+        self._resources, self._log.mask = scheduler.resources, scheduler.nowhere.mask
         logger = logging.getLogger("mimoagent")
-        self._log.mask = self._folder.mask
         logger.addHandler(self._log)
-        logger.propagate = False  # Ray's own log files are not masked
-        self._logging = run_logging(self._folder)  # for as long as the process lives
-        self._logging.__enter__()
+        logger.propagate = False  # Ray's own log files are not masked.
+        self._logging = run_logging(scheduler.nowhere)
+        self._logging.__enter__()  # It lasts as long as the process.
         self._context = contextvars.copy_context()
-        self._resources = Resources(plan.options.limits(), label)
-        allow_descriptors(self._resources.limits.capacity)
-        for profile in self._profiles:
-            await self._resources.start(profile.config)
+        scheduler.expect()
+        await self._exits.enter_async_context(scheduler)
 
-    async def _run(self, pickled: bytes) -> Finished:
-        place = self._scratch / str(next(self._numbers))
-        folder = Folder(None if self._options.output is None else place / "output", self._folder.mask)
+    async def _run(self, pickled: bytes) -> list[Returned]:
+        place, mask = self._scratch / str(next(self._numbers)), self._log.mask
+
+        def folder_of(unit: Unit) -> Folder:
+            return Folder(place / f"output-{unit.rollout}" if self._is_saved else None, mask)
+
+        def returned(finished: Finished) -> Returned:
+            unit = units[finished.result.unit_id]
+            path = folder_of(unit).path
+            return Returned(
+                finished.result, archives.pack_outputs(path, unit) if path else None, finished.fatal
+            )
+
         try:
-            unit = await asyncio.to_thread(self._receive, _load(pickled), place)
-            rollout, result = await run_unit(unit, self._resources, folder, self._options.retries)
-            files = await asyncio.to_thread(archives.pack_outputs, folder.path, unit) if folder.path else None
+            units = await asyncio.to_thread(self._receive, _load(pickled), place)
+            rollouts = await self._scheduler.run(list(units.values()), folder_of)
+            return await asyncio.to_thread(lambda: list(map(returned, rollouts)))
         finally:
             await asyncio.to_thread(shutil.rmtree, place, ignore_errors=True)
-        outcome = rollout.outcome
-        return Finished(
-            result, files, self._failure(outcome.error) if outcome.error and outcome.fatal else None
-        )
 
-    def _receive(self, job: Job, place: Path) -> Unit:
-        task, profile = job.task, self._profiles[job.profile]
+    def _receive(self, job: Job, place: Path) -> dict[str, Unit]:
+        task = job.task
         if job.task_folder is not None:
             with writing(place):
                 archives.unpack_task(job.task_folder, place / "task")
             task = dataclasses.replace(task, row=task.row.model_copy(update={"task_dir": place / "task"}))
-        if job.saved_patch is not None and profile.replay:
-            name = f"{directory_name(task.id)}/{layout.EXTRA_FILE}"
-            Folder(profile.replay.run).write(name, to_json({"model_patch": job.saved_patch}))
-        return Unit(task, profile, job.rollout, job.suffix)
+        units = (Unit(task, self._profiles[number], **fields) for number, fields in job.units)
+        return {unit.id: unit for unit in units}
 
     async def _sweep(self, label: str) -> None:
         for profile in self._profiles:

@@ -6,8 +6,8 @@ import tarfile
 import zipfile
 from pathlib import Path
 
+from mimoagent.rollout.opening import clear_attempt
 from mimoagent.rollout.unit import Unit
-from mimoagent.runner.scheduler import clear_attempt
 from mimoagent.store import layout
 from mimoagent.store.layout import directory_name
 from mimoagent.trajectory.storage import Folder, writing

@@ -15,8 +15,9 @@ from urllib.parse import urlsplit
 from mimoagent.config import extras
 from mimoagent.environments.waiting import uninterrupted
 from mimoagent.errors import InfraError, InputError
+from mimoagent.rollout.outcome import Failure
 from mimoagent.runner.ray.actor import RolloutActor
-from mimoagent.runner.ray.messages import Failure
+from mimoagent.runner.ray.messages import stopping
 
 log = logging.getLogger(__name__)
 
@@ -116,7 +117,7 @@ class Remote:
         except errors.RayError as error:
             raise ActorLostError(str(error)) from None
         if isinstance(answer, Failure):
-            raise answer.error(self.name)
+            raise stopping(answer, self.name)
         return answer
 
     def kill(self) -> None:

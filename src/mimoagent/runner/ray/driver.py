@@ -1,7 +1,7 @@
 """Keeps the actors supplied and alive. Only the driver writes the run directory.
 
-A unit is in the backlog, or held by one actor, or has its result. An actor that is taken for dead is killed
-and never heard again, so no unit gets two results.
+A request is in the backlog, or held by one actor, or has its result. An actor that is taken for dead is
+killed and never heard again, so no unit gets two results.
 """
 
 import asyncio
@@ -12,24 +12,25 @@ import secrets
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Any
 
 import msgspec
 
 from mimoagent.datasets.harbor.row import HarborRow
 from mimoagent.environments.waiting import uninterrupted
 from mimoagent.errors import InfraError, InputError
+from mimoagent.rollout.config import backend_for
 from mimoagent.rollout.limits import capacity
-from mimoagent.rollout.outputs import finish
-from mimoagent.rollout.pipeline import Rollout
-from mimoagent.rollout.replay import saved_patch
-from mimoagent.rollout.resources import Resources, backend_for, dataset_for
+from mimoagent.rollout.opening import open_record, read_earlier
+from mimoagent.rollout.outcome import Failure, Grading, Outcome
+from mimoagent.rollout.outputs import Made, finish
 from mimoagent.rollout.unit import Unit
 from mimoagent.runner.ledger import Ledger, profiles_of
 from mimoagent.runner.ray import archives
-from mimoagent.runner.ray.backlog import MOST_LOSSES, Backlog
+from mimoagent.runner.ray.backlog import MOST_LOSSES, Backlog, Request
 from mimoagent.runner.ray.cluster import ActorLostError, Cluster, Remote, pickled
-from mimoagent.runner.ray.messages import Finished, Job, Plan, Report
-from mimoagent.runner.scheduler import clear_attempt
+from mimoagent.runner.ray.messages import Job, Plan, Report, Returned, stopping
+from mimoagent.runner.scheduler import as_requests
 from mimoagent.store.result import Result
 from mimoagent.version import __version__
 
@@ -64,7 +65,7 @@ def _refuse_shared_directories(units: list[Unit]) -> None:
     for unit in units:
         config = unit.profile.config
         if not backend_for(config).isolated and (
-            cwd := dataset_for(unit).sandbox().cwd or config.environment.cwd
+            cwd := unit.new_dataset().sandbox().cwd or config.environment.cwd
         ):
             raise InputError(
                 f"{unit.task.id}: the actors of a node would all work in {cwd} at once. "
@@ -79,7 +80,7 @@ class _Actor:
     """Of its sandboxes."""
     host: str | None = None
     is_ready: bool = False
-    held: dict[str, Unit] = field(default_factory=dict)
+    held: dict[str, Request] = field(default_factory=dict)
     calls: int = 0
     tokens: int = 0
 
@@ -91,15 +92,20 @@ class _Driver:
         self._profiles = profiles_of(pending)
         self._plan = pickled(Plan.of(self._profiles, options))
         self._capacity = capacity(options.workers, options.max_sandboxes)
-        self._backlog = Backlog(
-            pending, actors=cluster.actors, workers=options.workers, capacity=self._capacity
-        )
+        requests = [Request(units) for units in as_requests(pending, self._profiles)]
+        size = len(pending) / len(requests)
+        workers, room = math.ceil(options.workers / size), math.ceil(self._capacity / size)
+        self._backlog = Backlog(requests, actors=cluster.actors, workers=workers, capacity=room)
+        self._actors: set[_Actor] = set()
         self._group = asyncio.TaskGroup()
         self._complete = asyncio.Event()
         self._ready = self._calls = self._tokens = 0
         self._lost_labels: list[str] = []
         self._swept: set[tuple[str | None, str]] = set()
-        ledger.progress.count_tokens(lambda: self._tokens)
+        ledger.progress.follow(self._running, lambda: self._tokens)
+
+    def _running(self) -> int:
+        return sum(len(request.units) for actor in self._actors for request in actor.held.values())
 
     async def run(self) -> None:
         async with self._group as group:
@@ -113,6 +119,7 @@ class _Driver:
         failed_starts = 0
         while True:
             actor = _Actor(Remote(self._cluster, f"actor {number}", self._capacity), secrets.token_hex(6))
+            self._actors.add(actor)
             try:
                 why = await self._employ(actor)
             except BaseException:
@@ -120,7 +127,7 @@ class _Driver:
                 raise
             finally:
                 actor.remote.kill()
-                self._ledger.progress.running -= len(actor.held)
+                self._actors.remove(actor)
                 self._ready -= actor.is_ready
             failed_starts = 0 if actor.is_ready else failed_starts + 1
             if failed_starts == _MOST_FAILED_STARTS:
@@ -139,10 +146,9 @@ class _Driver:
                 group.create_task(_repeat(self._exchange_reports, actor))
                 group.create_task(_repeat(self._sweep, actor))
                 while True:
-                    unit = await self._backlog.take(actor.held)
-                    actor.held[unit.id] = unit
-                    self._ledger.progress.running += 1
-                    group.create_task(self._make(actor, unit))
+                    request = await self._backlog.take(actor.held)
+                    actor.held[request.id] = request
+                    group.create_task(self._make(actor, request))
         except* ActorLostError as losses:
             why = str(_first(losses))
         # Before Python 3.13, a task group that raises an error drops a cancellation that came with it.
@@ -190,39 +196,47 @@ class _Driver:
                     self._swept.remove(key)
                     raise
 
-    async def _make(self, actor: _Actor, unit: Unit) -> None:
-        job = await asyncio.to_thread(self._job, unit)
-        finished: Finished = await actor.remote.call("run", job)
-        del actor.held[unit.id]
-        self._ledger.progress.running -= 1
+    async def _make(self, actor: _Actor, request: Request) -> None:
+        job = await asyncio.to_thread(self._job, request.units)
+        returned: list[Returned] = await actor.remote.call("run", job)
+        del actor.held[request.id]
         self._backlog.wake()
-        self._group.create_task(self._accept(unit, finished, actor.remote.name))  # it outlives the actor
+        # This task belongs to the driver's group, so that it outlives the actor.
+        self._group.create_task(self._accept(request, returned, actor.remote.name))
 
-    async def _accept(self, unit: Unit, finished: Finished, where: str) -> None:
-        await uninterrupted(self._save(unit, finished))
-        if finished.failure:
-            raise finished.failure.error(where)
+    async def _accept(self, request: Request, returned: list[Returned], where: str) -> None:
+        await uninterrupted(self._save(request, returned))
+        if fatal := returned[0].fatal:
+            raise stopping(fatal, where)
 
-    def _job(self, unit: Unit) -> bytes:
-        row, replay = unit.task.row, unit.profile.replay
+    def _job(self, units: list[Unit]) -> bytes:
+        task = units[0].task
         try:
-            folder = archives.pack_task(row.task_dir) if isinstance(row, HarborRow) else None
+            folder = archives.pack_task(task.row.task_dir) if isinstance(task.row, HarborRow) else None
         except OSError as error:
-            message = f"the folder of {unit.task.id} cannot be read: {error}"
+            message = f"the folder of {task.id} cannot be read: {error}"
             raise InfraError(message, cause="task_unreadable", fatal=True) from None
-        patch = saved_patch(replay.run, unit.task.id) if replay and replay.run else None
-        profile = self._profiles.index(unit.profile)
-        return pickled(Job(unit.task, profile, unit.rollout, unit.suffix, folder, patch))
 
-    async def _save(self, unit: Unit, finished: Finished) -> None:
-        if finished.files is not None:
-            await asyncio.to_thread(archives.unpack_outputs, finished.files, self._ledger.begin(unit), unit)
-        result = msgspec.structs.replace(
-            finished.result,
-            attempts=finished.result.attempts + self._backlog.losses[unit.id],
-            config_digest=unit.profile.digest,  # the actor knows an earlier run by another name
+        def fields(unit: Unit) -> dict[str, Any]:
+            own = {name: getattr(unit, name) for name in ("rollout", "suffix", "sampling", "keeps_parts")}
+            return own | {"earlier": read_earlier(unit)}
+
+        return pickled(
+            Job(task, folder, [(self._profiles.index(unit.profile), fields(unit)) for unit in units])
         )
-        self._end(result, fatal=bool(finished.failure))
+
+    async def _save(self, request: Request, returned: list[Returned]) -> None:
+        units = {unit.id: unit for unit in request.units}
+        for each in returned:
+            unit = units[each.result.unit_id]
+            if each.files is not None:
+                await asyncio.to_thread(archives.unpack_outputs, each.files, self._ledger.begin(unit), unit)
+            attempts = each.result.attempts + self._backlog.losses[request.id]
+            # An actor may digest a config otherwise, since it has copies of the objects in it.
+            result = msgspec.structs.replace(
+                each.result, attempts=attempts, config_digest=unit.profile.digest
+            )
+            self._end(result, fatal=bool(each.fatal))
 
     def _end(self, result: Result, *, fatal: bool = False) -> None:
         self._ledger.end(result, fatal=fatal)
@@ -234,13 +248,12 @@ class _Driver:
         log.info("How it was lost: %s", why)
         if actor.is_ready:
             self._lost_labels.append(actor.label)
-        for unit in self._backlog.put_back(list(actor.held.values())):
-            folder = self._ledger.begin(unit)
-            clear_attempt(folder, unit)
-            rollout = Rollout(unit, Resources(), folder)
-            message = f"{MOST_LOSSES} actors died while they ran this rollout. The last: {why}"
-            rollout.outcome.error = InfraError(message, cause="actor_lost")
-            self._end(finish(rollout, folder, MOST_LOSSES))
+        message = f"{MOST_LOSSES} actors died while they ran this rollout. The last: {why}"
+        outcome = Outcome(grading=Grading(failure=Failure.of(InfraError(message, cause="actor_lost"))))
+        for request in self._backlog.put_back(list(actor.held.values())):
+            for unit in request.units:
+                folder = self._ledger.begin(unit)
+                self._end(finish(Made(unit, outcome, open_record(unit, folder), folder, MOST_LOSSES)))
 
     async def _stop(self, actor: _Actor) -> None:
         if actor.host is None:

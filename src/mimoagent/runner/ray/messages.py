@@ -5,21 +5,15 @@ import logging
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, Self
 
-from mimoagent import registry
 from mimoagent.config.block import parse_block
 from mimoagent.datasets.task import Task
 from mimoagent.errors import (
-    InfraError,
-    InputError,
     MimoagentError,
-    ModelQueryError,
-    RewardError,
-    RolloutError,
 )
-from mimoagent.rollout.config import Config, models_in, passed_variables
+from mimoagent.rollout.config import Config, as_data, models_in, passed_variables
+from mimoagent.rollout.outcome import Failure
 from mimoagent.rollout.resources import CALL_LIMIT_VARIABLE
 from mimoagent.rollout.unit import Profile, Replay
 from mimoagent.runner.options import RunOptions
@@ -34,72 +28,47 @@ class Plan:
     """With each config as data, since its classes are made at run time."""
     options: RunOptions
     variables: dict[str, str] = field(repr=False)
-    plugins: list[tuple[registry.Kind, type[Any]]]
     log_level: int
 
     @classmethod
     def of(cls, profiles: Sequence[Profile], options: RunOptions) -> Self:
         return cls(
-            [(p.label, p.config.model_dump(exclude_unset=True), p.replay, p.skip_reward) for p in profiles],
+            [(p.label, as_data(p.config), p.replay, p.skip_reward) for p in profiles],
             dataclasses.replace(options, on_progress=None),
             {name: os.environ[name] for p in profiles for name in _variables(p.config) if name in os.environ},
-            registry.not_importable(),
             logging.getLogger("mimoagent").getEffectiveLevel(),
         )
 
-    def adopt(self, earlier_run: Path) -> list[Profile]:
-        """Makes this process like the driver's. Saved patches will be put under `earlier_run`."""
+    def adopt(self) -> list[Profile]:
+        """Makes this process like the driver's."""
         os.environ.update(self.variables)
         logging.getLogger("mimoagent").setLevel(self.log_level)
-        for kind, plugin in self.plugins:
-            registry.name_of(kind, plugin)
         return [
-            Profile(
-                label,
-                parse_block(Config, config, label),
-                dataclasses.replace(replay, run=earlier_run) if replay and replay.run else replay,
-                skip_reward,
-            )
-            for label, config, replay, skip_reward in self.profiles
+            Profile(label, parse_block(Config, config, label), replay, skip)
+            for label, config, replay, skip in self.profiles
         ]
 
 
 @dataclass(frozen=True, slots=True)
 class Job:
-    """A unit, with the files that it reads."""
+    """Rollouts of one task, with all that they read."""
 
     task: Task
-    profile: int
-    rollout: int
-    suffix: str
     task_folder: bytes | None = field(repr=False)
-    saved_patch: str | None = field(repr=False)
+    units: list[tuple[int, dict[str, Any]]] = field(repr=False)
+    """The number of each one's profile, and its other fields."""
 
 
 @dataclass(frozen=True, slots=True)
-class Failure:
-    """An error that stops the run. Ray would wrap one that was raised, and show its unmasked causes."""
-
-    kind: type[MimoagentError]
-    message: str
-    cause: str
-
-    @classmethod
-    def of(cls, error: Exception, message: str) -> Self:
-        kinds = (kind for kind in (InputError, ModelQueryError, RewardError) if isinstance(error, kind))
-        return cls(next(kinds, InfraError), message, getattr(error, "cause", "actor_failed"))
-
-    def error(self, where: str) -> MimoagentError:
-        if issubclass(self.kind, RolloutError):
-            return self.kind(f"{where}: {self.message}", cause=self.cause, fatal=True)
-        return self.kind(f"{where}: {self.message}")
-
-
-@dataclass(frozen=True, slots=True)
-class Finished:
+class Returned:
     result: Result
     files: bytes | None = field(repr=False)
-    failure: Failure | None
+    fatal: Failure | None
+
+
+def stopping(failure: Failure, where: str) -> MimoagentError:
+    """An actor returns what stops the run. Ray would wrap an error that was raised, and show its causes."""
+    return dataclasses.replace(failure, message=f"{where}: {failure.message}", fatal=True).error()
 
 
 @dataclass(frozen=True, slots=True)

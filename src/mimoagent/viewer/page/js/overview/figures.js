@@ -21,6 +21,7 @@ function around(interval, form) {
 
 export function tiles(run) {
   const { cost, tokens } = run;
+  const parts = Object.entries(run.reward_parts);
   const zeros = run.unrun ? "errors and unrun as 0" : "errors as 0";
   const scored =
     run.score == null
@@ -43,7 +44,9 @@ export function tiles(run) {
       "Mean reward",
       fixed(run.mean_reward),
       around(run.mean_reward_interval, fixed),
-      "Over graded rollouts",
+      parts.some(([name]) => name !== "task")
+        ? parts.map(([name, mean]) => `${name} ${fixed(mean)}`).join(", ")
+        : "Over graded rollouts",
     ),
     tile(
       "Errors",

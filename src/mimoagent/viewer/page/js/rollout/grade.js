@@ -17,6 +17,7 @@ const SHOWN_ELSEWHERE = [
   "num_rubrics",
   "num_satisfied",
   "solution_reason",
+  "submission",
 ];
 
 const rounded = (value) => (typeof value === "number" ? Number(value.toFixed(6)) : value);
@@ -35,7 +36,16 @@ export function grade({ info, extra, outcome }, memory) {
     h("span.aside", "Only its end. ", h("a", { href: changed({ tab: "log" }) }, "The log has all of it."));
   const fields = Object.entries(extra).filter(([name]) => !SHOWN_ELSEWHERE.includes(name));
   const blocks = info.antihack?.blocks ?? [];
+  const parts = Object.entries(info.reward_parts ?? {});
   const cards = [
+    parts.some(([name]) => name !== "task") &&
+      card(
+        ["Parts of the reward", h("span.aside", "Before their weights")],
+        h(
+          "dl.fields",
+          parts.map(([name, value]) => [h("dt", name), h("dd", h("pre", reward(value)))]),
+        ),
+      ),
     verdicts.length > 0 && rubric(verdicts, extra),
     tests.trim() && card(["Test output", cut], block("tests", tests, 20, 60)),
     info.traceback && card("Traceback", block("traceback", info.traceback, 20, 30)),

@@ -1,0 +1,41 @@
+"""Calls a reward function, and checks what it gives. Whatever goes wrong here is no reward, never a 0."""
+
+import inspect
+import logging
+import math
+from collections.abc import Sequence
+from typing import Any, SupportsFloat
+
+from mimoagent import clock
+from mimoagent.errors import RewardError
+from mimoagent.grading.grade import Grade
+from mimoagent.grading.rewards.config import RewardEntry
+from mimoagent.grading.rewards.threads import in_thread
+from mimoagent.grading.rewards.view import Rollout
+from mimoagent.trajectory.storage import to_json
+
+log = logging.getLogger(__name__)
+
+
+async def call(entry: RewardEntry, subject: Rollout | Sequence[Rollout]) -> Any:
+    function: Any
+    function, keywords = (entry.scorer.score, {}) if entry.scorer else (entry.implementation, entry.config)
+    async with clock.timeout(entry.timeout):
+        if inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__):
+            return await function(subject, **keywords)
+        value = await in_thread(lambda: function(subject, **keywords))
+        return await value if inspect.isawaitable(value) else value
+
+
+def as_grade(value: Any, grader: str) -> Grade:
+    """The details may come from the sandbox, so a fault in them costs neither the reward nor the run."""
+    grade = value if isinstance(value, Grade) else Grade(value)
+    if not (isinstance(grade.reward, SupportsFloat) and math.isfinite(grade.reward)):
+        raise RewardError(f"{grader} gave the reward {grade.reward!r:.80}", cause="reward_not_finite")
+    try:
+        extra = dict(grade.extra or {})
+        to_json(extra, indent=2)
+    except (TypeError, ValueError, RecursionError) as error:
+        log.warning("The details from %s cannot be saved as JSON: %s", grader, error)
+        extra = {"extra_error": str(error)}
+    return Grade(float(grade.reward), str(grade.output or ""), extra)

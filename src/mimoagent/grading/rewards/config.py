@@ -1,0 +1,101 @@
+"""The `rewards:` list of a config."""
+
+import inspect
+from collections.abc import Callable
+from functools import cached_property
+from typing import Annotated, Any, Self, TypeVar
+
+from pydantic import AfterValidator, Field, PositiveFloat, ValidationError, model_validator
+
+from mimoagent import registry
+from mimoagent.config.block import Block, describe, plugin_name
+from mimoagent.errors import InputError
+from mimoagent.grading.rewards.built_in import Scorer
+
+TASK = "task"
+"""Stands for the dataset type's verifier and judge. Its part decides a pass."""
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def group_reward(function: F) -> F:
+    """Marks a function that takes the rollouts of a group, and returns a number or a `Grade` for each."""
+    function.is_group_reward = True  # type: ignore[attr-defined]
+    return function
+
+
+class RewardEntry(Block):
+    unknown_key_hint = "a function's own arguments go under `config:`"
+
+    function: Annotated[str, plugin_name("reward")]
+    name: str = ""
+    weight: float = 1
+    config: dict[str, Any] = Field(default_factory=dict)
+    timeout: PositiveFloat = 1800
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_function(cls, data: Any) -> Any:
+        return {"function": data} if isinstance(data, str) or callable(data) else data
+
+    @model_validator(mode="after")
+    def _check_arguments(self) -> Self:
+        if self.is_task:
+            if keys := self.model_fields_set & {"config", "timeout"}:
+                raise ValueError(
+                    f"`{TASK}` takes no {min(keys)}: the row and `environment:` say how it grades"
+                )
+            return self
+        try:
+            if not self.scorer:
+                inspect.signature(self.implementation).bind("rollout", **self.config)
+        except ValidationError as error:
+            raise ValueError(
+                "; ".join(f"config: {describe(problem)}" for problem in error.errors())
+            ) from None
+        except InputError as error:
+            raise ValueError(str(error)) from None
+        except TypeError as error:
+            raise ValueError(
+                f"{self.function} cannot be called with a rollout and this config: {error}"
+            ) from None
+        return self
+
+    @property
+    def is_task(self) -> bool:
+        return self.function == TASK
+
+    @property
+    def implementation(self) -> Any:
+        return registry.resolve("reward", self.function)
+
+    @cached_property
+    def scorer(self) -> Scorer | None:
+        """A built-in function with its settings."""
+        function = None if self.is_task else self.implementation
+        if isinstance(function, type) and issubclass(function, Scorer):
+            return function.model_validate(self.config)
+        return None
+
+    @property
+    def part(self) -> str:
+        """Its key in `reward_parts`."""
+        return self.name or self.function.replace(":", ".").rpartition(".")[2]
+
+    @cached_property
+    def is_for_groups(self) -> bool:
+        function = None if self.is_task else self.implementation
+        return hasattr(function, "is_group_reward") or hasattr(
+            getattr(function, "func", None), "is_group_reward"
+        )
+
+
+def _check_entries(entries: list[RewardEntry]) -> list[RewardEntry]:
+    parts = [entry.part for entry in entries]
+    if repeated := {part for part in parts if parts.count(part) > 1}:
+        raise ValueError(f"more than one reward is called {min(repeated)!r}; give each a `name`")
+    if sum(entry.is_task for entry in entries) > 1:
+        raise ValueError(f"`{TASK}` can be listed only once")
+    return entries
+
+
+Rewards = Annotated[list[RewardEntry], Field(min_length=1), AfterValidator(_check_entries)]

@@ -1,0 +1,80 @@
+"""A rollout as reward functions and hooks see it."""
+
+import asyncio
+import copy
+import inspect
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, cast
+
+from mimoagent.environments.base import Environment
+from mimoagent.trajectory import views
+from mimoagent.trajectory.messages import Message, Usage
+from mimoagent.trajectory.recorder import Segment
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rollout:
+    """Its messages are copies, so nothing that is done to them changes the record."""
+
+    row: Any = field(repr=False)
+    """The task's row, with its reference. Read a field as `row.answer` or as `row["answer"]`."""
+    instance_id: str
+    number: int
+    """Its place in its group."""
+    response: str = field(default="", repr=False)
+    """The agent's last word. Empty if a limit or a crash ended the agent before it had one."""
+    patch: str = field(default="", repr=False)
+    stop_reason: str | None = None
+    flags: frozenset[str] = frozenset()
+    reward_parts: Mapping[str, float] = field(default_factory=dict)
+    """For a group reward: what the other reward functions gave."""
+    _record: views.Segments = field(repr=False)
+    _sandbox: Callable[[], Environment] = field(repr=False)
+    _loop: asyncio.AbstractEventLoop = field(default_factory=asyncio.get_running_loop, repr=False)
+    _thread: threading.Thread = field(default_factory=threading.current_thread, repr=False)
+
+    @cached_property
+    def messages(self) -> list[Message]:
+        """The policy's main conversation, with each message once however often it was compacted."""
+        return copy.deepcopy(views.main_conversation(self._record))
+
+    @cached_property
+    def segments(self) -> dict[str, Segment]:
+        """Every conversation, those of subagents and side calls too."""
+        return copy.deepcopy(dict(self._record))
+
+    @cached_property
+    def usage(self) -> Usage:
+        """The policy's tokens over all its calls."""
+        return sum((Usage(**call["usage"]) for call in views.model_calls(self._record)), Usage())
+
+    @cached_property
+    def steps(self) -> int:
+        return sum(1 for _ in views.model_calls(self._record))
+
+    @property
+    def environment(self) -> Environment:
+        """The sandbox as the agent left it. In a function that is not async, its methods are not either."""
+        if threading.current_thread() is self._thread:
+            return self._sandbox()
+        return cast(Environment, _Blocking(self._sandbox(), self._loop))
+
+
+class _Blocking:
+    """Carries calls from a thread over to the event loop that owns the sandbox."""
+
+    def __init__(self, environment: Environment, loop: asyncio.AbstractEventLoop) -> None:
+        self._environment, self._loop = environment, loop
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(self._environment, name)
+        if not inspect.iscoroutinefunction(found):
+            return found
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            return asyncio.run_coroutine_threadsafe(found(*args, **kwargs), self._loop).result()
+
+        return call

@@ -1,0 +1,61 @@
+"""The third phase: what the agent left becomes a submission."""
+
+import dataclasses
+from contextlib import suppress
+
+from mimoagent.environments.base import Environment
+from mimoagent.errors import MimoagentError
+from mimoagent.rollout.attempt import Attempt
+from mimoagent.rollout.outcome import (
+    AGENT_MAY_HAVE_CAUSED,
+    FILES_LEFT_OUT,
+    NO_REPOSITORY,
+    PROCESSES_LEFT,
+    Doubt,
+    Submission,
+    Work,
+)
+
+
+async def collect(attempt: Attempt, environment: Environment, work: Work) -> Submission:
+    submission = Submission(work.ending, wreck=work.wreck, cut_short=work.cut_short)
+    with attempt.timing("grade"):
+        if work.cut_short:
+            with suppress(MimoagentError, OSError):
+                submission = await _take(attempt, environment, submission)
+            return submission
+        try:
+            if not work.wreck:
+                submission = await _take(attempt, environment, submission)
+        except AGENT_MAY_HAVE_CAUSED as error:
+            submission = dataclasses.replace(submission, wreck=Doubt.of(error))
+        if environment.runs_commands:
+            await attempt.watch.check_disk(environment)
+    if saved := attempt.act.submission:
+        return dataclasses.replace(saved, wreck=saved.wreck or submission.wreck)
+    return dataclasses.replace(submission, flags=attempt.all_flags())
+
+
+async def _take(attempt: Attempt, environment: Environment, submission: Submission) -> Submission:
+    if not environment.runs_commands:
+        return dataclasses.replace(submission, patch="")
+    dataset, left = attempt.dataset, 0
+    if dataset.keeps_processes:
+        left = await environment.count_processes()
+    else:
+        await environment.stop_processes()
+    if left:
+        attempt.flags.add("processes_left")
+    patch = await dataset.take_patch(environment)
+    if not isinstance(patch, str):
+        raise TypeError(f"`take_patch` must return text, not {patch!r:.200}")
+    left_out = dataset.repository.left_out if dataset.repository else []
+    causes = {
+        NO_REPOSITORY: not dataset.has_patches,
+        PROCESSES_LEFT: left,
+        "a secret is masked in the saved patch": attempt.folder.mask(patch) != patch,
+        f"{FILES_LEFT_OUT} {', '.join(left_out[:3])}": left_out,
+    }
+    beyond = next((why for why, holds in causes.items() if holds), None)
+    extra = {"processes_left": left} if left else {}
+    return dataclasses.replace(submission, patch=patch, extra=extra, beyond_patch=beyond)
