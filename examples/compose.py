@@ -7,4 +7,5 @@ row = {"instance_id": "hello", "problem_statement": "Create hello.txt.", "test_c
 with ScriptedModel([Call("bash", {"command": "touch hello.txt"})]) as model:  # stands in for a real endpoint
     config = {"agent": {"type": "default"}, "environment": {"environment_class": "local"}}
     [result] = mimoagent.run_rollouts({**config, "model": model.config()}, [row])
+assert result.trajs  # With no output directory, the result holds the conversations.
 print(result.exit_status, result.reward, len(result.trajs["main"]["messages"]))

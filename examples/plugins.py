@@ -2,6 +2,8 @@
 
 import shutil
 import tempfile
+from collections.abc import Sequence
+from typing import Any
 
 from pydantic import BaseModel
 
@@ -16,7 +18,7 @@ class Shout(mimoagent.Tool):
     class Arguments(BaseModel):
         text: str
 
-    async def run(self, arguments):
+    async def run(self, arguments: Arguments) -> str:
         if not arguments.text:
             raise mimoagent.ToolError("there is nothing to shout.")
         await self.environment.write_file("answer.txt", arguments.text.upper().encode())
@@ -26,7 +28,7 @@ class Shout(mimoagent.Tool):
 class OneShot(mimoagent.Agent):
     """Asks once, and saves the reply. Going through the context gets it recorded and limited."""
 
-    async def run(self, task):
+    async def run(self, task: str | dict[str, Any]) -> mimoagent.AgentResult:
         segment = self.context.recorder.segment()
         self.context.recorder.append(segment, {"role": "user", "content": task})
         reply = await self.context.query(segment)
@@ -35,10 +37,12 @@ class OneShot(mimoagent.Agent):
 
 
 class ExactAnswer(mimoagent.Dataset):
-    class Row(mimoagent.Dataset.Row):
+    class Row(mimoagent.Row):
         expected: str
 
-    async def grade(self, environment, new_sandbox):
+    async def grade(
+        self, environment: mimoagent.Environment, new_sandbox: mimoagent.NewSandbox
+    ) -> mimoagent.Grade:
         answer = await environment.execute("cat answer.txt")
         return mimoagent.Grade(float(answer.output == self.row.expected), answer.output)
 
@@ -48,17 +52,17 @@ class EmptyEnvironment(mimoagent.Environment):
 
     isolated = False
 
-    async def start(self):
+    async def start(self) -> None:
         self.home = tempfile.mkdtemp()
 
-    async def stop(self):
+    async def stop(self) -> None:
         shutil.rmtree(self.home)
 
-    async def open_stream(self, argv, user=None):
+    async def open_stream(self, argv: Sequence[str], user: str | None = None) -> mimoagent.Stream:
         return mimoagent.ProcessStream(["env", "-i", "-C", self.home, "PATH=/usr/bin:/bin", *argv])
 
 
-def attempt(agent, script, environment):
+def attempt(agent: dict[str, Any], script: Sequence[Call | str], environment: dict[str, Any]) -> str:
     row = {
         "instance_id": "greet",
         "dataset_type": ExactAnswer,

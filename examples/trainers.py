@@ -5,17 +5,19 @@ The scripted model answers as vLLM does. For a real engine, put its address in t
 
 import asyncio
 import itertools
+from typing import Any
 
 import mimoagent
 from mimoagent.testing import Call, ScriptedModel
 
+Json = dict[str, Any]
 TASKS = [
     {"instance_id": name, "problem_statement": "Create done.txt.", "test_command": "test -f done.txt"}
     for name in ("first", "second")
 ]
 
 
-def split(row: dict) -> tuple[list[int], list[int], list[int], list[float]]:
+def split(row: Json) -> tuple[list[int], list[int], list[int], list[float]]:
     """Trainers take the prompt apart from all that follows it, tool results included."""
     start = row["loss_mask"].index(1)
     return (
@@ -26,7 +28,7 @@ def split(row: dict) -> tuple[list[int], list[int], list[int], list[float]]:
     )
 
 
-def for_verl(row: dict) -> dict:
+def for_verl(row: Json) -> Json:
     """The arguments of the `AgentLoopOutput` that an `AgentLoopBase.run` returns."""
     prompt, response, mask, logprobs = split(row)
     return {
@@ -39,7 +41,7 @@ def for_verl(row: dict) -> dict:
     }
 
 
-def for_trl(rows: list[dict]) -> dict:
+def for_trl(rows: list[Json]) -> Json:
     """What the `rollout_func` of `GRPOTrainer` returns. Other keys reach the reward functions."""
     prompts, completions, masks, logprobs = map(list, zip(*map(split, rows), strict=True))
     return {
@@ -51,7 +53,7 @@ def for_trl(rows: list[dict]) -> dict:
     }
 
 
-def for_slime(row: dict, group: int, size: int) -> dict:
+def for_slime(row: Json, group: int, size: int) -> Json:
     """The fields of a `Sample`. The sequences of one rollout share `rollout_id`, so that it counts once."""
     _, response, mask, logprobs = split(row)
     return {

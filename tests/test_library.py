@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -18,6 +19,8 @@ PRINTED = {
         f"  verl [55, 55] sampled tokens\n  TRL [1.0, 0.0] slime {ids}\n"
         for name, ids in [("first", [0, 1]), ("second", [2, 3])]
     ),
+    "rewards.py": "1.75 [('brevity', 1.0), ('fewest_steps', 1.0), ('task', 1.0), ('tidiness', 0.0)]\n",
+    "tensorboard_hook.py": "[1.0, 1.0]\n",
     "plugins.py": "Idle - Pass\nIdle - Fail\nIdle - Pass\n",
 }
 
@@ -33,6 +36,15 @@ def test_example(name, tmp_path):
     if name == "plugins.py" and sys.platform != "linux":
         pytest.skip("a backend that gives only a stream needs Linux")
     assert python(ROOT / "examples" / name, cwd=tmp_path) == PRINTED[name]
+    if name == "tensorboard_hook.py":
+        [events] = (tmp_path / "outputs/tensorboard").iterdir()
+        assert events.read_bytes().count(b"parts/exact_match") == 2
+
+
+def test_the_examples_import_only_public_names():
+    imports = re.compile(r"^(?:from|import) (mimoagent\S*)", re.M)
+    found = {name for path in ROOT.glob("examples/**/*.py") for name in imports.findall(path.read_text())}
+    assert found == {"mimoagent", "mimoagent.testing"}
 
 
 def test_plugins_by_dotted_path_and_by_entry_point(tmp_path):
