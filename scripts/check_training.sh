@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Checks the exports with the libraries that read them: a forward pass in transformers, a step of TRL's
-# SFTTrainer, and Harbor's validator. It needs the engines of tests/testbed/README.md and pi's payload.
+# SFTTrainer, and Harbor's validator. It needs the engines of tests/testbed/README.md, pi's payload and
+# the `tokens` extra.
 #   scripts/check_training.sh DIR [PYTEST_ARGUMENT...]
 # DIR gets two virtual environments (about 2 GB), which later runs reuse. Harbor needs Python 3.12 or later.
 set -euo pipefail
@@ -23,4 +24,4 @@ environment harbor-venv "${HARBOR_PYTHON:-python3.12}" --no-deps harbor==0.26.0
 
 export MIMOAGENT_TEST_TORCH_PYTHON=$dir/torch-venv/bin/python MIMOAGENT_TEST_HARBOR_PYTHON=$dir/harbor-venv/bin/python
 export MIMOAGENT_TEST_REQUIRE_ENGINES=1
-exec python -m pytest -rP tests/training/test_llama.py tests/training/test_formats.py "$@"
+exec python -m pytest -rP tests/training/test_{llama,token_model,formats}.py "$@"

@@ -69,7 +69,7 @@ def witnessed(shared_url, folder):
     class Proxy(BaseHTTPRequestHandler):
         def do_POST(self):
             status, body = _fetch(url + self.path, self.rfile.read(int(self.headers["Content-Length"])))
-            if status == 200 and self.path == "/v1/chat/completions":
+            if status == 200 and self.path in ("/v1/chat/completions", "/completion"):
                 calls.append((_cached_tokens(url, folder), json.loads(body)))
             self.send_response(status)
             self.send_header("Content-Type", "application/json")
