@@ -154,6 +154,7 @@ def test_a_tag_that_is_a_token_counts_only_as_that_token(name):
                 '{"name": 5, "arguments": {}}</tool_call>',
                 '{"name": "bash", "arguments": {}}',
                 "[" * 3000 + "</tool_call>",
+                '{"name": "bash", "arguments": {"a": ' + "[" * 600 + "]" * 600 + "}}</tool_call>",
             )
         ),
         ("headers", "<function=bash><parameter=command>ls</function></tool_call>"),

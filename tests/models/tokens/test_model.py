@@ -78,6 +78,8 @@ async def test_a_reply_is_cut_at_the_sequence_limit_and_a_first_prompt_past_it_o
     with pytest.raises(LimitExceededError) as caught:
         await model.query([*GO, reply.message, *GO])
     assert caught.value.stop_reason == "sequence_limit"
+    with pytest.raises(ContextOverflowError):  # On this, compaction asks again with less history.
+        await model.query([*GO, reply.message, *GO], options={"tool_choice": "none"})
 
 
 async def test_given_turns_are_context_and_branches_keep_their_own_ids():
@@ -160,9 +162,9 @@ async def test_a_request_brings_its_own_engine_and_sampling():
     with pytest.raises(ModelQueryError, match="there is no engine"):
         await model.query(GO)
     view = model.for_rollout().with_sampling({"engine": script, "temperature": 0.5, "max_tokens": 40})
-    reply = await view.query(GO, options={"temperature": 0, "seed": 1, "max_tokens": 9, "stop": ["a"]})
+    reply = await view.query(GO, options={"temperature": 0, "min_p": 0.1, "max_tokens": 9, "stop": ["a"]})
     [request] = script.requests
-    assert request.sampling == {"temperature": 0.5, "top_p": 1.0, "top_k": 5, "seed": 1}
+    assert request.sampling == {"temperature": 0.5, "top_p": 1.0, "top_k": 5, "min_p": 0.1}
     assert (request.max_tokens, request.key, reply.flags) == (40, view.key, {"tokens_dropped_option"})
     assert view.key != model.for_rollout().key
 
@@ -199,6 +201,7 @@ def test_a_config_with_a_function_and_a_tokenizer_is_saved_by_their_names():
         ({"base_url": "http://127.0.0.1:1"}, "base_url needs an engine"),
         ({"tokenizer": None}, "tokenizer: Field required"),
         ({"tokenizer": 5}, "a name on the hub"),
+        ({"resample_empty_replies": 2}, "looked better"),
         ({"token_capture": "vllm"}, "always records ids"),
         ({"renderer": "qwen3", "chat_template": "a"}, "either renderer or chat_template"),
         ({"model_kwargs": {"stop": ["a"]}}, "inside a token"),

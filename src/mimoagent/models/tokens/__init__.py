@@ -28,7 +28,7 @@ from mimoagent.trajectory.tokens import CallTokens
 
 __all__ = ["Engine", "EngineReply", "EngineRequest", "TokenConfig", "TokenModel"]
 
-_SAMPLING_OPTIONS = {"temperature", "top_p", "top_k", "min_p", "seed"}
+_SAMPLING_OPTIONS = {"temperature", "top_p", "top_k", "min_p"}
 """What an agent may set for one call. A CLI's other options are meant for a chat server."""
 _HARMLESS_OPTIONS = {
     *OUTPUT_LIMITS,
@@ -95,7 +95,9 @@ class TokenModel(Model):
 
         earlier = conversations.continued_by(messages, tools)
         prompt, extends = await asyncio.to_thread(codec.prompt, messages, tools, earlier)
-        limit = self._limit(len(prompt), options, is_first=earlier is None)
+        # A request for a summary forbids calls, and begins a sequence of its own.
+        is_aside = options.get("tool_choice") == "none"
+        limit = self._limit(len(prompt), options, is_first=is_aside or earlier is None)
         chosen = {key: options[key] for key in options.keys() & _SAMPLING_OPTIONS - self._fixed_options}
         request = EngineRequest(prompt, limit, self.config.sampling() | chosen, codec.stop_ids, self.key)
 
@@ -104,7 +106,9 @@ class TokenModel(Model):
         await generate(engine, request, self.policy, self.config, generation)
 
         sampled, stopped = generation.ids, generation.ending == "stop"
-        parsed = await asyncio.to_thread(codec.parse, prompt, sampled, tools, stopped=stopped)
+        parsed = await asyncio.to_thread(
+            codec.parse, prompt, sampled, () if is_aside else tools, stopped=stopped
+        )
         message, reason = _as_message(parsed, CallReader((), tools), stopped=stopped)
         conversations.add(earlier if extends else None, [*messages, message], tools, prompt, sampled)
         return Reply(

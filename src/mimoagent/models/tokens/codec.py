@@ -56,11 +56,10 @@ class Codec:
     def parse(
         self, prompt: Sequence[int], sampled: Sequence[int], tools: Sequence[ToolSchema], *, stopped: bool
     ) -> Parsed:
-        # An engine may also stop at an end token that the template does not use.
-        has_end = sampled[-1] in self.stop_ids or (stopped and sampled[-1] in self._layout.vocabulary.special)
-        return self._layout.parse(
-            list(prompt[-_PROMPT_END:]), list(sampled[:-1] if has_end else sampled), _functions(tools)
-        )
+        ids = list(sampled)
+        if stopped and ids[-1] in self._layout.vocabulary.special.difference(self.stop_ids):
+            ids.pop()  # An engine may also stop at an end token that the template does not use.
+        return self._layout.parse(list(prompt[-_PROMPT_END:]), ids, _functions(tools))
 
     def _drops_thinking(self, messages: Sequence[Message], earlier: Turn) -> bool:
         """Whether a new user message has made earlier thinking a thing of the past."""

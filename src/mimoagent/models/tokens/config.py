@@ -120,6 +120,8 @@ class TokenConfig(HttpModelConfig):
         limit = self.max_tokens()
         if limit is not None and (not isinstance(limit, int) or limit < 1):
             raise ValueError(f"model_kwargs.max_tokens must be a whole number above 0, not {limit!r}")
+        if self.resample_empty_replies:
+            raise ValueError("resample_empty_replies would train only on the samples that looked better")
         if self.renderer and self.chat_template:
             raise ValueError("set either renderer or chat_template: a renderer does not use a template")
         if isinstance(self.engine, str) and self.urls() == [self.default_base_url]:

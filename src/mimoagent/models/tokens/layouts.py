@@ -13,6 +13,7 @@ from mimoagent.models.tokens import parsing
 from mimoagent.models.tokens.config import TokenConfig
 from mimoagent.models.tokens.parsing import CALL_END, Parsed
 from mimoagent.models.tokens.vocabulary import Vocabulary
+from mimoagent.models.transport import MALFORMED
 from mimoagent.models.wire import Json
 from mimoagent.trajectory.messages import Message
 
@@ -43,8 +44,9 @@ class Layout(ABC):
         `messages` are the reply that was sampled and those after it.
         """
 
-    def parse(self, prompt_end: list[int], said: list[int], tools: list[Json]) -> Parsed:
-        """`said` is the sampled ids without the one that ended them. `tools` are not escaped."""
+    def parse(self, prompt_end: list[int], sampled: list[int], tools: list[Json]) -> Parsed:
+        """Here `tools` are not escaped."""
+        said = sampled[:-1] if sampled and sampled[-1] in self.stop_ids else sampled
         text = self.vocabulary.escaped_text
         return parsing.parse(text(said), text(prompt_end), self._config.tool_format, tools)
 
@@ -87,19 +89,19 @@ class RendererLayout(Layout):
             return bridge[closed:]
         return bridge
 
-    def parse(self, prompt_end: list[int], said: list[int], tools: list[Json]) -> Parsed:
+    def parse(self, prompt_end: list[int], sampled: list[int], tools: list[Json]) -> Parsed:
         if self._config.tool_format:
-            return super().parse(prompt_end, said, tools)
+            return super().parse(prompt_end, sampled, tools)
         try:
-            found = self._renderer.parse_response(said, tools=tools or None, prompt_ids=prompt_end)
+            found = self._renderer.parse_response(sampled, tools=tools or None, prompt_ids=prompt_end)
             if all(tools and call.status == "ok" for call in found.tool_calls):
                 calls = [
                     parsing.checked_call(call.name, _object(call.arguments)) for call in found.tool_calls
                 ]
                 return Parsed(found.content, found.reasoning_content or "", calls)
-        except (ValueError, RecursionError):
+        except MALFORMED:  # Its parsers trust the shape of the policy's JSON.
             pass
-        plain = super().parse(prompt_end, said, tools)
+        plain = super().parse(prompt_end, sampled, tools)
         return Parsed(plain.text, plain.reasoning, is_malformed=bool(tools))
 
 

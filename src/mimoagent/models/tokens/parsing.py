@@ -16,6 +16,8 @@ from mimoagent.models.wire import Json
 CALL_START, CALL_END = "<tool_call>", "</tool_call>"
 _THINK_START, _THINK_END = "<think>", "</think>"
 _FUNCTION = re.compile(r"\s*<function=([^>\n]+)>(.*)</function>\s*", re.DOTALL)
+_DEEPEST_ARGUMENTS = 64
+"""Much deeper ones would fail when they are rendered, and the policy would escape its grade."""
 
 Call = tuple[str, Json]
 """A tool's name and its arguments."""
@@ -50,6 +52,12 @@ def parse(sampled: str, prompt_end: str, tool_format: str | None, tools: Sequenc
 def checked_call(name: Any, arguments: Any) -> Call:
     if not (isinstance(name, str) and name and isinstance(arguments, dict)):
         raise ValueError("a call needs a name and an object of arguments")
+    level: list[Any] = [arguments]
+    for _ in range(_DEEPEST_ARGUMENTS):
+        groups = (each.values() if isinstance(each, dict) else each for each in level)
+        level = [item for group in groups for item in group if isinstance(item, dict | list)]
+    if level:
+        raise ValueError("the arguments are nested too deeply")
     return name, arguments
 
 

@@ -12,7 +12,8 @@ from typing import Any
 _ESCAPE = "\ufdd0"
 _BREAK = _ESCAPE + "\ufdd1"
 _LITERAL_ESCAPE = _ESCAPE + "\ufdd2"
-_LOOKS_LIKE_MARKUP = re.compile(r"<.+>|\[.+\]")
+_LOOKS_LIKE_MARKUP = re.compile(r"[^\w\s].+")
+"""Other added tokens, such as words and runs of spaces, are ordinary vocabulary."""
 
 
 class Vocabulary:
