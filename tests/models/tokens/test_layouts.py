@@ -244,3 +244,12 @@ async def test_tools_need_a_tool_format():
     with pytest.raises(ModelQueryError, match="tool_format") as caught:
         await make_model(engine=Script(), tool_format=None).query([user("Go.")], [BASH])
     assert caught.value.fatal
+
+
+async def test_a_result_is_given_the_name_of_its_tool():
+    template = CHATML.replace("m.role +", "m.role + (m.name or '') +")
+    script = Script(*[written("chatml", "", ["ls"])] * 2)
+    model = make_model(engine=script, chat_template=template).for_rollout()
+    reply = await model.query([user("Go.")], [BASH])
+    await model.query([user("Go."), reply.message, *results(reply, "a")], [BASH])
+    assert "<|im_start|>toolbash\na" in tokenizer_of("chatml").decode(list(script.requests[1].prompt))

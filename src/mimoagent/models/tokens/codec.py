@@ -70,7 +70,14 @@ class Codec:
         return any(message.get("reasoning_content") for message in messages[since:count])
 
     def _prepared(self, messages: Sequence[Message]) -> list[Message]:
-        return [self._layout.escape(wire.encodable(_plain(message))) for message in messages]
+        prepared, names = [], dict[str | None, str]()
+        for message in map(_plain, messages):
+            names |= {call["id"]: call["function"]["name"] for call in message.get("tool_calls", ())}
+            # Some models write the tool's name above its result, and a bridge cannot look back for it.
+            if name := names.get(message.get("tool_call_id")):
+                message.setdefault("name", name)
+            prepared.append(self._layout.escape(wire.encodable(message)))
+        return prepared
 
 
 def _load(config: TokenConfig) -> Layout:
