@@ -101,11 +101,24 @@ class Add(Tool):
         return str(sum(arguments.terms))
 
 
+def test_a_tool_of_the_users_own_works_with_no_sandbox(tmp_path):
+    row = {"instance_id": "sum", "problem_statement": "Add 2 and 3."}
+    script, nowhere = [Call("add", {"terms": [2, 3]}), "5"], {"environment_class": "none"}
+    played = play(tmp_path, script, row=row, environment=nowhere, tools=[Add])
+    assert (played.answers(), played.result.stop_reason) == (["5"], "finished")
+    assert not {"sandbox", "directory"} & set(str(said(played.requests[0])).replace(",", " ").split())
+
+
 @pytest.mark.parametrize(
     ("agent", "briefing", "complaint"),
     [
         ({}, {"tools": ["bsah"]}, r"'bsah', which is not in agent.tools \(bash, read, write, edit\)"),
         ({}, {"system_prompt": "a", "messages": [{"role": "system", "content": "b"}]}, "both"),
+        (
+            {"system_template": "{{ task }}", "instance_template": "Go."},
+            {"system_prompt": "a"},
+            "shows the task",
+        ),
         ({"type": "claude-code"}, {"system_prompt": " "}, "is empty"),
         ({"type": "opencode"}, {"system_prompt": "a"}, "opencode cannot take a row's `system_prompt`"),
         ({"type": "pi"}, {"tools": ["Bash"]}, "'Bash', which is not among those that pi can be given"),

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mimoagent import InputError, load_config
-from mimoagent.agents.fenced import FencedAgent, commands_in
+from mimoagent.agents.fenced import commands_in
 from mimoagent.testing import Turn
 from mimoagent.trajectory.views import blocked_calls, tool_calls
 from tests.support.agents import PROTOCOLS, in_order, play
@@ -20,7 +20,7 @@ def block(command):
 def test_it_solves_a_task_with_no_tool_calling(tmp_path, protocol):
     reply = f"First:\n{block('echo 42 > x')}\nThen:\n{block('mv x answer; cat answer')}"
     script, row = in_order(reply, "Done:\n```python\n42\n```"), task(system_prompt="Mine.")
-    played = play(tmp_path, script, type=FencedAgent, protocol=protocol, row=row, show_tool_metadata=False)
+    played = play(tmp_path, script, type="fenced-agent", protocol=protocol, row=row, show_tool_metadata=False)
     assert (played.result.exit_status, played.result.steps) == ("Idle - Pass", 2)
     assert all("tools" not in request.body for request in played.requests)
     assert played.said("system")[0].startswith("Mine.\n\nTo run a shell command")
@@ -33,7 +33,7 @@ def test_a_cut_block_a_tool_call_and_a_blocked_command_do_not_run(tmp_path):
     call = f'<tool_call>{{"name": "bash", "arguments": {{"command": "{solve}"}}}}</tool_call>'
     script = [Turn(f"```bash\n{solve}", finish_reason="length"), call, block(f"{solve} # forbidden")]
     played = play(
-        tmp_path, script, type=FencedAgent, antihack={"enabled": True, "bash_patterns": ["forbidden"]}
+        tmp_path, script, type="fenced-agent", antihack={"enabled": True, "bash_patterns": ["forbidden"]}
     )
     cut, called, blocked = played.said("user")[1:]
     assert "not closed" in cut and "no tool calls here" in called and blocked == "Permission denied"
@@ -66,6 +66,6 @@ def test_only_whole_commands_outside_reasoning_count(text, expected):
 
 
 def test_it_takes_only_a_shell():
-    agent = {"type": FencedAgent, "tools": ["bash", "read"]}
+    agent = {"type": "fenced-agent", "tools": ["bash", "read"]}
     with pytest.raises(InputError, match="one tool"):
         load_config({"agent": agent, "environment": LOCAL, "model": {"model_name": "m"}})

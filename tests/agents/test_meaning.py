@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mimoagent.agents.textual_calls import holds_call
-from mimoagent.testing import Call, Turn
+from mimoagent.testing import Call, ScriptedModel, Turn
 from mimoagent.trajectory.messages import text_of
 from tests.support.agents import PROTOCOLS, in_order, need_code_mode, play
 from tests.support.runs import SOLVE, task
@@ -200,3 +200,11 @@ def test_after_a_refusal_nothing_runs_and_the_rollout_ends(tmp_path, first):
     played = play(tmp_path, script, row=task(queries=["a", "b"]), tools=["bash", "agent"])
     assert (*ending(played), len(played.requests)) == ("LimitsExceeded - Fail", "content_filter", 2)
     assert all(segment.messages[-1]["role"] == "tool" for segment in played.segments.values())
+
+
+def test_a_subagent_or_simulated_user_that_cannot_call_is_said_to_have_failed(tmp_path):
+    script = in_order(delegate("Solve it."), *[CALLS[0]] * 4, "Done.")
+    with ScriptedModel(lambda request: CALLS[0]) as user:
+        played = play(tmp_path, script, tools=["agent"], blocks={"user_agent": {"model": user.config()}})
+    assert played.answers()[0].startswith("Error: the subagent did not finish.")
+    assert "user_agent_failed" in played.result.flags

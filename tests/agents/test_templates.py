@@ -85,3 +85,8 @@ def test_the_declared_variables_are_those_that_templates_get(tmp_path):
         played = play(tmp_path, [], blocks={"user_agent": {"model": model.config(), **user}}, **agent)
     for segment in ("main", "user_agent"):
         assert all(played.said("system", segment)[0].split("|"))
+
+
+def test_a_run_begins_with_the_warning(tmp_path, caplog):
+    play(tmp_path, [], system_template="{{hnit}}")
+    assert "agent.system_template: there is no variable `hnit`" in caplog.text

@@ -13,7 +13,7 @@ from mimoagent.agents.base import Agent, AgentContext, AgentResult, Briefing
 from mimoagent.agents.compaction import Compactor
 from mimoagent.agents.replies import STOP_REASONS, RefusedError, empty_reply
 from mimoagent.agents.settings import NativeConfig, wire_name
-from mimoagent.agents.templates import render, row_variable
+from mimoagent.agents.templates import render, row_variable, uses
 from mimoagent.config.secrets import mask_fields
 from mimoagent.errors import ContextOverflowError, InfraError, InputError, LimitExceededError, ToolError
 from mimoagent.models.base import Reply
@@ -96,6 +96,15 @@ class NativeAgent(Agent):
             config.check_need_no_sandbox(tools)
         if briefing.system_prompt is not None and _opens_with_system(briefing):
             raise InputError("the row has both a `system_prompt` and a system message in `messages`")
+        if (
+            (briefing.system_prompt is not None or _opens_with_system(briefing))
+            and uses(config.system_template, "task")
+            and not uses(config.instance_template, "task")
+        ):
+            raise InputError(
+                "the row's system prompt replaces system_template, the only template that shows the task. "
+                "Put `{{ task }}` in instance_template."
+            )
 
     def offered(self, tools: Sequence[Tool]) -> Sequence[Tool]:
         """The tools that the model sees, given the configured ones."""
@@ -227,10 +236,11 @@ class NativeAgent(Agent):
             except RefusedError:
                 raise
             except LimitExceededError as limit:
-                result = AgentResult(f"Error: the subagent did not finish. {limit}", "LimitsExceeded")
+                result = AgentResult(str(limit), "LimitsExceeded")
             finally:
                 await child.stop()
         if result.status == "LimitsExceeded":
+            result = dataclasses.replace(result, text=f"Error: the subagent did not finish. {result.text}")
             call.note["failed"] = True
         metadata = {"subagent_type": subagent_type, "exit_status": result.status, "steps": child.steps}
         return ToolResult(result.text, metadata | {"log_file": f"agent_msgs/{name}.log"})

@@ -162,7 +162,9 @@ class SimulatedUser(NativeAgent):
         template = config.first_prompt_template if self._round == 1 else config.followup_prompt_template
         async with self.context.budget.enforced():
             await self.toolbox.start()
-            await self.run({"content": render(template, self.template_variables())})
+            result = await self.run({"content": render(template, self.template_variables())})
+        if result.status == "LimitsExceeded":
+            raise LimitExceededError("None of its calls could be run.", stop_reason=result.stop_reason)
         try:
             query = (await self.context.environment.read_file(query_file)).decode(errors="replace")
         except FileNotFoundError:
