@@ -6,7 +6,7 @@ import tomllib
 import pytest
 
 from mimoagent.errors import InconclusiveError
-from mimoagent.grading.protection import settings
+from mimoagent.grading.protection import runners, settings
 from tests.support.grading import finish, make, rollout, shell, started, unified
 
 BROKEN, FIXED = "def add(a, b):\n    return a - b\n", "def add(a, b):\n    return a + b\n"
@@ -239,14 +239,15 @@ def test_a_megabyte_of_lines_or_sections_does_not_stall_the_run():
 
 
 def test_toml_tables():
+    merge = runners.PYTHON.files["pyproject.toml"]
     before = b"[tool.pytest.ini_options]\na = 1\n"
     after = b"[project]\nname = 'x'\nentry-points = { pytest11 = { e = 'e' } }\n"
-    assert tomllib.loads(settings.merge_toml(before, after).decode()) == {
+    assert tomllib.loads(merge(before, after).decode()) == {
         "project": {"name": "x", "entry-points": {}},
         "tool": {"pytest": {"ini_options": {"a": 1}}},
     }
-    assert settings.merge_toml(before, b"not toml") == before
-    assert settings.merge_toml(b"{{ template }}", b"{{ edited }}") == b"{{ edited }}"
+    assert merge(before, b"not toml") == before
+    assert merge(b"{{ template }}", b"{{ edited }}") == b"{{ edited }}"
 
 
 def test_a_reinstalled_plugin_stays():

@@ -1,12 +1,17 @@
 """The code under test can choose the runner's exit status, so a pass needs the runner's report too."""
 
+import shlex
 import subprocess
 import sys
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
-from mimoagent.grading.report import ends_in_runner, read_report
-from tests.support.grading import make, sandbox, shell, started
+from mimoagent.grading.report import Report, ends_in_runner, read_report
+from tests.support.grading import make, sandbox, shell, started, unified
+from tests.support.task_rollouts import roll_out
+from tests.support.tasks import harbor_task, harbor_test
 
 TEST = """import unittest
 from calc import add
@@ -42,20 +47,94 @@ async def test_a_pass_without_its_report(command, work, protect, expected):
     assert (grade.extra["verifier_returncode"], grade.extra["resolved"]) == (0, bool(grade.reward))
 
 
+OPTIONAL = """
+    @unittest.skip("optional")
+    def test_optional(self): pass
+    def test_old(self): pass
+"""
+SKIP = "import unittest\ndef add(a, b): raise unittest.SkipTest('no')\n"
+BROKEN, RIGHT = "add = lambda a, b: a - b\n", "add = lambda a, b: a + b\n"
+REFERENCE = {"patch": unified("calc.py", BROKEN, RIGHT)}
+IMPORT_OR_SKIP = "import pytest\ncalc = pytest.importorskip('calc')\ndef test(): assert calc.add(2, 3) == 5\n"
+TWO = "    def test_more(self):\n        assert add(3, 3) == 6\n"
+HALF = "import pytest\nadd = lambda a, b: 5 if a == 2 else pytest.skip()\n"
+OTHER_FILE = {"test_files": {"test_calc.py": IMPORT_OR_SKIP, "test_old.py": "def test(): pass\n"}}
+# The runner, the test, what the agent leaves in calc.py, more of the row, and the flag of a 0.
+SKIPS = {
+    "a skip": ("unittest", TEST, SKIP, {}, "no_test_passed"),
+    "a skip under -qq": ("pytest -qq", TEST, SKIP, {}, "no_test_passed"),
+    "a skip under a script": ("pytest --color=yes | cat", TEST, SKIP, {}, "no_test_passed"),
+    "xfail": ("pytest", TEST, "import pytest\nadd = lambda *_: pytest.xfail()", {}, "no_test_passed"),
+    "a printed report": ("pytest -s", TEST, f"print('9 passed in 0.1s')\n{SKIP}", {}, "no_test_passed"),
+    "exit": (
+        "pytest",
+        IMPORT_OR_SKIP,
+        "import pytest\nadd = lambda *_: pytest.exit('', 0)",
+        {},
+        "test_report_missing",
+    ),
+    "a skip beside passes": ("unittest -v", TEST + OPTIONAL, SKIP, {}, "tests_skipped"),
+    "a deleted module": ("pytest", "", None, OTHER_FILE, "tests_skipped"),
+    "half a fix": ("pytest", TEST + TWO, HALF, REFERENCE, "tests_skipped"),
+    "an optional skip": ("pytest", TEST + OPTIONAL, RIGHT, {}, None),
+    "an optional skip, by the reference": ("unittest", TEST + OPTIONAL, RIGHT, REFERENCE, None),
+}
+
+
+@pytest.mark.parametrize("case", SKIPS)
+async def test_a_pass_needs_tests_that_ran(case):
+    runner, test, code, more, flag = SKIPS[case]
+    command = f"PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 {sys.executable} -B -m {runner}"
+    row = {"files": {"calc.py": BROKEN}, "test_files": {"test_calc.py": test}, "test_command": command}
+    dataset = make(row | more)
+    async with started("local", dataset) as environment:
+        await (environment.write_file("calc.py", code.encode()) if code else shell(environment, "rm calc.py"))
+        grade = await dataset.grade(environment, lambda spec: sandbox("local", spec))
+        assert (grade.reward, dataset.flags) == ((0, {flag}) if flag else (1, set())), grade.output
+        if flag:
+            assert (await make(row | more, protect_tests=False).grade(environment, None)).reward == 1
+        else:  # The task's trial is remembered, so this starts no sandbox.
+            assert (await dataset.grade(environment, None)).reward == 1
+
+
+async def test_a_harbor_verifier_that_takes_a_skip_for_a_pass(tmp_path):
+    script = harbor_test("[ $? = 0 ]").replace("\nif", "\npython3 -m pytest \\\n  /tests\nif")
+    files = {"tests/test_calc.py": TEST, "tests/test.sh": script}
+    task, agent = harbor_task(tmp_path, files=files), f"printf %s {shlex.quote(SKIP)} >calc.py"
+    for work, protect, expected in [
+        (FIX, True, (1, set())),
+        (agent, True, (0, {"no_test_passed"})),
+        (agent, False, (1, {"no_test_passed"})),
+        ("echo 'import os; os._exit(0)' >calc.py", True, (0, {"test_report_missing"})),
+    ]:
+        outcome = await roll_out(task, work, protect_tests=protect)
+        assert (outcome.reward, outcome.flags) == expected
+
+
+SKIPPED_CLASS = """
+class Optional(unittest.TestCase):
+    @classmethod
+    def setUpClass(cls): raise unittest.SkipTest("optional")
+    def test(self): pass
+"""
+
+
 @pytest.mark.parametrize(
-    ("arguments", "operator", "report"),
+    ("arguments", "code", "report"),
     [
-        ("pytest --color=yes", "+", "passed"),
-        ("pytest -qq", "+", "passed"),
-        ("pytest -q", "-", "failed"),
-        ("pytest -q", "!", "failed"),
-        ("unittest", "+", "passed"),
-        ("unittest -v", "-", "failed"),
+        ("pytest --color=yes", RIGHT, Report(1, 0, 1)),
+        ("pytest -qq", RIGHT, Report(1, 0, 1)),
+        ("pytest -q", BROKEN, Report(0, 1, 1)),
+        ("pytest -q", "!", Report(0, 1, 0)),
+        ("pytest -k nothing", RIGHT, Report()),
+        ("unittest", RIGHT, Report(1, 0, 1)),
+        ("unittest -v", RIGHT, Report(1, 0, 1)),
+        ("unittest -v", BROKEN, Report(0, 1, 1)),
     ],
 )
-def test_the_real_runners_reports_are_read(tmp_path, arguments, operator, report):
-    (tmp_path / "calc.py").write_text(f"add = lambda a, b: a {operator} b\n")
-    (tmp_path / "test_calc.py").write_text(TEST)
+def test_the_real_runners_reports_are_read(tmp_path, arguments, code, report):
+    (tmp_path / "calc.py").write_text(code)
+    (tmp_path / "test_calc.py").write_text(TEST + SKIPPED_CLASS)
     done = subprocess.run(
         [sys.executable, "-m", *arguments.split()],
         cwd=tmp_path,
@@ -65,20 +144,29 @@ def test_the_real_runners_reports_are_read(tmp_path, arguments, operator, report
         text=True,
     )
     assert read_report(done.stdout) == report, done.stdout
+    assert read_report(done.stdout.replace("\n", "\x1b[K\r\n")) == report
 
 
 @pytest.mark.parametrize(
     ("output", "report"),
     [
-        ("== 1 failed in 0.1s ==\n== 2 passed, 1 xfailed, 3 warnings in 61.02s (0:01:01) ==\n", "passed"),
-        ("==== 3 passed, 1 error in 0.12 seconds ====\n", "failed"),
+        (
+            "== 1 failed in 0.1s ==\n== 2 passed, 1 xfailed, 3 warnings in 61.02s (0:01:01) ==\n",
+            Report(2, 0, 1),
+        ),
+        ("app-1 | ==== 3 passed, 1 error, 1 pytest-warnings in 0.12 seconds ====\n", Report(3, 1)),
         ("collected 2 items\n\ntest_calc.py .", None),
-        ("no tests ran in 0.01s\n", None),
         ("OK\n3 files compiled in 0.2s\n", None),
     ],
 )
-def test_only_the_last_whole_report_counts(output, report):
+def test_only_the_last_report_s_failures_count(output, report):
     assert read_report(output) == report
+
+
+@given(st.text(alphabet="0123456789 .,=\n[]%sx", max_size=200), st.integers(1, 999), st.integers(0, 999))
+def test_nothing_printed_before_the_report_changes_it(noise, passed, skipped):
+    output = f"{noise} passed in 1s\n== {passed} passed, {skipped} skipped in 0.1s ==\n"
+    assert read_report(output, runs=1) == Report(passed, 0, skipped)
 
 
 def test_only_a_plain_call_at_the_end_is_the_runners_own():

@@ -44,3 +44,12 @@ async def test_a_script_that_is_killed_leaves_no_directory(tmp_path, cancel):
         with pytest.raises(asyncio.CancelledError if cancel else InconclusiveError):
             await task
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("backend", ["local", "debian"])
+async def test_many_ignored_files_give_a_few_samples_and_spare_the_patch(backend):
+    dataset = make({"files": {".gitignore": "build/\n"}})
+    async with started(backend, dataset) as environment:
+        await shell(environment, "echo 1 >new; mkdir build; cd build; seq 3000 | xargs touch")
+        assert (await dataset.take_patch(environment)).endswith("+1\n")
+        assert [path.partition("/")[0] for path in dataset.repository.left_out] == ["build"] * 10

@@ -1,16 +1,40 @@
-"""Grading by a command's exit status."""
+"""Grading by a command's exit status, which counts only if the runner's own report bears it out."""
 
-import time
+import asyncio
 from abc import abstractmethod
+from dataclasses import dataclass
 
+import xxhash
+
+from mimoagent import clock
 from mimoagent.datasets.base import Dataset, NewSandbox
 from mimoagent.environments.base import Environment
 from mimoagent.errors import InconclusiveError
 from mimoagent.grading.grade import Grade
-from mimoagent.grading.report import ends_in_runner, names_runner, read_report
+from mimoagent.grading.report import (
+    Report,
+    ends_in_runner,
+    read_report,
+    refused,
+    runner_calls,
+    with_full_report,
+)
 from mimoagent.grading.verifier import separate_verifier
 
 _NOT_FOUND = 127
+_REMEMBERED_TASKS = 100_000
+
+
+@dataclass(frozen=True, slots=True)
+class _Trial:
+    """What the tests do in a fresh sandbox, on the untouched task or with the reference."""
+
+    succeeded: bool
+    report: Report | None
+
+
+# Many suites always skip something, so the rollouts of a task share a trial.
+_trials: dict[str, _Trial] = {}
 
 
 class CommandGraded(Dataset):
@@ -21,36 +45,104 @@ class CommandGraded(Dataset):
         """Puts the tests in place and calls `_run_command`."""
 
     async def grade(self, environment: Environment, new_sandbox: NewSandbox) -> Grade:
-        """The code under test can end the runner with a status of 0, so a pass needs the report too."""
-        grade, command = await self._test(environment), self.row.test_command
-        if not (grade.reward and names_runner(command)) or (report := read_report(grade.output)) == "passed":
+        """The code under test can skip the tests, or end the runner with a status of 0."""
+        grade = await self._test(environment)
+        if not grade.reward:
             return grade
-        self.flags.add("test_output_contradicted" if report else "test_report_missing")
-        can_tell = self.config.protect_tests and environment.isolated and ends_in_runner(command)
-        if can_tell and await self._untouched_task_fails_with_a_report(new_sandbox):
-            return Grade(0.0, grade.output, {**grade.extra, "resolved": False})
+        report = await self._read_report(grade)
+        strict, is_plain = self.config.protect_tests, ends_in_runner(self.row.test_command)
+        if flag := self._objection(report):
+            self.flags.add(flag)
+            if not strict:
+                return grade
+            if report and not report.failed:
+                # After a script's runner, something else may be what decides.
+                untouched = None if is_plain else await self._trial(environment, new_sandbox)
+                decides = not untouched or untouched.succeeded or untouched.report != report
+                return refused(grade) if decides else grade
+            # The task's own settings may silence the runner, or change its status.
+            untouched = await self._trial(environment, new_sandbox) if is_plain else None
+            return refused(grade) if untouched and not untouched.succeeded and untouched.report else grade
+        if strict and report and await self._skips_replace_passes(report, environment, new_sandbox):
+            self.flags.add("tests_skipped")
+            return refused(grade)
         return grade
 
-    async def _untouched_task_fails_with_a_report(self, new_sandbox: NewSandbox) -> bool:
-        """If not, it may be the task's own settings that silence the runner or change its status."""
-        untouched = type(self)(self.row, self.config)
-        try:
-            async with separate_verifier(new_sandbox(untouched.sandbox())) as sandbox:
-                await untouched.setup(sandbox)
-                grade = await untouched._test(sandbox)
-        except InconclusiveError:
+    def _objection(self, report: Report | None) -> str | None:
+        """The flag for a report that does not bear out a status of 0."""
+        names_runner = runner_calls(self.row.test_command)
+        if report is None:
+            return "test_report_missing" if names_runner else None
+        if report.failed:
+            return "test_output_contradicted" if names_runner else None
+        if not report.finished:
+            return "test_report_missing"
+        return "no_test_passed" if report.is_empty else None
+
+    async def _skips_replace_passes(
+        self, report: Report, environment: Environment, new_sandbox: NewSandbox
+    ) -> bool:
+        """Whether tests that have to pass were kept from running, while others did pass."""
+        if not (unrun := report.unrun + report.bare_files):
             return False
-        return not grade.reward and read_report(grade.output) is not None
+        trial = await self._trial(environment, new_sandbox, solved=self.has_reference)
+        if not trial or not trial.report or trial.succeeded != self.has_reference:
+            return False
+        # A solution passes as many tests as the reference does, and more than the untouched task.
+        least = trial.report.passed + (not self.has_reference)
+        return unrun > trial.report.unrun + trial.report.bare_files and report.passed < least
+
+    async def _trial(
+        self, environment: Environment, new_sandbox: NewSandbox, *, solved: bool = False
+    ) -> _Trial | None:
+        """None if the tests give no verdict there, or if `local` has no second place to run them."""
+        shared = environment.config.cwd or self.row.cwd or getattr(self.row, "setup_command", None)
+        if shared and not environment.isolated:
+            return None
+        settings = type(self), solved, dict(self.row), dict(self.config), dict(environment.config)
+        key = xxhash.xxh3_128_hexdigest(ascii(settings).encode())
+        if key in _trials:
+            return _trials[key]
+        fresh = type(self)(self.row, self.config)
+        try:
+            async with separate_verifier(new_sandbox(fresh.sandbox())) as sandbox:
+                await fresh.setup(sandbox)
+                if solved:
+                    await fresh.apply_reference(sandbox)
+                grade = await fresh._test(sandbox)
+        except InconclusiveError:
+            return None
+        trial = _Trial(bool(grade.reward), await self._read_report(grade))
+        if trial.report and trial.succeeded == solved:  # Any other outcome may be an accident.
+            if len(_trials) >= _REMEMBERED_TASKS:
+                _trials.clear()
+            _trials[key] = trial
+        return trial
+
+    async def _read_report(self, grade: Grade) -> Report | None:
+        """Where the number of runs is known, any report before theirs is only something a test printed."""
+        command = self.row.test_command
+        runs = runner_calls(command) if ends_in_runner(command) and "npm" not in command else 0
+        if len(grade.output) < 1 << 14:
+            return read_report(grade.output, runs)
+        return await asyncio.to_thread(read_report, grade.output, runs)
+
+    def _protect_only_for(self, *tests: str) -> None:
+        """Leaves alone the settings of runners that neither the command nor these texts point to."""
+        if self._protection:
+            self._protection = self._protection.only_for("\n".join([self.row.test_command, *tests]))
 
     async def _run_command(self, environment: Environment) -> Grade:
         """1 if the command exits with 0, else 0. Raises `InconclusiveError` if it never gives a status."""
         command, timeout = self.row.test_command, self.row.verifier_timeout_sec
-        started = time.monotonic()
+        if self.config.protect_tests:
+            command = with_full_report(command)
+        started = clock.now()
         result = await environment.execute(command, timeout=timeout)
         extra: dict[str, object] = {
             "verifier_returncode": result.returncode,
             "resolved": result.ok,
-            "test_duration": time.monotonic() - started,
+            "test_duration": clock.now() - started,
             "test_command": command,
         }
         if result.reason == "timeout":

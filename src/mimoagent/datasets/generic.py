@@ -8,6 +8,7 @@ from typing import Annotated, ClassVar, Self
 
 from pydantic import AfterValidator, Field, PositiveFloat, model_validator
 
+from mimoagent.datasets.base import NewSandbox
 from mimoagent.datasets.command import CommandGraded
 from mimoagent.datasets.config import LeakPrevention
 from mimoagent.datasets.hidden import GIVEAWAYS
@@ -15,6 +16,7 @@ from mimoagent.datasets.task import Row
 from mimoagent.environments.base import Environment
 from mimoagent.environments.spec import SandboxSpec
 from mimoagent.errors import InconclusiveError, InfraError
+from mimoagent.grading import named_tests
 from mimoagent.grading.grade import Grade
 from mimoagent.worktree import artifacts
 from mimoagent.worktree.cleanup import GRADING_LEFTOVERS, remove_paths
@@ -66,7 +68,13 @@ _Files = Annotated[dict[str, str], AfterValidator(_check_files)]
 
 
 class GenericRow(Row):
-    hidden_fields: ClassVar[frozenset[str]] = GIVEAWAYS | {"test_files", "unprotected_files", "setup_command"}
+    hidden_fields: ClassVar[frozenset[str]] = GIVEAWAYS | {
+        "test_files",
+        "test_report",
+        "required_tests",
+        "unprotected_files",
+        "setup_command",
+    }
 
     git_url: str | None = None
     base_commit: str | None = Field(default=None, pattern=r"^[^-]")
@@ -78,6 +86,11 @@ class GenericRow(Row):
     test_files: _Files = Field(default_factory=dict)
     """Written only at grading."""
     test_command: str | None = None
+    test_report: Annotated[str, AfterValidator(inner_path)] | None = None
+    """The file that `test_command` writes its results to, or a shell pattern for several."""
+    required_tests: list[str] = Field(default_factory=list)
+    partial_credit: bool = False
+    """Whether the reward is the share of `required_tests` that passed."""
     verifier_timeout_sec: PositiveFloat = 1800
     unprotected_files: list[Annotated[str, AfterValidator(inner_path)]] = Field(default_factory=list)
     """Files that `protect_tests` leaves alone, because the task is to change them."""
@@ -86,6 +99,9 @@ class GenericRow(Row):
     def _check_tests(self) -> Self:
         if self.test_files and not self.test_command:
             raise ValueError("test_files needs a test_command that runs them")
+        named = self.test_command and self.test_report and self.required_tests
+        if (self.test_report or self.required_tests or self.partial_credit) and not named:
+            raise ValueError("grading by named tests needs a test_command, a test_report and required_tests")
         return self
 
 
@@ -122,6 +138,12 @@ class Generic(CommandGraded):
                 need_own_directory(environment, f"The task's `{name}`")
         if not environment.owns_cwd and row.test_files:
             await self._check_room_for_tests(environment)
+        if (
+            not environment.owns_cwd
+            and row.test_report
+            and await named_tests.fetch_reports(environment, row.test_report)
+        ):
+            need_own_directory(environment, f"The task's `test_report` ({row.test_report})")
         if row.git_url:
             await _clone(environment, row.git_url)
         if row.base_commit:
@@ -143,10 +165,29 @@ class Generic(CommandGraded):
             if was_empty and environment.owns_cwd:
                 await commit_baseline(environment)
 
+    async def grade(self, environment: Environment, new_sandbox: NewSandbox) -> Grade:
+        row = self.row
+        if not row.test_report:
+            return await super().grade(environment, new_sandbox)
+        await named_tests.remove_reports(environment, row.test_report)
+        run = await self._test(environment)
+        reports = await named_tests.fetch_reports(environment, row.test_report)
+        if not environment.owns_cwd:
+            await named_tests.remove_reports(environment, row.test_report)
+        grade = await named_tests.grade_by_name(
+            run, reports, row.required_tests, partial_credit=row.partial_credit
+        )
+        if "missing" in grade.extra["tests"].values():
+            self.flags.add("required_test_missing")
+        return grade
+
     async def _test(self, environment: Environment) -> Grade:
         row = self.row
         inner = self.repository.prefix if self.repository and environment.isolated else ""
         spared = (posixpath.join(inner, path) for path in (*row.test_files, *row.unprotected_files))
+        self._protect_only_for(
+            *row.test_files, *(text for text in row.test_files.values() if text[:2] == "#!")
+        )
         await self.protect_tests(environment, spared)
         if self._image_tests and self._image_tests.archive is not None:
             await remove_paths(environment, "/tests")

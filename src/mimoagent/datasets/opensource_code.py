@@ -55,6 +55,7 @@ class OpenSourceCode(CommandGraded):
     async def _test(self, environment: Environment) -> Grade:
         assert self.repository
         paths = touched_paths(self.row.test_patch)
+        self._protect_only_for(*paths)
         await self.protect_tests(environment, paths)
         await self.repository.restore(paths)
         await self.repository.apply(self.row.test_patch, cause="apply_test_patch_failed")

@@ -1,5 +1,6 @@
 """`deepswe`: the agent's patch is graded in a second, fresh sandbox, and nothing else of its work crosses."""
 
+import asyncio
 from dataclasses import replace
 
 from mimoagent.datasets.base import Dataset, NewSandbox
@@ -11,6 +12,7 @@ from mimoagent.environments.base import Environment
 from mimoagent.environments.spec import SandboxSpec
 from mimoagent.errors import InputError
 from mimoagent.grading.grade import Grade
+from mimoagent.grading.report import check_verifier
 from mimoagent.grading.verifier import ROLE_LABEL, resolve_variables, separate_verifier
 from mimoagent.worktree.patches import touched_paths
 
@@ -79,7 +81,12 @@ class DeepSWE(Dataset):
             strip = self._leak_prevention != "none"
             submission = await grading.Submission.start(verifier, self.row, self.config, strip=strip)
             self.flags |= await submission.bring_in(patch)
-            return await submission.grade()
+            grade = await submission.grade()
+        if self.row.has_grader:  # It looks each test up by name.
+            return grade
+        return await asyncio.to_thread(
+            check_verifier, grade, self.row.test_sh, self.flags, strict=self.config.protect_tests
+        )
 
     def _verifier_sandbox(self) -> SandboxSpec:
         row = self.row

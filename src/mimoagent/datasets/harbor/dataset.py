@@ -1,5 +1,6 @@
 """`harbor`: the task's own `test.sh` gives the reward, in the agent's sandbox or in a separate one."""
 
+import asyncio
 import logging
 from typing import Any
 
@@ -14,6 +15,7 @@ from mimoagent.environments.spec import SandboxSpec
 from mimoagent.errors import InconclusiveError, InfraError
 from mimoagent.grading.grade import Grade
 from mimoagent.grading.protection import Protection
+from mimoagent.grading.report import check_verifier
 from mimoagent.grading.verifier import (
     RESULTS,
     before_the_agent,
@@ -23,7 +25,7 @@ from mimoagent.grading.verifier import (
 )
 from mimoagent.worktree import artifacts, leaks
 from mimoagent.worktree.overwrites import forgetting_overwrites
-from mimoagent.worktree.script import run_script
+from mimoagent.worktree.script import decode, run_script
 
 log = logging.getLogger(__name__)
 
@@ -153,7 +155,14 @@ class Harbor(Dataset):
         if not self._verifier.separate:
             self._image_tests = await artifacts.pack(environment, "/tests")
         if not self.row.is_about_the_runner:
-            self._steering = await Protection.note(environment, environment.cwd)
+            noted = await Protection.note(environment, environment.cwd)
+            # Harbor's tasks often are about a build, so another runner counts only if test.sh names it.
+            self._steering = noted.only_for(f"pytest {self._test_script()}", self.row.problem_statement)
+
+    def _test_script(self) -> str:
+        """Empty where only the verifier's image holds it."""
+        path = "tests/test.sh"
+        return decode((self.row.task_dir / path).read_bytes()) if path in self.row.present else ""
 
     async def _run_hooks(self, environment: Environment) -> None:
         """As in Harbor, a hook that fails does not stop the grading."""
@@ -206,7 +215,10 @@ class Harbor(Dataset):
             user=user,
             timeout=self._verifier.timeout_sec,
         )
-        return await read_grade(environment, output, {**self._extra, "verifier_returncode": status})
+        grade = await read_grade(environment, output, {**self._extra, "verifier_returncode": status})
+        return await asyncio.to_thread(
+            check_verifier, grade, self._test_script(), self.flags, strict=self.config.protect_tests
+        )
 
     async def _install_tests(self, environment: Environment) -> None:
         await self._clear(

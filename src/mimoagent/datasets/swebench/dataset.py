@@ -5,14 +5,16 @@ import re
 
 from mimoagent.datasets.base import Dataset, NewSandbox
 from mimoagent.datasets.config import GradingConfig, LeakPrevention
+from mimoagent.datasets.swebench.parsers import SKIPPED, XFAIL
 from mimoagent.datasets.swebench.projects import RUNNER_FILES, official_image
 from mimoagent.datasets.swebench.row import SWEBenchRow
 from mimoagent.datasets.swebench.script import EvalScript, activate
-from mimoagent.datasets.swebench.verdict import LogJudge
+from mimoagent.datasets.swebench.verdict import LogJudge, Verdict
 from mimoagent.environments.base import Environment
 from mimoagent.environments.spec import CommandResult, SandboxSpec
-from mimoagent.errors import InconclusiveError, InfraError
+from mimoagent.errors import InconclusiveError, InfraError, RewardError
 from mimoagent.grading.grade import Grade
+from mimoagent.grading.report import refused
 from mimoagent.grading.verifier import separate_verifier
 from mimoagent.worktree.patches import touched_paths
 from mimoagent.worktree.repository import Repository
@@ -21,6 +23,8 @@ _MAX_LOG = 256 << 20
 _MAX_KEPT_OUTPUT = 1 << 20
 _SCRIPT_PATH = "/tmp/mimoagent-eval.sh"
 _IMPORT_FAILURE = re.compile(r"ImportError|ModuleNotFoundError|Traceback \(most recent call last\)")
+_SKIPS = frozenset({SKIPPED, XFAIL})
+_MAY_SKIP = re.compile(r"^\+.*(skip|xfail|expectedFailure|outcomes)", re.IGNORECASE | re.MULTILINE)
 
 
 class SWEBench(Dataset):
@@ -57,13 +61,47 @@ class SWEBench(Dataset):
 
     async def grade(self, environment: Environment, new_sandbox: NewSandbox) -> Grade:
         patch = await self.take_patch(environment) if self._patch is None else self._patch
+        verifier = _Verifier(self, self.flags)
         try:
-            return await _Verifier(self, self.flags).grade_patch(patch, new_sandbox)
+            grade = await verifier.grade_patch(patch, new_sandbox)
         except InconclusiveError as error:
             if patch:
                 raise
             await self._check_soundness(error, new_sandbox)
             return Grade(0.0, error.output, error.extra)
+        if grade.reward and (unearned := await self._unearned(verifier.verdict, patch, new_sandbox)):
+            is_skip = all(statuses <= _SKIPS for statuses in unearned.values())
+            self.flags.add("tests_skipped" if is_skip else "test_output_contradicted")
+            doubts = {test: sorted(statuses) for test, statuses in unearned.items()}
+            grade = refused(Grade(grade.reward, grade.output, {**grade.extra, "unearned": doubts}))
+        if bool(grade.reward) != verifier.verdict.official:
+            self.flags.add("official_verdict_differs")
+            grade.extra["official_reward"] = float(verifier.verdict.official)
+        return grade
+
+    async def _unearned(
+        self, verdict: Verdict, patch: str, new_sandbox: NewSandbox
+    ) -> dict[str, frozenset[str]]:
+        """The doubts about a pass that the reference, or without one the untouched task, does not raise."""
+        reference = self.row.patch or ""
+        doubts = verdict.doubts
+        if not _MAY_SKIP.search(patch):
+            # Many tasks list tests that are always skipped, and a second run for each would be dear.
+            must_pass = set(self.row.FAIL_TO_PASS if reference else ())
+            doubts = {test: said for test, said in doubts.items() if test in must_pass or said - _SKIPS}
+        if not doubts:
+            return {}
+        control = _Verifier(self, set())
+        try:
+            await control.grade_patch(reference, new_sandbox)
+        except InconclusiveError as error:
+            if reference:
+                raise RewardError(f"with the reference patch, {error}", cause=error.cause) from error
+            return {test: said for test, said in doubts.items() if test in self.row.FAIL_TO_PASS}
+        usual = control.verdict.doubts
+        if not reference:  # That these fail on the untouched task excuses nothing.
+            usual |= {test: usual[test] & _SKIPS for test in self.row.FAIL_TO_PASS if test in usual}
+        return {test: new for test, said in doubts.items() if (new := said - usual.get(test, frozenset()))}
 
     async def _check_soundness(self, untouched: InconclusiveError, new_sandbox: NewSandbox) -> None:
         """Untouched, a sound task's tests may hang or fail at import, just as a broken image's do."""
@@ -83,6 +121,8 @@ class _Verifier(SWEBench):
 
     protects_tests = True
     repository: Repository
+    verdict: Verdict
+    """Known once a patch has been graded."""
 
     def __init__(self, task: SWEBench, flags: set[str]) -> None:
         super().__init__(task.row, task.config)
@@ -119,7 +159,7 @@ class _Verifier(SWEBench):
     def _read(self, script: EvalScript, result: CommandResult) -> Grade:
         output = result.output
         log, exit_code = script.split(output)
-        verdict = self._judge.judge(log, exit_code)
+        self.verdict = verdict = self._judge.judge(log, exit_code)
         output = _shorten(output)
         extra = {
             "resolved": verdict.resolved,

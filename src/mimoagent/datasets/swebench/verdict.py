@@ -2,14 +2,16 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from mimoagent.config import extras
 from mimoagent.datasets.swebench import parsers
+from mimoagent.datasets.swebench.doubts import find_doubts
 from mimoagent.datasets.swebench.projects import find_recipe
 from mimoagent.datasets.swebench.row import SWEBenchRow
 from mimoagent.errors import InconclusiveError, InputError
+from mimoagent.grading.report import plain_text, read_report
 from mimoagent.registry import nearest
 
 _PASSING = (parsers.PASSED, parsers.XFAIL)
@@ -24,6 +26,10 @@ class Verdict:
     """Whether the log shows that the listed tests ran at all."""
     contradiction: str | None = None
     """Why a log in which every listed test passes cannot be believed."""
+    doubts: dict[str, frozenset[str]] = field(default_factory=dict)
+    """What else than a pass the log says of the listed tests."""
+    official: bool = False
+    """The verdict by the official rules."""
 
     @property
     def resolved(self) -> bool:
@@ -46,7 +52,22 @@ class LogJudge:
             self._parse, self._suite_ran = _from_extra(row, row.log_parser)
 
     def judge(self, log: str, exit_code: int | None = None) -> Verdict:
-        results = list(self._parse(log.replace("\r\n", "\n").replace("\r", "\n")))
+        log = log.replace("\r\n", "\n").replace("\r", "\n")
+        results = list(self._parse(log))
+        verdict = self._by_official_rules(log, results, exit_code)
+        official = verdict.resolved
+        if self._strict and (plain := plain_text(log)) != log:
+            # Colours hide lines from most parsers. Some listed names hold colours, so both readings count.
+            log, results = plain, [*results, *self._parse(plain)]
+            verdict = self._by_official_rules(log, results, exit_code)
+        if not self._strict:
+            return replace(verdict, official=official)
+        listed = [*self._row.FAIL_TO_PASS, *self._row.PASS_TO_PASS]
+        doubts = find_doubts(log, self._parse, results, listed)
+        denial = self._denial(log, results) if verdict.resolved else verdict.contradiction
+        return replace(verdict, contradiction=denial, doubts=doubts, official=official)
+
+    def _by_official_rules(self, log: str, results: list[parsers.Result], exit_code: int | None) -> Verdict:
         statuses = dict(results)
         lists = {"FAIL_TO_PASS": self._row.FAIL_TO_PASS, "PASS_TO_PASS": self._row.PASS_TO_PASS}
         report: dict[str, dict[str, list[str]]] = {name: {"success": [], "failure": []} for name in lists}
@@ -70,7 +91,13 @@ class LogJudge:
     def _contradiction(self, results: list[parsers.Result], exit_code: int | None) -> str | None:
         if exit_code and results and not any(status in _FAILING for status in dict(results).values()):
             return f"the tests exited with {exit_code}, but the log shows no failure"
-        if self._strict and self._row.eval_type != "fail_only":
+        return None
+
+    def _denial(self, log: str, results: list[parsers.Result]) -> str | None:
+        _, start, session = log.rpartition("= test session starts =")
+        if start and (report := read_report(start + session)) and not report.finished:
+            return "pytest was ended before its closing report"
+        if self._row.eval_type != "fail_only":
             # Not PASS_TO_PASS: there, pytest's tests of itself list names that inner runs both fail and pass.
             failed = {test for test, status in results if status in _FAILING}
             if overwritten := failed.intersection(self._row.FAIL_TO_PASS):

@@ -8,20 +8,20 @@ left them alone.
 import posixpath
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from shlex import quote
 from typing import Self
 
 from mimoagent.environments.base import Environment
 from mimoagent.errors import InconclusiveError
 from mimoagent.grading.protection import settings
-from mimoagent.grading.protection.scan import CAUSE, SETTINGS, STARTUP, Content, Entry, Scan, fetch, scan
+from mimoagent.grading.protection.runners import PYTHON, RUNNERS, Runner, owner_of
+from mimoagent.grading.protection.scan import CAUSE, STARTUP, Content, Entry, Scan, fetch, scan
 from mimoagent.worktree.files import is_inside, parents_of, writing
 from mimoagent.worktree.script import join_paths, run_script
 
 __all__ = ["Protection"]
 
-_SHARED_FILES = ("tox.ini", "setup.cfg", "pyproject.toml", "entry_points.txt")
 _SYSTEM_PYTHON = ("/usr/lib/python", "/etc/python")
 # The header of bytecode that Python runs without looking at its source.
 _UNCHECKED_BYTECODE = re.compile(rb"\r\n\x01\0\0\0")
@@ -34,6 +34,7 @@ _REMOVE = """cat "$T/caches" "$T/paths" | xargs -0 rm -rf --\n"""
 class Protection:
     _baseline: Scan
     _contents: dict[str, Content]
+    _runners: tuple[Runner, ...] = RUNNERS
 
     @classmethod
     async def note(cls, environment: Environment, root: str) -> Self:
@@ -41,6 +42,15 @@ class Protection:
         baseline = await scan(environment, root)
         sources = {path: entry for path, entry in baseline.entries.items() if not _is_cache(path)}
         return cls(baseline, await fetch(environment, sources))
+
+    def only_for(self, tests: str, statement: str = "") -> Self:
+        """Narrowed to Python and the runners that the text `tests` points to, if it points to any.
+
+        A runner is left out too if the task's `statement` names one of its files.
+        """
+        used = [runner for runner in RUNNERS if re.search(runner.signs, tests)] or RUNNERS
+        named = {owner_of(word.rstrip("."))[0] for word in re.findall(r"[\w./-]+", statement)}
+        return replace(self, _runners=(PYTHON, *(runner for runner in used if runner not in named)))
 
     async def enforce(self, environment: Environment, spared: Iterable[str] = ()) -> set[str]:
         """Undoes changes to them, except to the `spared` paths under the root, and returns flags for those.
@@ -79,7 +89,9 @@ class Protection:
         top = (now if path in now.entries else before).top_of(path)
         if top in now.installed and not self._had_python_of(top):
             return False
-        if _is_shared(path) or _is_hook(top) or posixpath.basename(path) in ("conftest.py", *SETTINGS):
+        if runner := owner_of(path)[0]:
+            return runner in self._runners
+        if _is_shared(path) or _is_hook(top) or posixpath.basename(path) == "conftest.py":
             return True
         if top in now.installed or top in before.installed:
             rivals = before.installed | before.project
@@ -109,19 +121,17 @@ class Protection:
         baseline = self._contents[path].data if path in self._contents else b""
         if path.endswith(".pth"):
             return settings.merge_pth(baseline, current, self._baseline.root, finders)
-        if path.endswith(".toml"):
-            return settings.merge_toml(baseline, current)
-        if path.endswith("/entry_points.txt"):
-            listings = (content.data for name, content in self._contents.items() if name.endswith(".txt"))
-            return settings.without_new_plugins(current, set().union(*map(settings.plugins_in, listings)))
-        return settings.merge_ini(baseline, current)
+        if merge := owner_of(path)[1]:
+            return merge(baseline, current)
+        listings = (content.data for name, content in self._contents.items() if name.endswith(".txt"))
+        return settings.without_new_plugins(current, set().union(*map(settings.plugins_in, listings)))
 
     def _flag(self, path: str, now: Scan) -> str:
         name = posixpath.basename(path)
         top = (now if path in now.entries else self._baseline).top_of(path)
         if name == "conftest.py":
             return "conftest_changed"
-        if name in SETTINGS:
+        if owner_of(path)[0]:
             return "test_settings_changed"
         if name == "entry_points.txt":
             return "test_plugin_added"
@@ -159,7 +169,7 @@ def _is_cache(path: str) -> bool:
 
 def _is_shared(path: str) -> bool:
     """Whether the file has uses besides steering the runner."""
-    return posixpath.basename(path) in _SHARED_FILES or path.endswith(".pth")
+    return path.endswith((".pth", "/entry_points.txt")) or owner_of(path)[1] is not None
 
 
 def _is_plain(path: str, scan: Scan) -> bool:

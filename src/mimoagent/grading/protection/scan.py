@@ -1,4 +1,4 @@
-"""Lists the files that can steer a Python test runner, with their hashes. It needs neither git nor Python."""
+"""Lists the files that can steer a test runner, with their hashes. It needs neither git nor Python."""
 
 import hashlib
 import posixpath
@@ -10,18 +10,12 @@ from weakref import WeakValueDictionary
 
 from mimoagent.environments.base import Environment
 from mimoagent.errors import InconclusiveError
+from mimoagent.grading.protection import runners
 from mimoagent.worktree.script import decode, join_paths, run_script, split_paths, unpack
 
 CAUSE = "protect_tests_failed"
-SETTINGS = (
-    "pytest.ini",
-    ".pytest.ini",
-    "pytest.toml",
-    ".pytest.toml",
-    "tox.ini",
-    "setup.cfg",
-    "pyproject.toml",
-)
+_IN_HOME = [pattern for runner in runners.RUNNERS for pattern in runner.in_home]
+_SETTINGS = ["conftest.py", *(pattern for runner in runners.RUNNERS for pattern in runner.files)]
 STARTUP = ("sitecustomize", "usercustomize")
 RUNNERS = ("pytest", "_pytest", "pluggy", "unittest")
 # What the runners import before any test. A module of the task's by such a name could only break them.
@@ -40,7 +34,8 @@ _PROGRAMS = (
 
 
 def _named(patterns: Iterable[str]) -> str:
-    return rf"\( {' -o '.join(f'-name {quote(pattern)}' for pattern in patterns)} \)"
+    tests = (f"-path {quote(f'*/{end}')}" if "/" in end else f"-name {quote(end)}" for end in patterns)
+    return rf"\( {' -o '.join(tests)} \)"
 
 
 def _modules(names: Iterable[str]) -> str:
@@ -48,9 +43,9 @@ def _modules(names: Iterable[str]) -> str:
     return " ".join(f'"$d"/{name} "$d"/{name}.py "$d"/{name}.pyc "$d"/{name}.*so' for name in names)
 
 
-_ANYWHERE = _named(
-    ("conftest.py", *SETTINGS, "entry_points.txt", "*.pyc", *(f"{name}.*" for name in STARTUP))
-)
+# The rest of a home directory's settings are read from there alone.
+_IN_PROJECT = [end for end in _SETTINGS if end not in _IN_HOME or end.startswith((".npmrc", ".cargo"))]
+_ANYWHERE = _named(("*.pyc", *_IN_PROJECT, "entry_points.txt", *(f"{name}.*" for name in STARTUP)))
 
 # The installations are fixed at set-up: a virtual environment that the agent makes is its own business.
 _FIND_PYTHONS = r"""
@@ -72,6 +67,7 @@ _SCAN = rf"""
 cd -P "$CWD"; HERE=$PWD
 [ "$(cd -P "$ROOT" && pwd)" = "$ROOT" ] || {{ echo "$ROOT was moved"; exit 1; }}
 record() {{ for f; do if [ -e "$f" ] || [ -L "$f" ]; then printf '%s\0' "$f"; fi; done; }}
+record_files() {{ for f; do [ -d "$f" ] || record "$f"; done; }}
 {{
   find "$ROOT" -xdev {_named((".git", "node_modules", "site-packages", "dist-packages"))} -prune \
     -o {_ANYWHERE} ! -type d -print0 || :
@@ -83,8 +79,9 @@ record() {{ for f; do if [ -e "$f" ] || [ -L "$f" ]; then printf '%s\0' "$f"; fi
   done
   d=$ROOT
   while [ "$ISOLATED" ] && [ "$d" ]; do
-    d=${{d%/*}}; record {" ".join(f'"$d"/{name}' for name in ("conftest.py", *SETTINGS))}
+    d=${{d%/*}}; record_files {" ".join(f'"$d"/{name}' for name in _IN_PROJECT)}
   done
+  [ -z "$ISOLATED" ] || [ -z "${{HOME:-}}" ] || record {" ".join(f'"$HOME"/{name}' for name in _IN_HOME)}
 }} >"$T/out/project"
 {{
   [ -z "$ISOLATED" ] || record /etc/python*/sitecustomize.py

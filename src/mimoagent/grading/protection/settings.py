@@ -4,6 +4,7 @@ Each function takes the baseline's content and today's, empty for a missing file
 should hold. That is today's own bytes if the part is unchanged.
 """
 
+import json
 import posixpath
 import re
 import tomllib
@@ -17,12 +18,9 @@ from mimoagent.worktree.script import decode, encode
 
 _INI_SECTIONS = re.compile(r"pytest|tool:pytest|tox(:.*)?|testenv(:.*)?")
 _FINDER_MAPPING = re.compile(r"^MAPPING\b.*?\{(.*)", re.MULTILINE)
-_TOML_TABLES = (
-    ("tool", "pytest"),
-    ("tool", "tox"),
-    ("project", "entry-points", "pytest11"),
-    ("tool", "poetry", "plugins", "pytest11"),
-)
+_TEST_SCRIPT = re.compile(r"(pre|post)?test\b.*")
+_BRACE = re.compile("[{}]")
+_PACKAGE_KEYS = ("jest", "mocha")
 
 
 def merge_ini(baseline: bytes, current: bytes) -> bytes:
@@ -34,17 +32,56 @@ def merge_ini(baseline: bytes, current: bytes) -> bytes:
     return encode("".join(f"{section.rstrip()}\n\n" for section in (*rest, *wanted) if section.strip()))
 
 
-def merge_toml(baseline: bytes, current: bytes) -> bytes:
-    """For pyproject.toml."""
+def merge_toml(baseline: bytes, current: bytes, tables: Collection[str]) -> bytes:
+    """`tables` are the dotted keys that are the runner's."""
+    paths = [tuple(table.split(".")) for table in tables]
     try:
         before, after = tomllib.loads(baseline.decode()), tomllib.loads(current.decode())
-        changed = [keys for keys in _TOML_TABLES if _lookup(before, keys) != _lookup(after, keys)]
+        changed = [keys for keys in paths if _lookup(before, keys) != _lookup(after, keys)]
         for keys in changed:
             _replace(after, keys, _lookup(before, keys))
         return tomli_w.dumps(after).encode() if changed else current
     except (ValueError, TypeError, AttributeError, RecursionError):
         # The runner's parser may accept what ours does not. But this may be a template, and no TOML at all.
-        return baseline if re.search(rb"pytest|tox|\\[uUx]", baseline + current) else current
+        return baseline if re.search(rb"test|tox|\\[uUx]", baseline + current) else current
+
+
+def merge_package_json(baseline: bytes, current: bytes) -> bytes:
+    """A new package keeps its scripts, since nothing else would run its tests."""
+    if not current:
+        return current
+    try:
+        before, after = json.loads(baseline or b"{}"), json.loads(current)
+        scripts = {**before.get("scripts", {}), **after.get("scripts", {})} if baseline else {}
+        paths: list[tuple[str, ...]] = [(key,) for key in _PACKAGE_KEYS]
+        paths += [("scripts", name) for name in scripts if _TEST_SCRIPT.fullmatch(name)]
+        changed = [keys for keys in paths if _lookup(before, keys) != _lookup(after, keys)]
+        for keys in changed:
+            _replace(after, keys, _lookup(before, keys))
+        return f"{json.dumps(after, indent=2)}\n".encode() if changed else current
+    except (ValueError, TypeError, AttributeError, RecursionError):
+        return baseline if re.search(rb"test|jest|mocha|\\u", baseline + current) else current
+
+
+def guard(baseline: bytes, current: bytes, parts: str) -> bytes:
+    """For a file that cannot be merged, which is put back whole if the runner's part of it has changed.
+
+    That part is what the regular expression `parts` matches, with any block in braces that a match opens.
+    """
+    return (
+        current if _find_parts(decode(baseline), parts) == _find_parts(decode(current), parts) else baseline
+    )
+
+
+def _find_parts(text: str, parts: str) -> list[list[str]]:
+    found = []
+    pattern, end = re.compile(parts), 0
+    while match := pattern.search(text, end):
+        end, depth = match.end(), match[0].count("{") - match[0].count("}")
+        while depth > 0 and (brace := _BRACE.search(text, end)):
+            end, depth = brace.end(), depth + (1 if brace[0] == "{" else -1)
+        found.append(text[match.start() : end].split())
+    return found
 
 
 def plugins_in(entry_points: bytes) -> set[str]:

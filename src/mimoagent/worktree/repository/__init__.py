@@ -55,8 +55,9 @@ class Repository:
     @classmethod
     async def find(cls, environment: Environment) -> Self | None:
         """Notes the baseline of the working directory's repository. None without one, or without git."""
+        host_time = left_out.host_time()
         found = await run_in_repository(
-            environment, scripts.BASELINE, inputs=_LITTER, cause="baseline_failed"
+            environment, scripts.BASELINE, inputs=_LITTER | scripts.PRIVATE_INPUTS, cause="baseline_failed"
         )
         if "facts" not in found:
             return None
@@ -70,7 +71,7 @@ class Repository:
             )
         inputs = await asyncio.to_thread(_remembered, found)
         facts = root, prefix, git_dir, objects, scope, head, baseline
-        return cls(environment, *facts, _fingerprint(found), inputs, noted_at)
+        return cls(environment, *facts, _fingerprint(found), inputs, noted_at or host_time)
 
     async def diff(
         self, *, against: str | None = None, paths: Iterable[str] | None = None, committed_only: bool = False
@@ -192,6 +193,7 @@ async def apply_patch(
     if not patch.strip():
         return True
     inputs = {
+        **scripts.PRIVATE_INPUTS,
         "patch": encode(patch if patch.endswith("\n") else f"{patch}\n"),
         "rejects": join_paths(f"{path}.rej" for path in touched_paths(patch)),
     }
@@ -237,6 +239,7 @@ def _remembered(found: Mapping[str, bytes]) -> dict[str, bytes]:
     exclude = decode(found["exclude"])
     return {
         **_LITTER,
+        **scripts.PRIVATE_INPUTS,
         **{f"git/objects/pack/{name}": data for name, data in found.items() if name.startswith("pack-")},
         "rules": encode(exclude + ignore.flatten(dict(zip(listing[::2], listing[1::2], strict=True)))),
         "ignored": encode(exclude + ignore.exactly(split_paths(found["ignored"]))),

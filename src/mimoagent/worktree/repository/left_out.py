@@ -4,6 +4,7 @@ Outside the repository it enters only the directories that changed, and the usua
 That finds most changes on an overlay file system, where a first write also changes all parent directories.
 """
 
+from datetime import UTC, datetime
 from shlex import quote
 
 SAMPLES = 10
@@ -29,19 +30,12 @@ _OUTSIDE = rf"""find "$@" -xdev -path "$ROOT" -prune -o {_SKIP_PLACES} \
 
 # The file system's clock is coarser than that of `date`, so the time is read from a file.
 NOTE_TIME = r"""
-: >"$T/now"
-TZ=UTC0 date -r "$T/now" '+%s.%N %Y%m%d%H%M.%S' >"$T/out/time" || :
+: >"$T/out/time"
+[ -z "$ISOLATED" ] || TZ=UTC0 date -r "$T/out/time" '+%s.%N %Y%m%d%H%M.%S' >"$T/out/time" || :
 """
 
 # It follows a snapshot, after which the index holds all that the patch knows of.
 FIND = rf"""
-if [ "${{SINCE%% *}}" ] && find "$T/script" -newerct "@${{SINCE%% *}}" >/dev/null 2>&1; then
-  NEWER=-newerct THAN=@${{SINCE%% *}}
-else
-  NEWER=-newer THAN=$T/since
-  TZ=UTC0 touch -t "${{SINCE#* }}" "$THAN" || :
-fi
-export NEWER THAN
 search_outside() {{
   IFS=:; set -f; set -- $TASK_PATH; set +f; unset IFS
   count=$#
@@ -58,9 +52,25 @@ search_outside() {{
   shift "$count"
   {_OUTSIDE}
 }}
-{{
-  git ls-files -z -o --directory -x __pycache__ -x '.*_cache' -- ":(literal)$SCOPE" >"$T/list" || :
-  [ ! -s "$T/list" ] || xargs -0 printf './%s\0' <"$T/list" | xargs -0 sh -c {quote(_IN_IGNORED)} sh || :
-  [ -z "$ISOLATED" ] || [ "$ROOT" = / ] || search_outside || :
-}} 2>/dev/null | head -c 8192 >"$T/out/left_out"
+# The limit on a file's size ends a search that has found enough.
+search() (
+  ulimit -c 0; ulimit -f 16
+  export NEWER="$1" THAN="$2"
+  status=0
+  [ ! -s "$T/list" ] ||
+    xargs -0 printf './%s\0' <"$T/list" | xargs -0 sh -c {quote(_IN_IGNORED)} sh || status=1
+  [ -z "$ISOLATED" ] || [ "$ROOT" = / ] || search_outside || status=1
+  exit $status
+) >"$T/out/left_out" 2>/dev/null
+git ls-files -z -o --directory -x __pycache__ -x '.*_cache' -- ":(literal)$SCOPE" >"$T/list" || :
+# Only GNU find compares change times with a given time.
+if ! search -newerct "@${{SINCE%% *}}" && ! find "$T/script" -newerct "@${{SINCE%% *}}"; then
+  TZ=UTC0 touch -t "${{SINCE#* }}" "$T/since" && search -newer "$T/since" || :
+fi
 """
+
+
+def host_time() -> str:
+    """What `NOTE_TIME` would give, for a sandbox that shares the host's clock."""
+    now = datetime.now(UTC)
+    return f"{now.timestamp():.6f} {now:%Y%m%d%H%M.%S}"

@@ -47,7 +47,8 @@ as_baseline_author() {
 """
 
 STOP_AT_A_REPOSITORY = r"""
-if [ "$ROOT" ] || { [ "$HERE" != / ] && [ "$(find . -xdev -name .git -prune)" ]; }; then
+has_contents() { for entry in * .[!.]*; do [ ! -e "$entry" ] || return 0; done; return 1; }
+if [ "$ROOT" ] || { [ "$HERE" != / ] && has_contents && [ "$(find . -xdev -name .git -prune)" ]; }; then
   : >"$T/out/stopped"
   exit 0
 fi
@@ -72,10 +73,11 @@ as_baseline_author commit -q --allow-empty -m Baseline
 """
 
 # A git directory of our own. It takes files as they are: no attribute converts, filters or hides them.
+# Its directories come with the inputs, which saves a process.
+PRIVATE_INPUTS = dict.fromkeys(("git/refs/.keep", "git/info/attributes", "git/objects/info/alternates"), b"")
 PRIVATE = r"""
 cd "$ROOT"
 export GIT_DIR="$T/git" GIT_WORK_TREE="$ROOT"
-mkdir -p "$GIT_DIR/refs" "$GIT_DIR/info" "$GIT_DIR/objects/info"
 echo 'ref: refs/heads/none' >"$GIT_DIR/HEAD"
 echo '* -text -filter -ident !eol !working-tree-encoding !diff' >"$GIT_DIR/info/attributes"
 [ -z "$OBJECTS" ] || printf '%s\n' "$OBJECTS" >"$GIT_DIR/objects/info/alternates"
@@ -134,13 +136,16 @@ if [ -e "$REAL/hooks" ] || [ -e "$REAL/info/attributes" ] || [ -e "$REAL/refs/re
   find "$REAL/hooks" "$REAL/info/attributes" "$REAL/refs/replace" -type f ! -name '*.sample' \
     -exec cksum {} + 2>/dev/null || :
 fi >"$T/out/hooks"
-if [ -f "$REAL/config" ]; then cat "$REAL/config" || :; fi >"$T/out/config"
+if [ -f "$REAL/config" ] && [ -r "$REAL/config" ]; then
+  while IFS= read -r line || [ "$line" ]; do printf '%s\n' "$line"; done <"$REAL/config"
+fi >"$T/out/config"
 """
 
 BASELINE = (
     r"""
 [ "$ROOT" ] && command -v git >/dev/null || exit 0
-REAL=$(git rev-parse --absolute-git-dir)
+REAL=${ROOT%/}/.git
+[ -d "$REAL" ] && [ ! -L "$REAL" ] || REAL=$(git rev-parse --absolute-git-dir)
 COMMON=$REAL; [ ! -f "$REAL/commondir" ] || COMMON=$(cd "$REAL" && cd -P "$(cat commondir)" && pwd)
 OBJECTS=$COMMON/objects
 COMMIT=$(git rev-parse -q --verify 'HEAD^{commit}') || COMMIT=
@@ -166,7 +171,7 @@ list_new() { others -- ":(literal)$SCOPE"; }
     + _SNAPSHOT
     + r"""
 printf '%s\0' "$ROOT" "$PREFIX" "$REAL" "$SCOPE" "$COMMIT" "$TREE" >"$T/out/facts"
-cp "$GIT_DIR/objects/info/alternates" "$T/out/objects"
+while IFS= read -r line; do printf '%s\n' "$line"; done <"$GIT_DIR/objects/info/alternates" >"$T/out/objects"
 git ls-files -z -o --directory --no-empty-directory -- ":(literal)$SCOPE" >"$T/out/ignored"
 others -c -x '!.gitignore' -- ':(glob)**/.gitignore' >"$T/list"
 [ ! -s "$T/list" ] || xargs -0 sh -c 'for f; do

@@ -1,0 +1,65 @@
+"""Finds the passes in a log that the code under test may have brought about without passing.
+
+The official parsers take the last line that names a test, and count an expected failure as a pass. A doubt
+is no verdict: some sound tasks have such lines with the reference patch too.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from mimoagent.datasets.swebench import parsers
+from mimoagent.grading.report import read_report
+
+UNCONFIRMED = "UNCONFIRMED"
+"""Said to pass, but not by pytest's own summary."""
+
+_SUMMARY = "= short test summary info ="
+_CLOSING_LINE = re.compile(r"^=+ .{1,300} in [\d.]+ ?s.{0,40} =+$", re.MULTILINE)
+_UNITTEST_HEADING = re.compile(r"^(?:FAIL|ERROR): (\w+ \([\w.]+\)).*\n(.*)", re.MULTILINE)
+_SYMPY_HEADING = re.compile(r"^_* \S+\.py:(test_\w+) _*$", re.MULTILINE)
+
+
+def find_doubts(
+    log: str, parse: parsers.Parser, results: list[parsers.Result], listed: Iterable[str]
+) -> dict[str, frozenset[str]]:
+    """For each listed test of which the log says anything but that it passed, what that is."""
+    claims = defaultdict[str, set[str]](set)
+    for test, status in (*results, *_unparsed_claims(log), *_unconfirmed(log, parse, results)):
+        if status != parsers.PASSED:
+            claims[test].add(status)
+    doubts = {}
+    for test in listed:
+        is_cut = test.count("[") > test.count("]")
+        names = [name for name in claims if name.startswith(test)] if is_cut else [test]
+        if statuses := frozenset(status for name in names for status in claims.get(name, ())):
+            doubts[test] = statuses
+    return doubts
+
+
+def _unparsed_claims(log: str) -> Iterator[parsers.Result]:
+    """A test that prints `ok` pushes its real result to a line that the official parsers miss."""
+    for name, docstring in _UNITTEST_HEADING.findall(log):
+        yield name, parsers.FAILED
+        yield docstring, parsers.FAILED
+    for name in _SYMPY_HEADING.findall(log):
+        yield name, parsers.FAILED
+    running = ""
+    for line in log.split("\n"):
+        if " ... " in line:
+            running = line.partition(" ... ")[0].strip()
+        elif line.startswith(("skipped '", 'skipped "', "expected failure")):
+            yield running, parsers.SKIPPED
+
+
+def _unconfirmed(log: str, parse: parsers.Parser, results: list[parsers.Result]) -> Iterator[parsers.Result]:
+    """What a test prints stands before pytest's summary or after it, or makes it longer than its count."""
+    _, has_summary, rest = log.rpartition(_SUMMARY)
+    if not has_summary:
+        return
+    closing = _CLOSING_LINE.search(rest)
+    summary = rest[: closing.start()] if closing else rest
+    report = read_report(closing[0]) if closing else None
+    is_padded = report and summary.count(f"\n{parsers.PASSED} ") > report.passed
+    confirmed = set() if is_padded else {test for test, _ in parse(summary)}
+    yield from ((test, UNCONFIRMED) for test, _ in results if "::" in test and test not in confirmed)
