@@ -101,7 +101,7 @@ def _read_info(info: dict[str, Any]) -> Facts:
             unenforced=[name for name in _LIMITS_IN_DOCKER if name not in (host["cgroupControllers"] or [])],
             keeps_events=host["eventLogger"] != "none",
         )
-    if info.get("ServerErrors"):
+    if not info["ServerVersion"]:
         raise ValueError("only the client's half is filled in")
     # On containerd's image store the layers are not under Docker's root, and `data-root` does not move them.
     on_containerd = ["driver-type", "io.containerd.snapshotter.v1"] in (info.get("DriverStatus") or [])
