@@ -134,7 +134,6 @@ def test_only_allowed_host_variables_reach_a_task(tmp_path, monkeypatch):
     [
         ({"top": '[[steps]]\nname = "a"', "files": {"instruction.md": None}}, "several steps"),
         ({"files": {"environment/docker-compose.yaml": ""}}, "Docker Compose"),
-        ({"files": {"environment/Dockerfile": 'FROM a\nENTRYPOINT ["/up"]'}}, "an ENTRYPOINT"),
         ({"files": {"trajectory.json": "{}"}}, "prior conversation"),
         ({"environment": 'network_mode = "allowlist"'}, "network allowlist .environment"),
         ({"environment": "gpus = 1"}, "environment.gpus"),

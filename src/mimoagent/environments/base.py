@@ -8,7 +8,6 @@ import contextlib
 import errno
 import os
 import posixpath
-import re
 import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -20,8 +19,8 @@ from pydantic import Field, PositiveFloat, field_validator
 
 from mimoagent import clock
 from mimoagent.config.block import Block
-from mimoagent.environments import files, mounts
-from mimoagent.environments.commands import Command, CommandRunner, encode
+from mimoagent.environments import entrypoint, files, mounts, startup
+from mimoagent.environments.commands import LONGEST_ARGUMENT, VARIABLE_NAME, Command, CommandRunner, encode
 from mimoagent.environments.pool import SHELL, ChannelPool
 from mimoagent.environments.spec import CommandResult, Leftover, SandboxSpec
 from mimoagent.environments.stream import Stream
@@ -31,16 +30,14 @@ from mimoagent.errors import InfraError, InputError, MimoagentError
 DEFAULT_MAX_OUTPUT = 1 << 20
 DEFAULT_MAX_FILE = 256 << 20
 RUN_LABEL = "mimoagent-run"
-_LONGEST_ARGUMENT = 100_000  # Linux allows 128 KiB
 _OPEN_TIMEOUT = 120
 _TRANSFER_TIMEOUT = 120
 _SLOWEST_TRANSFER = 1 << 20  # bytes a second
-_VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
 def _check_variables(env: Mapping[str, str]) -> None:
     for name, value in env.items():
-        if not _VARIABLE_NAME.fullmatch(name):
+        if not VARIABLE_NAME.fullmatch(name):
             raise ValueError(f"{name!r} is not a name that a shell can give a variable")
         if "\0" in value:
             raise ValueError(f"the variable {name} holds a NUL byte")
@@ -107,6 +104,8 @@ class Environment(ABC):
         self.owns_cwd = self.isolated
         self._provided: dict[str, Path] = {}
         self._runner: CommandRunner | None = None
+        self._profiles: dict[str | None, startup.Profile] = {}
+        self._agent_is_at_work = False
 
     @classmethod
     def check_spec(cls, config: EnvironmentConfig, spec: SandboxSpec) -> None:
@@ -168,6 +167,10 @@ class Environment(ABC):
         async with clock.timeout(_OPEN_TIMEOUT):
             return await self.open_stream([SHELL], user)
 
+    async def image_entrypoint(self) -> Sequence[str]:
+        """Asked once the sandbox runs, if the task wants it run. Override it if you can ask the image."""
+        return self.spec.entrypoint or ()
+
     async def rule_out_host(self) -> bool:
         """For a sandbox that does not answer: True if its host is shown to be well, False if unknown.
 
@@ -184,6 +187,8 @@ class Environment(ABC):
             await self.start()
             if self._runner is None:
                 await self._connect()
+            if self.isolated and isinstance(self._runner, ChannelPool):
+                await self._bring_image_up(self._runner)
         except BaseException:
             await self.__aexit__()
             raise
@@ -210,14 +215,21 @@ class Environment(ABC):
         cwd = posixpath.join(self.cwd, cwd) if cwd else self.cwd
         if "\0" in command or "\0" in cwd:
             return CommandResult(b"a command cannot hold a NUL byte\n", 126)
-        if len(text := encode(command)) > _LONGEST_ARGUMENT:
+        if len(text := encode(command)) > LONGEST_ARGUMENT:
             stashed = await self._transfer(files.stash_script(), user, text)
             if not stashed.ok:
                 return stashed
             command = stashed.output
         timeout = self.config.timeout if timeout is None else timeout
         user = user or self.spec.user
-        return await runner.run(Command(command, timeout, max_output, cwd, variables, user, stdin or b""))
+        functions: list[str] = []
+        if isinstance(runner, ChannelPool) and (profile := self._profiles.get(runner.identify(user))):
+            defaults = profile.for_the_agent if self._agent_is_at_work else {}
+            variables = {**defaults, **profile.variables, **variables}
+            functions = profile.functions_for(command)
+        return await runner.run(
+            Command(command, timeout, max_output, cwd, variables, user, stdin or b"", functions=functions)
+        )
 
     async def read_file(
         self, path: str, *, max_bytes: int = DEFAULT_MAX_FILE, user: str | None = None
@@ -283,7 +295,11 @@ class Environment(ABC):
     @contextlib.contextmanager
     def agent_at_work(self) -> Iterator[None]:
         """Surrounds the agent's part of a rollout, for settings that set-up and grading are free of."""
-        yield
+        before, self._agent_is_at_work = self._agent_is_at_work, True
+        try:
+            yield
+        finally:
+            self._agent_is_at_work = before
 
     def keep_processes(self) -> None:
         """Spares what the commands so far left running, such as the services that set-up started."""
@@ -302,6 +318,19 @@ class Environment(ABC):
         if self.cwd not in ("/", images_own):
             await self._create_cwd()
         return pool
+
+    async def _bring_image_up(self, pool: ChannelPool) -> None:
+        """Runs the entrypoint and the start-up files, and keeps the services that they start."""
+        if self.spec.entrypoint is not None:
+            await entrypoint.run(pool, await self.image_entrypoint(), pool.first.directory, self.env)
+        users = [None, self.spec.user, self.agent_user, *self.spec.later_users]
+        for user in dict.fromkeys(map(pool.identify, users)):
+            if user and not user.isdecimal():  # Set-up may be about to create it.
+                exists = Command(f"id {quote(user.partition(':')[0])}", _TRANSFER_TIMEOUT, 0, internal=True)
+                if not (await pool.run(exists)).ok:
+                    continue
+            self._profiles[user] = await startup.read_profile(pool, user, self.cwd, self.env)
+        pool.tags.keep()
 
     async def _choose_cwd(self, images_own: str) -> str:
         spec = self.spec

@@ -9,12 +9,13 @@ from dataclasses import dataclass
 from importlib import resources
 
 from mimoagent import clock
-from mimoagent.environments.commands import Command, encode
+from mimoagent.environments.commands import START_SHELL, Command, encode
 from mimoagent.environments.framing import Frame
 from mimoagent.environments.spec import CommandResult
 from mimoagent.environments.stream import Stream
 
 _EXECUTOR = resources.files(__package__).joinpath("executor.sh").read_text()
+_EXECUTOR += f"_m_exec() {{{START_SHELL}}}\n"
 _SHORT_REPLY = 1 << 16
 _KEPT_NOISE = 1000
 
@@ -69,8 +70,9 @@ class Channel:
         env = {"HOME": self.shell.home, **command.env} if own_home else command.env
         steps = [
             command.enter_cwd(),
-            *(f"export {name}={shlex.quote(value)}" for name, value in env.items()),
-            f"{'eval' if command.internal else '_m_exec'} {shlex.quote(command.text)}",
+            # Where /bin/sh is bash, it complains of a locale that is not installed.
+            *(f"export {name}={shlex.quote(value)} 2>&-" for name, value in env.items()),
+            shlex.join(["eval" if command.internal else "_m_exec", command.text, *command.functions]),
         ]
         return await self._call(
             "_m_run",

@@ -1,14 +1,26 @@
 """A command, and the interface of what runs commands and stops their processes."""
 
+import re
 import secrets
 import shlex
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from mimoagent.environments.spec import CommandResult
 
+LONGEST_ARGUMENT = 100_000  # Linux allows 128 KiB.
+VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+# Starts the shell $_m_shell, perhaps through $_m_setsid, on the text $1 and with the functions that follow it.
+# With one of these variables a shell may print as it starts, so its output is connected only afterwards.
+START_SHELL = r"""
+[ "$BASH_ENV$LC_ALL$LD_LIBRARY_PATH$LD_PRELOAD$SSH_CLIENT$2" ] ||
+    exec ${_m_setsid:+"$_m_setsid"} "$_m_shell" -c "$1" "${_m_shell##*/}"
+exec ${_m_setsid:+"$_m_setsid"} "$_m_shell" -c '[ "$PWD" = "$1" ] || cd "$1"; _m_text=$2; shift 2; '\
+'for _m_function do eval "$_m_function"; done; set --; exec >&7 2>&7 7>&-; eval "$_m_text"' \
+    "${_m_shell##*/}" "$PWD" "$@" 7>&1 >/dev/null 2>&1
+"""
 _TAGS_PER_SANDBOX = 1 << 24
 _HIGHEST_TAG = 1 << 52  # As a number of KiB it must still fit into a shell's arithmetic.
 
@@ -24,6 +36,8 @@ class Command:
     stdin: bytes = b""
     internal: bool = False
     """A POSIX script of ours. It gets no shell of its own, whose start-up could print something."""
+    functions: Sequence[str] = ()
+    """Definitions for its shell."""
 
     def enter_cwd(self) -> str:
         complaint = shlex.quote(f"cannot enter the working directory {self.cwd}")

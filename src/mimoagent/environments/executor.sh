@@ -118,10 +118,6 @@ _m_launch() {
     _m_command
 }
 
-_m_exec() {
-    exec ${_m_setsid:+"$_m_setsid"} "$_m_shell" -c "$1" "${_m_shell##*/}"
-}
-
 # Runs _m_command, which the host has just defined. $1: nonce, $2: tag, $3: bytes of stdin that follow.
 # Always in the foreground: `&` would make the command ignore SIGINT for good.
 _m_run() {

@@ -66,7 +66,7 @@ class ChannelPool(CommandRunner):
         self._idle[None].append(channel)
 
     async def run(self, command: Command) -> CommandResult:
-        channel = await self._acquire(self._identify(command.user))
+        channel = await self._acquire(self.identify(command.user))
         tag = self.tags.take()
         result = None
         try:
@@ -97,7 +97,7 @@ class ChannelPool(CommandRunner):
             self._discard(channel)
         await asyncio.gather(*self._closing, return_exceptions=True)
 
-    def _identify(self, user: str | None) -> str | None:
+    def identify(self, user: str | None) -> str | None:
         """None for the image's own user, by whatever name, so that it needs no second stream."""
         user = "0" if user == "root" else user
         return None if not user or user == str(self.first.uid) else user
@@ -111,7 +111,7 @@ class ChannelPool(CommandRunner):
 
     async def _sweep(self, targets: Targets, *, kill: bool) -> int:
         async with self._sweeping:  # two at once could freeze each other
-            found, refused = await self._sweep_as(self._identify("root"), targets, kill)
+            found, refused = await self._sweep_as(self.identify("root"), targets, kill)
             for user in list(self._idle):  # root may have been denied the right to kill
                 if refused:
                     _, refused = await self._sweep_as(user, targets, kill)

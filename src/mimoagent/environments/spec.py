@@ -1,6 +1,6 @@
 """What a task asks of its sandbox, and what a command gives back."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -42,6 +42,10 @@ class SandboxSpec:
     """What `Environment.provide` will be asked for, by target. A backend that can mount it does."""
     model_keys: frozenset[str] = field(default=frozenset(), repr=False)
     """No variable of the host with one of these values may reach a command."""
+    later_users: Sequence[str] = ()
+    """Who else will run the task's commands. Their start-up files too are read before the agent's turn."""
+    entrypoint: Sequence[str] | None = None
+    """Unless None, the image's entrypoint is run. A backend that cannot ask the image takes it to be this."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 from pydantic import Field, model_validator
 
-from mimoagent.datasets.folders.files import MANIFEST, inside, read_instruction
+from mimoagent.datasets.folders.files import MANIFEST, read_instruction
 from mimoagent.datasets.folders.manifest import Manifest, load_manifest, refuse
 from mimoagent.datasets.harbor import tree
 from mimoagent.datasets.task import Row
@@ -21,7 +21,6 @@ PRE_ARTIFACTS = "pre_artifacts.sh"
 _PARTS = (MANIFEST, "environment", "tests", "solution", PRE_ARTIFACTS)
 _LANDMARKS = ("environment", "environment/Dockerfile", "tests/test.sh", "solution/solve.sh", PRE_ARTIFACTS)
 _STEERING = re.compile(rb"conftest|pytest\.ini|tool[.:]pytest|\[pytest\]|(site|user)customize|site-packages")
-_ENTRYPOINT = re.compile(r"^[ \t]*ENTRYPOINT[ \t]+(.*)", re.IGNORECASE | re.MULTILINE)
 
 
 class HarborRow(Row):
@@ -106,8 +105,6 @@ def _unsupported(folder: Path, manifest: Manifest) -> Iterator[str]:
         for name in ("docker-compose.yaml", "docker-compose.yml"):
             if (folder / part / name).exists():
                 yield f"Docker Compose ({part}/{name})"
-        if _has_entrypoint(inside(folder, f"{part}/Dockerfile")):
-            yield f"an ENTRYPOINT ({part}/Dockerfile)"
     if (folder / "trajectory.json").exists():
         yield "a prior conversation (trajectory.json)"
     if not manifest.verifier.separate and manifest.agent_network != manifest.verifier_network:
@@ -124,12 +121,6 @@ def _is_about_the_runner(statement: str, folder: Path, nodes: list[tree.Node]) -
     small = [folder / name for name in solution if (folder / name).stat().st_size < 1 << 20]
     texts = [statement.encode(), *map(bytes, solution), *map(Path.read_bytes, small)]
     return any(map(_STEERING.search, texts))
-
-
-def _has_entrypoint(dockerfile: Path) -> bool:
-    """Sandboxes do not run one, so the services that it starts would be missing."""
-    found = _ENTRYPOINT.findall(dockerfile.read_text("utf-8", "replace")) if dockerfile.is_file() else []
-    return bool(found and found[-1].strip('[]" \t'))
 
 
 def _has_verifier_image(manifest: Manifest) -> bool:

@@ -7,8 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from mimoagent import clock
+from mimoagent.datasets.folders.files import inside
 from mimoagent.datasets.folders.manifest import Healthcheck, Sandbox
-from mimoagent.datasets.harbor import tree
+from mimoagent.datasets.harbor import dockerfile, tree
 from mimoagent.datasets.harbor.row import HarborRow
 from mimoagent.environments.base import Environment
 from mimoagent.environments.spec import ImageBuild, SandboxSpec
@@ -29,6 +30,7 @@ def agent_spec(row: HarborRow, allowed: Collection[str]) -> SandboxSpec:
         _spec(manifest.environment, row.docker_image, row.task_dir / "environment", allowed),
         cwd=row.cwd,
         user=manifest.agent.user,
+        later_users=[user] if (user := manifest.verifier.user) and not manifest.verifier.separate else [],
         block_network=manifest.agent_network == "no-network",
     )
 
@@ -101,6 +103,7 @@ def _spec(wanted: Sandbox, image: str | None, context: Path, allowed: Collection
         image=image,
         build=None if image else ImageBuild(context, wanted.build_timeout_sec),
         image_cwd=True,
+        entrypoint=dockerfile.entrypoint(inside(context.parent, f"{context.name}/Dockerfile")),
         env=resolve_variables(wanted.env, allowed),
         cpus=wanted.cpus,
         memory_mb=wanted.memory_mb,

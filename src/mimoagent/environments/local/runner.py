@@ -4,12 +4,13 @@ import asyncio
 import contextlib
 import errno
 import functools
+import shlex
 import shutil
 import sys
 from collections.abc import Mapping
 from weakref import WeakValueDictionary
 
-from mimoagent.environments.commands import Command, CommandRunner, Tags, encode
+from mimoagent.environments.commands import START_SHELL, Command, CommandRunner, Tags, encode
 from mimoagent.environments.framing import Capture
 from mimoagent.environments.host import HostProcess, Pipe
 from mimoagent.environments.local import processes
@@ -88,14 +89,17 @@ class LocalRunner(CommandRunner):
         await asyncio.gather(*self._readers, return_exceptions=True)
 
     def _spawn(self, command: Command, tag: int) -> HostProcess:
-        shell = _shell()
         launcher = (
             f"ulimit -x {tag} || ulimit -w {tag}; exec 2>&1; {command.enter_cwd()}; "  # dash calls it -w
-            + ('eval "$1"' if command.internal else 'exec "$2" -c "$1" "${2##*/}"')
+            + (
+                'eval "$1"'
+                if command.internal
+                else f"_m_setsid= _m_shell={shlex.quote(_shell())}{START_SHELL}"
+            )
         )
         variables = {**command.env, processes.TAG_VARIABLE: str(tag)}
         return HostProcess(
-            ["/bin/sh", "-c", encode(launcher), "sh", encode(command.text), shell],
+            ["/bin/sh", "-c", encode(launcher), "sh", encode(command.text)],
             pipes=(0, 1) if command.stdin else (1,),
             env={**self._host_env, **{encode(name): encode(value) for name, value in variables.items()}},
         )
