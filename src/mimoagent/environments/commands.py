@@ -12,7 +12,7 @@ from mimoagent.environments.spec import CommandResult
 
 LONGEST_ARGUMENT = 100_000  # Linux allows 128 KiB.
 VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
-# Starts the shell $_m_shell, perhaps through $_m_setsid, on the text $1 and with the functions that follow it.
+# With one of these variables a shell may print as it starts, so its output is connected only later.
 # With one of these variables a shell may print as it starts, so its output is connected only afterwards.
 START_SHELL = r"""
 [ "$BASH_ENV$LC_ALL$LD_LIBRARY_PATH$LD_PRELOAD$SSH_CLIENT$2" ] ||
