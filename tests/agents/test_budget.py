@@ -1,26 +1,21 @@
 """The agent's clock."""
 
 import asyncio
+import dataclasses
 import time
 
 import pytest
 
-from mimoagent import Model, Reply, clock
+from mimoagent import Model, Reply
 from mimoagent.agents.base import AgentContext
 from mimoagent.agents.budget import Budget
 from mimoagent.errors import LimitExceededError
 from mimoagent.models.base import ModelConfig
 
 
-@pytest.fixture
-def now(monkeypatch):
-    seconds = [0.0]
-    monkeypatch.setattr(clock, "now", lambda: seconds[0])
-    return seconds
-
-
-async def test_pauses_that_overlap_count_once(now):
-    budget = Budget(seconds=100)
+async def test_pauses_that_overlap_count_once():
+    now = [0.0]
+    budget = Budget(seconds=100, time=lambda: now[0])
     first, second = budget.paused(), budget.paused()
     async with budget.enforced():
         for step in (first.__enter__, second.__enter__):
@@ -47,23 +42,18 @@ async def test_a_standstill_is_not_the_agents_time():
             assert budget.steps == 0
 
 
-async def test_the_clock_stands_still_while_a_call_is_held(now):
-    events = []
-
+async def test_a_wrapper_makes_each_call_that_the_budget_allows():
     class Quick(Model):
         async def query(self, messages, tools=(), options=None):
-            events.append("query")
             return Reply({"role": "assistant", "content": "a"})
 
-    async def hold():
-        events.append("hold")
-        now[0] += 1000
+    async def around(ask):
+        return dataclasses.replace(await ask(), flags=frozenset([f"call {context.budget.steps}"]))
 
-    context = AgentContext(Quick(ModelConfig(model_name="m")), None, budget=Budget(2, seconds=100), hold=hold)
+    context = AgentContext(Quick(ModelConfig(model_name="m")), None, budget=Budget(2), around_query=around)
     segment = context.recorder.segment()
-    async with context.budget.enforced():
-        for _ in range(2):
-            await context.query(segment)
-        with pytest.raises(LimitExceededError, match="2 steps"):
-            await context.query(segment)
-    assert events == ["hold", "query"] * 2
+    for _ in range(2):
+        await context.query(segment)
+    with pytest.raises(LimitExceededError, match="2 steps"):
+        await context.query(segment)
+    assert context.flags == {"call 0", "call 1"}

@@ -82,20 +82,21 @@ class AgentContext:
     before_query: Callable[[], None] = lambda: None
     after_query: Callable[[Reply], None] = lambda reply: None
     briefing: Briefing = field(default_factory=Briefing)
-    hold: Callable[[], Awaitable[None]] | None = None
-    """Awaited before each model call, while the agent's clock stands still."""
+    around_query: Callable[[Callable[[], Awaitable[Reply]]], Awaitable[Reply]] | None = None
+    """Makes each model call, so that a pool can hold it back and note the policy's version on its reply."""
 
     async def query(self, segment: Segment, options: Mapping[str, Any] | None = None) -> Reply:
         """Asks the model to continue `segment`, within the budget, and records its reply there."""
         note: dict[str, Any] = {"options": dict(options)} if options else {}
+
+        async def ask() -> Reply:
+            return checked(await self.model.query(segment.messages, segment.tools, options))
+
         with self.budget.model_call():
-            if self.hold:
-                with self.budget.paused():
-                    await self.hold()
             started = time.monotonic()
             self.before_query()
             try:
-                reply = checked(await self.model.query(segment.messages, segment.tools, options))
+                reply = await (self.around_query(ask) if self.around_query else ask())
             except WindowFilledError as full:
                 self.budget.charge(lost := checked(full.reply))
                 earlier = segment.notes[-1].get("discarded", [])

@@ -1,18 +1,24 @@
 """A rollout's limits on steps, tokens and time. All of its agents draw on one budget."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 
 from mimoagent import clock
 from mimoagent.errors import LimitExceededError
 from mimoagent.models.base import Reply
 
+_SHORTEST_WAIT = 0.05
+"""A clock may stand still just before the deadline, and looking at it must not become a busy loop."""
+
 
 class Budget:
     """A limit of 0 is no limit."""
 
-    def __init__(self, steps: int = 0, tokens: int = 0, seconds: float = 0) -> None:
+    def __init__(
+        self, steps: int = 0, tokens: int = 0, seconds: float = 0, time: Callable[[], float] = clock.now
+    ) -> None:
+        self._time = time
         self.steps = 0
         self.tokens = 0
         self._max_steps, self._max_tokens, self._max_seconds = steps, tokens, seconds
@@ -26,7 +32,7 @@ class Budget:
 
     def now(self) -> float:
         """The agent's own clock, which stands still during a pause."""
-        return (self._paused_at if self._pauses else clock.now()) - self._seconds_paused
+        return (self._paused_at if self._pauses else self._time()) - self._seconds_paused
 
     @asynccontextmanager
     async def enforced(self) -> AsyncIterator[None]:
@@ -73,7 +79,7 @@ class Budget:
     def paused(self) -> Iterator[None]:
         """Stops the clock while it is another's turn, such as the simulated user's. Pauses may overlap."""
         if not self._pauses:
-            self._paused_at = clock.now()
+            self._paused_at = self._time()
         self._pauses += 1
         self._check_time()
         try:
@@ -81,7 +87,7 @@ class Budget:
         finally:
             self._pauses -= 1
             if not self._pauses:
-                self._seconds_paused += clock.now() - self._paused_at
+                self._seconds_paused += self._time() - self._paused_at
             self._check_time()
 
     def charge(self, reply: Reply) -> None:
@@ -103,7 +109,7 @@ class Budget:
         may_cancel = not (self._calls_in_flight or self._pauses)
         self._limit.reschedule(loop.time() if may_cancel and left <= 0 else None)
         if may_cancel and left > 0:
-            self._next_check = loop.call_later(left, self._check_time)
+            self._next_check = loop.call_later(max(left, _SHORTEST_WAIT), self._check_time)
 
     def _out_of_time(self) -> LimitExceededError:
         return LimitExceededError(f"Reached the limit of {self._max_seconds:g} s.", stop_reason="time_limit")
