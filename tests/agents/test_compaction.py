@@ -61,7 +61,10 @@ def test_the_history_after_the_model_compacts(tmp_path):
     )
     played = play(tmp_path, script, compaction_summary_prompt="In French.", **CC)
     summary_call, following = played.requests[2:]
-    assert summary_call.tools == [] and summary_call.messages[:4] == played.requests[1].messages
+    assert (
+        summary_call.tools == played.requests[1].tools
+        and summary_call.messages[:4] == played.requests[1].messages
+    )
     assert text_of(summary_call.messages[-1]).endswith("Also: Keep {{ x }}.\n\nIn French.")
     system, boundary, issue, summary = map(text_of, following.messages)
     assert system == played.said("system")[0] and boundary.startswith("[compact boundary]")
@@ -98,7 +101,7 @@ def test_a_multimodal_first_turn_is_untemplated_and_outlasts_compaction(tmp_path
 def test_automatic_compaction_is_never_on_successive_steps(tmp_path):
     script = in_order(command(900), command(1000), "S1", command(2000), command(2000), "S2", "Done.")
     played = play(tmp_path, script, compaction_trigger_tokens=1000, **CODEX)
-    assert [not request.tools for request in played.requests] == [
+    assert [request.body.get("tool_choice") == "none" for request in played.requests] == [
         False,
         False,
         True,
@@ -145,3 +148,21 @@ def test_the_wrap_up_hint_follows_each_step_from_its_share_on(tmp_path):
     )
     assert [request.messages[-1]["role"] for request in played.requests] == ["user", "tool", "user", "user"]
     assert played.said("user")[1:] == ["End.", "End."]
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_a_server_that_ignores_tool_choice_is_asked_for_the_summary_without_tools(tmp_path, protocol):
+    script = in_order(Turn(calls=[COMPACT], reasoning="Hm."), SOLVE, "S", SOLVE, "Done.")
+    played = play(tmp_path, script, protocol=protocol, **CC)
+    assert [bool(request.tools) for request in played.requests] == [True, True, False, True, True]
+    assert played.requests[1].body["tool_choice"] in ("none", {"type": "none"})
+    assert "<compact_summary>\nS\n" in played.said("user", "main#2")[-1]
+
+
+def test_a_window_that_fills_during_a_reply_is_compacted(tmp_path):
+    script = in_order(command(), Turn("Half", finish_reason="model_context_window_exceeded"), "S", "Done.")
+    played = play(tmp_path, script, protocol="anthropic", **CODEX)
+    assert (played.segments["main#2"].parent["trigger"], played.result.stop_reason) == (
+        "overflow",
+        "finished",
+    )

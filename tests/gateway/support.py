@@ -86,10 +86,11 @@ async def bench(
     recorder=None,
     is_side_call=None,
     sampling=None,
+    strict=None,
     **keys,
 ):
     """On `local` the relay's port is the host's, so a client in the test can reach it."""
-    with ScriptedModel(script, api_key=REAL_KEY, model_name="the-model") as upstream:
+    with ScriptedModel(script, api_key=REAL_KEY, model_name="the-model", strict=strict) as upstream:
         model_class = registry.resolve("model", protocol)
         model = model_class(model_class.Config(**upstream.config(protocol, **keys)))
         await model.start()

@@ -15,6 +15,8 @@ from mimoagent.agents.base import AgentContext
 from mimoagent.agents.templates import Template, render
 from mimoagent.config.block import Block
 from mimoagent.errors import ContextOverflowError
+from mimoagent.models.base import Reply
+from mimoagent.models.reasoning import without_bound_reasoning
 from mimoagent.trajectory.messages import Message, text_of
 from mimoagent.trajectory.recorder import Segment
 
@@ -151,7 +153,8 @@ class Compactor:
             reason="compaction",
             trigger=trigger,
         )
-        self._copy(new, (message for message in segment.messages[:1] if message["role"] == "system"))
+        for message, note in zip(segment.messages[: _opening(segment)], segment.notes, strict=False):
+            recorder.append(new, message, copied=True, **({"prefix": True} if note.get("prefix") else {}))
         if config.history_style == "user_turns":
             self._copy(new, _newest(self.user_turns, config.compaction_user_message_tokens))
             added = [_user(f"Your summary has replaced the conversation so far. Go on from it.\n\n{summary}")]
@@ -162,22 +165,26 @@ class Compactor:
         return new
 
     async def _summarise(self, segment: Segment, prompt: str) -> str:
-        context, history = self._context, segment.messages
+        """The request has the agent's tools: they keep its cached prefix and its signed thinking valid."""
+        context, history, tools = self._context, segment.messages, segment.tools
         role = "side" if segment.role == "policy" else segment.role
         for _ in range(_SUMMARY_TRIES):
             side = context.recorder.segment(
-                f"{segment.agent}.summary", role=role, parent=segment, reason="summary"
+                f"{segment.agent}.summary", tools, role=role, parent=segment, reason="summary"
             )
             self._copy(side, history)
             context.recorder.append(side, _user(prompt))
             try:
-                reply = await context.query(side)
+                reply = await context.query(side, {"tool_choice": "none"} if tools else None)
             except ContextOverflowError:
-                if not (history := _without_older_half(history)):
+                if not (history := _without_older_half(history, _opening(segment))):
                     break
                 continue
             text = text_of(reply.message)
             tagged = re.search(r"(?s)<summary>(.*)</summary>", text)
+            if tools and not tagged and _tries_to_call(reply):  # Some servers ignore `tool_choice`.
+                history, tools = list(map(without_bound_reasoning, history)), ()
+                continue
             return (tagged[1] if tagged else text if reply.finish_reason == "stop" else "").strip()
         return ""
 
@@ -216,7 +223,19 @@ def _newest(turns: Sequence[Message], tokens: int) -> list[Message]:
     return kept
 
 
-def _without_older_half(history: Sequence[Message]) -> list[Message]:
-    """Keeps the opening, and cuts only between whole rounds. Empty if there is nothing left to cut."""
-    rounds = [index for index, message in enumerate(history) if message["role"] == "assistant"]
-    return [*history[: rounds[0]], *history[rounds[len(rounds) // 2] :]] if len(rounds) > 1 else []
+def _tries_to_call(reply: Reply) -> bool:
+    return reply.finish_reason in ("tool_calls", "malformed") or "<tool_call>" in text_of(reply.message)
+
+
+def _opening(segment: Segment) -> int:
+    """How many messages precede the task: the system message and the row's own."""
+    pairs = enumerate(zip(segment.messages, segment.notes, strict=True))
+    return next(n for n, (message, note) in pairs if message["role"] != "system" and not note.get("prefix"))
+
+
+def _without_older_half(history: Sequence[Message], opening: int) -> list[Message]:
+    """Keeps the task, and cuts only between whole rounds. Empty if there is nothing left to cut."""
+    rounds = [n for n, message in enumerate(history) if n >= opening and message["role"] == "assistant"]
+    if len(rounds) < 2:
+        return []
+    return [*history[: rounds[0]], *map(without_bound_reasoning, history[rounds[len(rounds) // 2] :])]

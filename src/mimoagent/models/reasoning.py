@@ -1,15 +1,15 @@
 """Reasoning that is valid only where it was made.
 
 Anthropic signs a thinking block together with the system prompt, the tools and the messages before it, and
-refuses the block anywhere else. Proxies carry such blocks over Chat too.
+refuses the block anywhere else. Proxies carry such blocks over the other protocols too.
 """
 
 from typing import Any
 
 from mimoagent.trajectory.messages import Message
 
-_CARRIERS = ("anthropic_blocks", "thinking_blocks", "chat_fields")
-_READABLE_COPIES = ("reasoning_content", "reasoning_field", "reasoning")
+_CARRIERS = ("anthropic_blocks", "thinking_blocks", "chat_fields", "responses_items")
+_READABLE_COPIES = ("reasoning_content", "reasoning_field")
 
 
 def without_bound_reasoning(message: Message) -> Message:
@@ -37,6 +37,8 @@ def _pruned(fields: dict[str, Any]) -> dict[str, Any]:
 def _is_bound(item: Any) -> bool:
     if not isinstance(item, dict):
         return False
+    if item.get("type") == "reasoning":  # On Responses, LiteLLM puts the blocks here as a JSON list.
+        return str(item.get("encrypted_content")).startswith("[{")
     if "format" in item:  # OpenRouter names the provider that an item came from.
         return str(item["format"]).startswith("anthropic")
     # Mistral's part has the same type, but it holds a list.

@@ -1,6 +1,5 @@
 """Tries each thing that a run depends on, and says how to mend what fails."""
 
-import asyncio
 import shutil
 from collections.abc import AsyncIterator, Awaitable
 from dataclasses import dataclass
@@ -13,17 +12,9 @@ from mimoagent.errors import MimoagentError
 from mimoagent.models.base import ModelConfig
 from mimoagent.rollout.config import Config, backend_for, models_in, secrets
 from mimoagent.rollout.resources import LOW_DISK, Resources
+from mimoagent.runner.model_check import converse, impatient
 
 _NO_DISK = 100 << 20
-_MODEL_SECONDS = 120
-_PING = {
-    "type": "function",
-    "function": {
-        "name": "ping",
-        "description": "Check the connection.",
-        "parameters": {"type": "object", "properties": {"word": {"type": "string"}}, "required": ["word"]},
-    },
-}
 
 State = Literal["ok", "warning", "failed"]
 
@@ -80,16 +71,5 @@ async def _disk(config: Config, output: Path) -> tuple[State, str]:
 
 
 async def _model(config: ModelConfig, resources: Resources) -> tuple[State, str]:
-    request = [{"role": "user", "content": 'Call the tool ping with the word "hello".'}]
-    try:
-        async with asyncio.timeout(_MODEL_SECONDS):
-            reply = await resources.model(config).query(request, [_PING])
-    except TimeoutError:
-        return "failed", f"no reply within {_MODEL_SECONDS} s. Check base_url, and the server's log."
-    if not reply.message.get("tool_calls"):
-        return "failed", (
-            "it answered, but made no tool call. Check that the model can call tools and that the server "
-            "parses them (vLLM: --enable-auto-tool-choice --tool-call-parser; SGLang: --tool-call-parser; "
-            "llama.cpp: --jinja)."
-        )
-    return "ok", f"made a tool call over the {config.protocol} protocol"
+    report = await converse(resources.model(impatient(config)))
+    return "warning" if report.warnings else "ok", " ".join([f"{report.summary}.", *report.warnings])

@@ -152,7 +152,7 @@ def reply(answer: Answer, request: Request) -> Json:
         "role": "assistant",
         "model": request.body["model"],
         "content": [whole for whole, _, _ in _content(answer)],
-        "stop_reason": _STOP_REASONS[answer.finish_reason],
+        "stop_reason": _STOP_REASONS.get(answer.finish_reason, answer.finish_reason),
         "stop_sequence": None,
         "usage": {
             "input_tokens": usage.input_tokens,

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from mimoagent.testing import tokens
 from mimoagent.testing.dialect import (
+    RARE_ENDINGS,
     Answer,
     AnswerCall,
     Json,
@@ -22,7 +23,6 @@ OVERFLOW = (
     "This model's maximum context length is 8192 tokens. However, your messages resulted in 9000 tokens."
 )
 
-_ENDINGS = {"paused": "pause_turn", "malformed": "malformed_function_call", "unknown": "a_new_reason"}
 _ROLES = {"system", "developer", "user", "assistant", "tool"}
 
 
@@ -101,7 +101,7 @@ def _deltas(answer: Answer) -> Iterator[Json]:
 
 
 def _ending(answer: Answer) -> str:
-    return _ENDINGS.get(answer.finish_reason, answer.finish_reason)
+    return RARE_ENDINGS.get(answer.finish_reason, answer.finish_reason)
 
 
 def _head(answer: Answer, request: Request, kind: str) -> Json:

@@ -9,7 +9,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from mimoagent.models.base import FinishReason
 from mimoagent.testing.script import Request, Turn
 from mimoagent.trajectory.messages import Message, ToolSchema, Usage
 
@@ -17,6 +16,8 @@ Json = dict[str, Any]
 
 # Ends the id of a call that came with reasoning, so that its loss shows without the server keeping state.
 REASONED = "_reasoned"
+RARE_ENDINGS = {"paused": "pause_turn", "malformed": "malformed_function_call", "unknown": "a_new_reason"}
+"""OpenAI has no words for these, so its protocols carry those of the providers behind a proxy."""
 
 
 class Rejection(Exception):
@@ -44,7 +45,7 @@ class Answer:
     text: str
     reasoning: str | None
     calls: list[AnswerCall]
-    finish_reason: FinishReason
+    finish_reason: str
     usage: Usage
     signed_with: str = ""
     """What the signature covers besides the reasoning."""
@@ -72,7 +73,7 @@ def answer_for(turn: Turn, number: int, request_size: int) -> Answer:
     ]
     size = len(turn.text) + len(turn.reasoning or "") + sum(len(call.arguments) for call in calls)
     usage = turn.usage or Usage(request_size // 4, size // 4 + 1)
-    ending: FinishReason = turn.finish_reason or ("tool_calls" if calls else "stop")
+    ending = turn.finish_reason or ("tool_calls" if calls else "stop")
     return Answer(number, turn.text, turn.reasoning, calls, ending, usage)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from mimoagent.testing.dialect import (
+    RARE_ENDINGS,
     Answer,
     Json,
     Rejection,
@@ -24,13 +25,7 @@ _CALLS = {
     "function_call": ("function", "arguments", "response.function_call_arguments"),
     "custom_tool_call": ("custom", "input", "response.custom_tool_call_input"),
 }
-_CUTS = {
-    "length": "max_output_tokens",
-    "content_filter": "content_filter",
-    "paused": "pause_turn",
-    "malformed": "malformed_function_call",
-    "unknown": "a_new_reason",
-}
+_CUTS = {"length": "max_output_tokens", **RARE_ENDINGS}
 
 
 def read(body: Json, headers: Mapping[str, str]) -> tuple[list[Message], list[ToolSchema]]:
@@ -106,7 +101,8 @@ def _read_tool(tool: Json) -> ToolSchema:
 
 
 def reply(answer: Answer, request: Request) -> Json:
-    usage, cut = answer.usage, _CUTS.get(answer.finish_reason)
+    usage, ending = answer.usage, answer.finish_reason
+    cut = None if ending in ("stop", "tool_calls") else _CUTS.get(ending, ending)
     return {
         "id": f"resp_{answer.number}",
         "object": "response",

@@ -34,7 +34,8 @@ class Turn:
     text: str = ""
     calls: Sequence[Call] = ()
     reasoning: str | None = None
-    finish_reason: FinishReason | None = None
+    finish_reason: FinishReason | str | None = None
+    """One that is not ours is sent as it is."""
     usage: Usage | None = None
     """By default, a token for every four bytes."""
     delay: float = 0
