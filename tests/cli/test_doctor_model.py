@@ -1,13 +1,18 @@
 """The conversation that `doctor` holds with a model."""
 
+import re
+
 import pytest
+import yaml
 
 from mimoagent import load_config
 from mimoagent.runner.doctor import examine
 from mimoagent.testing import Call, Fault, ScriptedModel, Turn
 from mimoagent.trajectory.messages import Usage
+from tests.support.engines import ROOT
 from tests.support.runs import LOCAL
 
+PROVIDERS = ["anthropic", "openrouter", "deepseek", "mistral", "openai"]
 PING = Call("ping", {"word": "hello"})
 SOUND = [Turn(calls=[PING], reasoning="First."), Turn(calls=[PING], reasoning="Second."), "done"]
 
@@ -21,7 +26,7 @@ def finding(tmp_path):
     return finding
 
 
-@pytest.mark.parametrize("provider", ["anthropic", "openrouter", "deepseek", "mistral", "openai"])
+@pytest.mark.parametrize("provider", PROVIDERS)
 async def test_two_turns_are_sent_back_with_their_reasoning(finding, provider):
     with ScriptedModel(SOUND, strict=provider) as server:
         found = await finding(server)
@@ -72,3 +77,17 @@ async def test_the_wrong_protocol_is_named(finding):
     with ScriptedModel(SOUND, strict="openai", model_name="gpt-5.6") as server:
         found = await finding(server, "chat")
     assert found.state == "failed" and "Set `model.protocol: responses`" in found.detail
+
+
+def documented_configs():
+    section = (ROOT / "docs/models.md").read_text().split("## Providers")[1].split("\n## ")[0]
+    found = re.findall(r"^(?:A )?(\w+).*\n\n```yaml\n([^`]+)```", section, re.M)
+    return {name.lower(): yaml.safe_load(text)["model"] for name, text in found}
+
+
+@pytest.mark.parametrize("name", [*PROVIDERS, "vllm", "sglang", "ollama", "litellm"])
+async def test_the_documented_configs_pass(finding, name):
+    block = documented_configs()[name]
+    with ScriptedModel(SOUND, strict=name if name in PROVIDERS else None) as server:
+        found = await finding(server, **block | {"base_url": server.base_url, "api_key": "dummy"})
+    assert (found.state, server.rejections) == ("ok", [])

@@ -44,15 +44,6 @@ class _Call:
         ignored = LABELS if result and result.finish_reason == "length" else (*LABELS, *OUTPUT_LIMITS)
         return without(options, *ignored) == without(self.options, *ignored)
 
-    def was_refused(self, question: Node) -> bool:
-        """Whether asking this would sample a refusal again."""
-        result = self.answer.result() if self.answer.done() else None
-        return (
-            question is self.question
-            and isinstance(result, Reply)
-            and result.finish_reason == "content_filter"
-        )
-
 
 class Calls:
     def __init__(self, query: Query, threads: Threads) -> None:
@@ -78,9 +69,6 @@ class Calls:
             if call.answers(path[-1], options) and thread.segment.tools == request.tools:
                 call.resends += call.answer.done()
                 return call.answer
-            if thread.kind == "main" and call.was_refused(path[-1]):
-                self.fail(LimitExceededError("The model refused to go on.", stop_reason="content_filter"))
-                raise Refusal("The rollout has ended. The model refused to go on.")
         thread = self._threads.begin_call(path, request.tools, is_side)
         answer = asyncio.create_task(self._call(thread, options, rules))
         self._latest.pop(thread, None)
