@@ -19,8 +19,10 @@ SOUND = [Turn(calls=[PING], reasoning="First."), Turn(calls=[PING], reasoning="S
 
 @pytest.fixture
 def finding(tmp_path):
-    async def finding(server, protocol=None, **keys):
-        config = load_config({"environment": LOCAL, "model": server.config(protocol, **keys)})
+    async def finding(server, protocol=None, agent="default", **keys):
+        config = load_config(
+            {"agent": {"type": agent}, "environment": LOCAL, "model": server.config(protocol, **keys)}
+        )
         return [found async for found in examine(config, tmp_path)][-1]
 
     return finding
@@ -77,6 +79,13 @@ async def test_the_wrong_protocol_is_named(finding):
     with ScriptedModel(SOUND, strict="openai", model_name="gpt-5.6") as server:
         found = await finding(server, "chat")
     assert found.state == "failed" and "Set `model.protocol: responses`" in found.detail
+
+
+async def test_an_agent_that_writes_commands_as_text_needs_no_tool_calls(finding):
+    with ScriptedModel([Turn("hello", reasoning="Hm."), "done"], strict="anthropic") as server:
+        found = await finding(server, agent="fenced-agent")
+    assert found.state == "ok" and "took its reasoning back" in found.detail
+    assert [request.tools for request in server.requests] == [[], []]
 
 
 def documented_configs():

@@ -5,6 +5,8 @@ import re
 
 import pytest
 from aiohttp import web
+from hypothesis import given
+from hypothesis import strategies as st
 
 from mimoagent.errors import ContextOverflowError, ModelQueryError
 from mimoagent.models import failures
@@ -203,6 +205,29 @@ async def test_a_model_that_needs_responses_says_so(answering):
     with pytest.raises(ModelQueryError, match=r"Set `model\.protocol: responses`") as caught:
         await model.query(HELLO)
     assert caught.value.fatal
+
+
+@pytest.mark.parametrize("code", ["bio_policy", "cyber_policy", "invalid_image", "empty_image_file"])
+async def test_one_task_s_content_does_not_stop_a_new_run(answering, code):
+    model, _ = await answering((200, bodies.failed(code)))
+    with pytest.raises(ModelQueryError, match=code) as caught:
+        await model.query(HELLO)
+    assert not caught.value.fatal
+
+
+KEYS = "error message msg detail details error_code metadata raw code type failed_generation"
+any_body = st.recursive(
+    st.sampled_from([None, 0, 429, "", "{", "[]", "tool_use_failed", "error parsing tool call: raw='"]),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from(KEYS.split()), inner),
+    max_leaves=8,
+)
+
+
+@given(any_body)
+def test_an_error_of_any_shape_is_read(body):
+    failure = failures.from_status(400, json.dumps(body).encode(), {})
+    assert str(failure).startswith("HTTP 400: ")
+    assert failure.kind.value in ("model_request_refused", "model_call_malformed")
 
 
 def test_every_row_of_the_tables_has_a_case():

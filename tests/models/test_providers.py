@@ -16,6 +16,7 @@ NATIVE = {
     "default": {},
     "bashonly-agent": {},
     "cc-agent": {},
+    "fenced-agent": {},
     "mimocode-agent": {},
     "codex-agent": {"ptc": False},
 }
@@ -24,7 +25,12 @@ SUMMARY = Turn("<summary>\nSome commands have been run.\n</summary>", reasoning=
 
 
 def command(text, reasoning="A reason.", **keys):
-    return lambda request: Turn("Next.", [shell_call(request, text)], reasoning, **keys)
+    def turn(request):
+        if not request.tools:
+            return Turn(f"```bash\n{text}\n```", reasoning=reasoning, **keys)
+        return Turn("Next.", [shell_call(request, text)], reasoning, **keys)
+
+    return turn
 
 
 def in_order(steps, request):
@@ -54,7 +60,8 @@ def test_a_native_agent(tmp_path, name, provider):
     thoughts = [m.get("reasoning_content") or None for m in whole.messages if m["role"] == "assistant"]
     assert thoughts == ["A reason.", None, "A reason.", "A reason."]
     assert whole.tools == cut.tools == last_step.tools
-    assert cut.messages[-3].get("reasoning_content") == (None if provider == "anthropic" else "A reason.")
+    kept = [message for message in cut.messages if message["role"] == "assistant"][-1]
+    assert kept.get("reasoning_content") == (None if provider == "anthropic" else "A reason.")
 
 
 @pytest.mark.timeout(900)

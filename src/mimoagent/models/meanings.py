@@ -163,7 +163,8 @@ STATUSES_BY_NAME = {
 """An error inside a reply has no status, so its code or else its type is searched for these, in order."""
 
 ABOUT_THE_CONVERSATION = re.compile(
-    r"\b(messages|input)(\.\d|\[\d)|(\b|_)image|content.?(policy|filter|management)|invalid_prompt|flagged",
+    r"\b(messages|input)(\.\d|\[\d)|(\b|_)image|content.?(policy|filter|management)|invalid_prompt|flagged"
+    r"|_policy\b",
     re.IGNORECASE,
 )
 """A refusal in these words may not hold for other rollouts."""

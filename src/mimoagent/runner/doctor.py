@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from mimoagent.agents.fenced import FencedConfig
 from mimoagent.config.secrets import Masker
 from mimoagent.environments.spec import SandboxSpec
 from mimoagent.errors import MimoagentError
 from mimoagent.models.base import ModelConfig
 from mimoagent.rollout.config import Config, backend_for, models_in, secrets
 from mimoagent.rollout.resources import LOW_DISK, Resources
-from mimoagent.runner.model_check import converse, impatient
+from mimoagent.runner.model_check import converse, converse_without_tools, impatient
 
 _NO_DISK = 100 << 20
 
@@ -33,7 +34,10 @@ async def examine(config: Config, output: Path) -> AsyncIterator[Finding]:
         yield await _attempt("backend", _backend(config, resources), mask)
         yield await _attempt("disk", _disk(config, output), mask)
         for model in models_in(config):
-            yield await _attempt(f"model {model.model_name}", _model(model, resources), mask)
+            calls_tools = not (model is config.model and isinstance(config.agent, FencedConfig))
+            yield await _attempt(
+                f"model {model.model_name}", _model(model, resources, calls_tools=calls_tools), mask
+            )
     finally:
         await resources.close()
 
@@ -70,6 +74,6 @@ async def _disk(config: Config, output: Path) -> tuple[State, str]:
     return state, f"{detail}. Free some space: a task's image often takes several GiB."
 
 
-async def _model(config: ModelConfig, resources: Resources) -> tuple[State, str]:
-    report = await converse(resources.model(impatient(config)))
+async def _model(config: ModelConfig, resources: Resources, *, calls_tools: bool) -> tuple[State, str]:
+    report = await (converse if calls_tools else converse_without_tools)(resources.model(impatient(config)))
     return "warning" if report.warnings else "ok", " ".join([f"{report.summary}.", *report.warnings])

@@ -1,13 +1,14 @@
 """Holds a short conversation with a model, as a rollout would, and says which key to change if it fails."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from mimoagent import clock
 from mimoagent.errors import ContextOverflowError, MimoagentError, ModelQueryError
 from mimoagent.models.base import Model, ModelConfig, Reply, flattened
 from mimoagent.models.config import HttpModelConfig
 from mimoagent.models.meanings import Kind
-from mimoagent.trajectory.messages import Message, text_of
+from mimoagent.trajectory.messages import Message, ToolSchema, text_of
 
 _SECONDS_PER_REPLY = 120
 _IMPATIENT = {"max_tries": 3, "max_retries": 0, "max_retry_wait": 2, "outage_timeout": 5}
@@ -46,7 +47,7 @@ class UnfitModelError(MimoagentError):
 @dataclass(slots=True)
 class Report:
     summary: str
-    warnings: list[str] = field(default_factory=list)
+    warnings: list[str]
 
 
 def impatient(config: ModelConfig) -> ModelConfig:
@@ -66,13 +67,22 @@ async def converse(model: Model) -> Report:
         messages.append(replies[-1].message)
         messages += ({"role": "tool", "tool_call_id": call["id"], "content": result} for call in calls)
         replies.append(await _ask(model, messages))
-    return Report(_summary(model.config, replies), _warnings(replies))
+    how_often = "in each of two turns" if replies[1].message.get("tool_calls") else "and read its result"
+    return _report(f"made a tool call {how_often}", model.config, replies)
 
 
-async def _ask(model: Model, messages: list[Message]) -> Reply:
+async def converse_without_tools(model: Model) -> Report:
+    """Two plain turns, for an agent that writes its commands as text."""
+    opening = [_OPENING[0], {"role": "user", "content": 'Answer "hello".'}]
+    first = await _ask(model, opening, ())
+    second = await _ask(model, [*opening, first.message, {"role": "user", "content": _RESULTS[1]}], ())
+    return _report("answered in two turns", model.config, [first, second])
+
+
+async def _ask(model: Model, messages: list[Message], tools: Sequence[ToolSchema] = (_PING,)) -> Reply:
     try:
         async with clock.timeout(_SECONDS_PER_REPLY):
-            reply = await model.query(messages, [_PING])
+            reply = await model.query(messages, tools)
     except TimeoutError:
         raise UnfitModelError(
             f"no reply within {_SECONDS_PER_REPLY} s. Check model.base_url, and the server's log."
@@ -83,7 +93,7 @@ async def _ask(model: Model, messages: list[Message]) -> Reply:
         if len(messages) == len(_OPENING) or error.cause not in _REFUSALS:
             raise
         raise UnfitModelError(
-            f"it made a tool call, but refused that reply when it was sent back: {str(error).rstrip('.')}. "
+            f"it answered, but refused that reply when it was sent back: {str(error).rstrip('.')}. "
             "Try another model.protocol, or turn reasoning off in model.model_kwargs."
         ) from None
     if reply.finish_reason in _BAD_ENDINGS:
@@ -93,17 +103,16 @@ async def _ask(model: Model, messages: list[Message]) -> Reply:
     return reply
 
 
-def _summary(config: ModelConfig, replies: list[Reply]) -> str:
-    how_often = "in each of two turns" if replies[1].message.get("tool_calls") else "and read its result"
+def _report(what: str, config: ModelConfig, replies: list[Reply]) -> Report:
     reasoned = any(reply.message.get("reasoning_content") for reply in replies[:-1])
     streams = flattened(getattr(config, "model_kwargs", {})).get("stream", config.protocol == "anthropic")
     facts = [
-        f"made a tool call {how_often} over the {config.protocol} protocol",
+        f"{what} over the {config.protocol} protocol",
         "streamed" if streams else "not streamed",
         "took its reasoning back" if reasoned else "showed no reasoning",
         "gave token ids" if replies[0].tokens else "",
     ]
-    return "; ".join(filter(None, facts))
+    return Report("; ".join(filter(None, facts)), _warnings(replies))
 
 
 def _warnings(replies: list[Reply]) -> list[str]:
