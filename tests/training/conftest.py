@@ -17,7 +17,7 @@ def bash(command):
 
 def policy(request):
     said = "\n".join(text_of(message) for message in request.messages[1:])
-    if not request.tools:
+    if not request.tools or request.body.get("tool_choice") == "none":
         return "The helper has counted."
     if "The helper has counted." in said:
         return "Solved." if request.turn else bash("echo 42 > answer")

@@ -12,6 +12,7 @@ from mimoagent.gateway.lineage import Thread
 from mimoagent.gateway.options import LABELS
 from mimoagent.gateway.rules import Refusal, Rules, malformed
 from mimoagent.gateway.threads import Threads
+from mimoagent.gateway.unreadable import with_stand_in
 from mimoagent.models.base import Reply
 from mimoagent.models.config import OUTPUT_LIMITS
 from mimoagent.models.failures import Kind
@@ -101,9 +102,9 @@ class Calls:
             return self._refusal(error, thread, rules)
         self.count += 1
         self.overflowed = self.overflowed and thread.kind != "main"
-        # A CLI would run the calls of a refusal.
-        is_refusal = reply.finish_reason == "content_filter"
-        return replace(reply, message=_only_text(reply.message)) if is_refusal else reply
+        if reply.finish_reason == "content_filter":  # A CLI would run the calls of a refusal.
+            return replace(reply, message=_only_text(reply.message))
+        return with_stand_in(reply, thread.segment)
 
     def _refusal(self, error: Exception, thread: Thread, rules: Rules) -> Refusal:
         if isinstance(error, ContextOverflowError):

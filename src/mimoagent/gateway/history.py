@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 import msgspec
 import xxhash
 
+from mimoagent.gateway.unreadable import without_stand_in
 from mimoagent.models import wire
 from mimoagent.models.calls import arguments_object, parts_of
 from mimoagent.models.reasoning import without_bound_reasoning
@@ -48,7 +49,7 @@ class History:
         node = path[-1] if path else self._root
         echo: Message = {}
         original: Message = {}
-        for message in messages[len(path) :]:
+        for message in map(without_stand_in, messages[len(path) :]):
             if message["role"] == "assistant":
                 node = self._echoed(node, _key(message), message, path)
                 echo, original = message, node.message
