@@ -12,6 +12,11 @@ pytestmark = pytest.mark.usefixtures("debian")
 SEPARATE = '[verifier]\nenvironment_mode = "separate"\n'
 
 
+def remove_images(label):
+    built = subprocess.check_output(["docker", "images", "-q", f"--filter=label=test={label}"], text=True)
+    subprocess.run(["docker", "rmi", "--force", *built.split()], capture_output=True)
+
+
 @pytest.mark.parametrize("image", ["debian", "busybox"])
 @pytest.mark.parametrize("top", ["", f'artifacts = ["hello.txt"]\n{SEPARATE}'], ids=["shared", "separate"])
 async def test_the_solution_passes_and_the_untouched_task_fails(tmp_path, request, image, top):
@@ -34,11 +39,24 @@ async def test_both_images_are_built_and_the_images_directory_holds(tmp_path):
     try:
         outcome = await roll_out(folder, "pwd; cp seed out")
     finally:
-        built = subprocess.check_output(
-            ["docker", "images", "-q", f"--filter=label=test={tmp_path}"], text=True
-        )
-        subprocess.run(["docker", "rmi", "--force", *built.split()], capture_output=True)
+        remove_images(tmp_path)
     assert (outcome.reward, outcome.said) == (1, "/work\n")
+
+
+async def test_the_tests_find_the_entrypoints_service_and_what_bashrc_puts_on_the_path(tmp_path):
+    recipe = """WORKDIR /app\nCOPY --chown=0 up /up
+    RUN chmod +x /up; mkdir /opt/bin; cp /bin/true /opt/bin/tool; echo 'PATH=$PATH:/opt/bin' >>~/.bashrc
+    ENTRYPOINT ["/up"]"""
+    files = {
+        "environment/Dockerfile": f"FROM testbed/debian\nLABEL test={tmp_path}\n{recipe}\n",
+        "environment/up": '#!/bin/sh\nsleep 601 &\nexec "$@"\n',
+        "tests/test.sh": harbor_test("tool && pgrep -fx 'sleep 601'"),
+    }
+    try:
+        outcome = await roll_out(harbor_task(tmp_path, image=None, files=files), "tool; echo $?; >~/.bashrc")
+    finally:
+        remove_images(tmp_path)
+    assert (outcome.reward, outcome.said) == (1, "0\n")
 
 
 async def test_files_users_and_variables(tmp_path, monkeypatch):

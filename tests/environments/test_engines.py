@@ -100,16 +100,20 @@ async def test_on_containerds_store_the_fuller_disk_counts(tmp_path, monkeypatch
     assert await DockerEnvironment.free_disk(DockerConfig(executable=client_with(tmp_path, info=answer))) == 1
 
 
-async def test_a_registrys_rate_limit_is_waited_for_and_then_stops_the_run(tmp_path):
-    limited = "echo 'toomanyrequests: You have reached your unauthenticated pull rate limit.' >&2; exit 1"
-    pull = f"[ -e lifted ] || {{ [ -e lifts ] && touch lifted; {limited}; }}"
-    keys = {"executable": client_with(tmp_path, image="false", pull=pull), "run_args": ["--network=none"]}
-    with pytest.raises(InfraError) as caught:
-        await busybox(**keys, outage_timeout=0.1).__aenter__()
-    assert (caught.value.fatal, "docker login" in str(caught.value)) == (True, True)
-    (tmp_path / "lifts").touch()
-    async with busybox(**keys) as sandbox:
+LIMITED = "echo 'toomanyrequests: You have reached your unauthenticated pull rate limit.' >&2; exit 1"
+
+
+async def test_a_registrys_rate_limit_is_waited_for(tmp_path):
+    executable = client_with(tmp_path, image="false", pull=f"[ -e lifted ] || {{ touch lifted; {LIMITED}; }}")
+    async with busybox(executable=executable, run_args=["--network=none"]) as sandbox:
         assert (await sandbox.execute("true")).ok
+
+
+async def test_a_rate_limit_that_stays_stops_the_run_with_the_remedy(tmp_path):
+    executable = client_with(tmp_path, image="false", pull=LIMITED)
+    with pytest.raises(InfraError, match="docker login") as caught:
+        await busybox(executable=executable, run_args=["--network=none"], outage_timeout=0.1).__aenter__()
+    assert caught.value.fatal
 
 
 class Relay:

@@ -65,6 +65,10 @@ class ModalEnvironment(RemoteEnvironment):
             return super().main_argv
         return [SHELL, "-c", f'{shlex.join(service)} &\nexec "$@"', SHELL, *super().main_argv]
 
+    async def image_entrypoint(self) -> Sequence[str]:
+        """The config's `entrypoint` takes the place of the image's, so that no service starts twice."""
+        return () if self.config.service_argv else await super().image_entrypoint()
+
     async def create(self) -> None:
         with _needs_sdk():
             from mimoagent.environments.modal.sandbox import Sandbox
