@@ -13,7 +13,7 @@ from mimoagent.datasets.harbor import dockerfile
 from mimoagent.environments import entrypoint, startup
 from mimoagent.environments.spec import SandboxSpec
 from mimoagent.errors import InfraError
-from tests.environments.backends import docker
+from tests.environments.backends import PrefixEnvironment, docker, prefix
 from tests.environments.engine import cli, unique
 from tests.support import engines
 
@@ -80,6 +80,15 @@ async def test_each_user_gets_their_own_files_even_without_bash(image):
     async with docker(SandboxSpec(user="ann"), image=image(files, base="testbed/busybox")) as sandbox:
         assert (await sandbox.execute("tool")).output == "found\n"
         assert (await sandbox.execute("tool", user="root")).returncode == 127
+
+
+async def test_a_backend_that_runs_on_our_own_files_is_left_alone(monkeypatch, tmp_path):
+    monkeypatch.setattr(PrefixEnvironment, "isolated", True)
+    # Only the guard is run, so that a fault in it cannot change this machine.
+    guard = startup._SCRIPT.partition("_m_report() {")[0]
+    monkeypatch.setattr(startup, "_SCRIPT", f"{guard}touch {tmp_path}/reached; }}")
+    async with prefix():
+        assert not (tmp_path / "reached").exists()
 
 
 def test_only_an_activated_environment_comes_before_the_images_own_path():

@@ -2,7 +2,9 @@
 
 import itertools
 import logging
+import os
 import re
+import socket
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from importlib import resources
@@ -48,7 +50,8 @@ async def read_profile(runner: CommandRunner, user: str | None, cwd: str, env: M
     # The variables are those of executor.sh. `-i` alone would have bash read .bashrc before our text.
     text = (
         'case $_m_shell in */bash) set -- --norc -i ;; *) set -- ;; esac; exec $_m_setsid "$_m_shell" "$@" '
-        f'-c {quote(_SCRIPT)} "$_m_shell" "$_m_uid" 7>&1 >/dev/null 2>&1'
+        f'-c {quote(_SCRIPT)} "$_m_shell" "$_m_uid" {quote(socket.gethostname())} {os.getpid()} '
+        "7>&1 >/dev/null 2>&1"
     )
     result = await runner.run(Command(text, _TIMEOUT, _MAX_REPORT, cwd, env, user, internal=True))
     if result.reason != "ok":

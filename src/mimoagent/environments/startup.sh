@@ -1,7 +1,12 @@
 # Run once per user by an interactive shell, since most .bashrc files do nothing in any other. It supplies what
 # a bare image lacks, and reads the start-up files. The braces keep their aliases out of this text.
 # It reports on descriptor 7, in fields that end with a NUL: `:variables`, all of them, and `:end`.
+# $1: the user's id, $2 and $3: the host name and process id of the sandbox's owner.
 {
+    # A backend may claim files of its own and yet run on the owner's, which must stay as they are.
+    read -r _m_host </proc/sys/kernel/hostname
+    [ "$_m_host" = "$2" ] && [ "/proc/$3/root" -ef / ] && exit
+
     _m_report() {
         _m_reported=$PATH
         { printf ':variables\0' && "$_m_cat" /proc/self/environ && printf ':end\0'; } >&7
@@ -21,7 +26,6 @@
         printf '\n[user]\n\tname = Developer\n\temail = developer@localhost\n' >>"$_m_file" && break
     done
     # Without a network the host's own name does not resolve, which sudo and many servers need.
-    read -r _m_host </proc/sys/kernel/hostname
     while read -r _m_line; do
         case "$_m_line " in *[[:blank:]]"$_m_host"[[:blank:]]*) _m_host= ;; esac
     done </etc/hosts
@@ -33,7 +37,7 @@
         [ "$_m_id" = "$1" ] && printf ':user %s\0' "$_m_name" >&7 && break
     done </etc/passwd
     [ "$BASH" ] && printf ':shell %s\0' "$BASH" >&7
-    shift
+    set --
 
     trap _m_report EXIT
     if [ "$BASH" ]; then
