@@ -47,8 +47,8 @@ if TYPE_CHECKING:
     from mimoagent.runner.api import regrade_async as regrade_async
     from mimoagent.runner.api import run_rollouts as run_rollouts
     from mimoagent.runner.api import run_rollouts_async as run_rollouts_async
-    from mimoagent.runner.groups import Group as Group
     from mimoagent.runner.pool import RolloutPool as RolloutPool
+    from mimoagent.runner.pool.groups import Group as Group
     from mimoagent.store.result import Result as Result
     from mimoagent.tools.base import Tool as Tool
     from mimoagent.tools.base import ToolResult as ToolResult
@@ -67,7 +67,7 @@ _MODULES = {
     "EngineRequest": "models.tokens.engine",
     "Environment": "environments.base",
     "Grade": "grading.grade",
-    "Group": "runner.groups",
+    "Group": "runner.pool.groups",
     "Hook": "rollout.hooks",
     "InconclusiveError": "errors",
     "InfraError": "errors",

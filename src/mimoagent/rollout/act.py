@@ -1,6 +1,7 @@
 """The second phase, as a rollout has it: an agent works on the task. `rollout.replay` has the other acts."""
 
 import dataclasses
+import functools
 import logging
 from collections.abc import Callable
 
@@ -56,7 +57,7 @@ async def _try_agent_user(environment: Environment) -> None:
 
 
 def _new_agent(attempt: Attempt, environment: Environment, tell_hooks: Callable[[Reply], None]) -> Agent:
-    config, resources, unit = attempt.config, attempt.resources, attempt.unit
+    config, resources, unit, ticket = attempt.config, attempt.resources, attempt.unit, attempt.ticket
     assert config.model is not None, "this is checked before the run starts"
 
     def after_query(reply: Reply) -> None:
@@ -66,17 +67,19 @@ def _new_agent(attempt: Attempt, environment: Environment, tell_hooks: Callable[
 
     seconds = min(filter(None, [config.agent.time_limit, attempt.dataset.time_limit]), default=0)
     model, sampling = resources.model(config.model), unit.own_sampling()
+    model = model.with_sampling(sampling) if sampling else model
     context = AgentContext(
-        model.with_sampling(sampling) if sampling else model,
+        model,
         environment,
         attempt.recorder,
-        Budget(config.agent.step_limit, config.agent.token_limit, seconds),
+        Budget(config.agent.step_limit, config.agent.token_limit, seconds, resources.unpaused_time),
         attempt.flags,
         row=dict(unit.task.row),
         briefing=unit.briefing(),
         folder=attempt.folder,
         before_query=resources.count_call,
         after_query=after_query,
+        around_query=functools.partial(ticket.paced, resources.policy, model) if ticket else None,
     )
     agent: Agent = registry.resolve("agent", config.agent.type)(config.agent, context)
     return agent
@@ -109,7 +112,9 @@ async def _converse(attempt: Attempt, agent: Agent) -> AgentResult:
     if user and user.enabled and user.model:
         budget = Budget(user.step_limit, user.token_limit, user.time_limit)
         model = attempt.resources.model(user.model)
-        context = dataclasses.replace(agent.context, model=model, budget=budget, name=user.name, role="user")
+        context = dataclasses.replace(
+            agent.context, model=model, budget=budget, name=user.name, role="user", around_query=None
+        )
         return _checked(await SimulatedUser(user, context).converse(agent, turns[0]))
     for turn in turns:
         result = _checked(await agent.run(turn))

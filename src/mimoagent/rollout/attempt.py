@@ -20,6 +20,7 @@ from mimoagent.rollout.hooks import Hooks, Phase
 from mimoagent.rollout.machine import Machine, Watch
 from mimoagent.rollout.outcome import AGENT_MAY_HAVE_CAUSED, NOT_RESTORABLE, Doubt, Submission, Work
 from mimoagent.rollout.resources import Resources
+from mimoagent.rollout.ticket import Ticket
 from mimoagent.rollout.unit import Unit
 from mimoagent.trajectory.recorder import Recorder
 from mimoagent.trajectory.storage import Folder
@@ -54,6 +55,7 @@ class Attempt:
     resources: Resources
     recorder: Recorder = field(default_factory=Recorder)
     folder: Folder = field(default_factory=Folder)
+    ticket: Ticket | None = None
     settles: Doubt | None = None
     """Set on a control or a second grading. Those take no worker, and hooks do not hear of them."""
     flags: set[str] = field(default_factory=set)
@@ -136,6 +138,8 @@ class Attempt:
         has_to_wait = workers.locked()
         async with workers:
             await self.place_in_line.aclose()
+            if self.ticket:
+                self.ticket.began.set()
             # A sandbox that broke while it waited must not be put down to the agent.
             if has_to_wait and environment.runs_commands:
                 with before_any_agent():

@@ -32,11 +32,17 @@ def mask(text: str) -> str:
 
 @contextmanager
 def run_logging(folder: Folder) -> Iterator[None]:
+    with routing(folder), masking(folder):
+        yield
+
+
+@contextmanager
+def routing(folder: Folder) -> Iterator[None]:
+    """Writes the records that are made under `masking(folder)` to that run's logs."""
     handler = _Router(folder)
     logging.getLogger("mimoagent").addHandler(handler)
     try:
-        with masking(folder):
-            yield
+        yield
     finally:
         logging.getLogger("mimoagent").removeHandler(handler)
 

@@ -57,6 +57,11 @@ class Failure:
     def is_infrastructure(self) -> bool:
         return self.name == InfraError.__name__
 
+    @property
+    def may_pass(self) -> bool:
+        """Whether another attempt could do better."""
+        return self.is_infrastructure and not self.fatal
+
     def masked(self, mask: Callable[[str], str]) -> Self:
         return replace(self, message=mask(self.message), traceback=None)
 

@@ -32,6 +32,7 @@ class Made:
     recorder: Recorder
     folder: Folder
     attempts: int
+    queued: float = 0
 
     @property
     def task_grade(self) -> Grade | None:
@@ -87,6 +88,8 @@ def _result(made: Made) -> Result:
         exit_status=status + {None: "", True: " - Pass", False: " - Fail"}[passed],
         unit_id=unit.id,
         rollout=unit.rollout,
+        request=unit.request,
+        metadata=dict(unit.metadata or {}),
         config=unit.profile.label,
         dataset=unit.task.dataset,
         reward=reward,

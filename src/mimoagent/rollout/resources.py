@@ -11,13 +11,14 @@ from collections.abc import Coroutine
 from pathlib import Path
 from typing import Any
 
-from mimoagent import registry
+from mimoagent import clock, registry
 from mimoagent.datasets.base import NewSandbox
 from mimoagent.environments.base import RUN_LABEL, Environment, EnvironmentConfig
 from mimoagent.environments.spec import SandboxSpec
 from mimoagent.environments.waiting import uninterrupted
 from mimoagent.errors import InfraError, InputError, ModelQueryError
 from mimoagent.models.base import Model, ModelConfig
+from mimoagent.models.policy import Policy
 from mimoagent.rollout.config import Config, backend_for, model_keys, models_in
 from mimoagent.rollout.hooks import Hooks, Phase
 from mimoagent.rollout.limits import Limits
@@ -36,6 +37,7 @@ class Resources:
         self.tokens = self.replies = 0
         self.overflowed: set[str] = set()
         """The tasks whose first request did not fit the model's context."""
+        self.policy = Policy()
         self.phases = Counter[Phase]()
         self.limits = limits or Limits()
         self._teardowns: set[asyncio.Task[None]] = set()
@@ -52,6 +54,10 @@ class Resources:
         """Checks the engine and clears it up, and spares the first rollout's clock the loading of aiohttp."""
         backend = backend_for(config)
         self._hooks[id(config)] = Hooks(config.hooks)
+        if config.model and isinstance(
+            getattr(model := self._shared_model(config.model), "policy", None), Policy
+        ):
+            vars(model)["policy"] = self.policy
         models = asyncio.gather(*(self._shared_model(model).start() for model in models_in(config)))
         try:
             await backend.check_engine(config.environment)
@@ -60,6 +66,9 @@ class Resources:
             self._machines[id(config)] = Machine(storage, is_shared=is_shared)
         finally:
             await models
+
+    def unpaused_time(self) -> float:
+        return clock.now() - self.policy.seconds_paused()
 
     def hooks(self, config: Config) -> Hooks:
         return self._hooks[id(config)]

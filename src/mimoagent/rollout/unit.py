@@ -109,6 +109,9 @@ class Unit:
     """Tells the units of one task apart: `/rollout_3`, or empty when there is just one."""
     sampling: Mapping[str, Any] | None = None
     """Settings of the policy's requests that beat the config's."""
+    request: int | None = None
+    """The number of the pool's request. A pool may make many groups of one task."""
+    metadata: Mapping[str, Any] | None = None
     earlier: SavedRollout | Earlier | None = None
     """An earlier try at this rollout, whose work is graded if it can be brought back."""
     keeps_parts: bool = False

@@ -29,7 +29,9 @@ def plan_regrade(
     overrides: Mapping[str, Any],
 ) -> list[Unit]:
     """With no `configs`, each rollout is graded by the one that made it."""
-    saved = {group[0].result.instance_id: group for group in read_groups([run], results_file)}
+    saved: dict[str, list[SavedRollout]] = {}
+    for group in read_groups([run], results_file):
+        saved.setdefault(group[0].result.instance_id, []).extend(group)
     manifest = read_manifest(run)["configs"]
     profiles: dict[tuple[str, str, str | None], Profile] = {}
 
@@ -47,7 +49,15 @@ def plan_regrade(
             raise InputError(
                 f"{run}: {result.unit_id!r} is not the name of a rollout of {result.instance_id!r}"
             )
-        return Unit(task, profiles[key], result.rollout, suffix, earlier=rollout)
+        return Unit(
+            task,
+            profiles[key],
+            result.rollout,
+            suffix,
+            request=result.request,
+            metadata=result.metadata,
+            earlier=rollout,
+        )
 
     units = [unit(task, rollout) for task in tasks for rollout in saved.get(task.id, ())]
     if not units:

@@ -8,32 +8,39 @@ import asyncio
 import copy
 import itertools
 import logging
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import time
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
-from typing import Self
+from functools import cached_property
+from typing import Any, Self
 
 from mimoagent.config.secrets import Masker
 from mimoagent.environments.waiting import uninterrupted
 from mimoagent.rollout.attempt import Attempt
 from mimoagent.rollout.config import secrets
+from mimoagent.rollout.earlier import Earlier
 from mimoagent.rollout.group import with_group_rewards
 from mimoagent.rollout.limits import allow_descriptors
 from mimoagent.rollout.logs import log_line, rollout_logging
 from mimoagent.rollout.opening import choose_act, open_record, read_earlier, vetted, with_times_of
-from mimoagent.rollout.outcome import NOT_RESTORABLE, Failure
+from mimoagent.rollout.outcome import NOT_RESTORABLE, Failure, Grading, Outcome
 from mimoagent.rollout.outputs import Made, finish
 from mimoagent.rollout.pipeline import run_attempt
 from mimoagent.rollout.resources import Resources
+from mimoagent.rollout.ticket import REASONS, Ticket
 from mimoagent.rollout.unit import Profile, Unit
 from mimoagent.runner.alarms import Alarms
 from mimoagent.runner.options import RunOptions
 from mimoagent.store import layout
 from mimoagent.store.result import Result
+from mimoagent.trajectory.recorder import Recorder
 from mimoagent.trajectory.storage import Folder
 from mimoagent.trajectory.views import Segments
 
 log = logging.getLogger(__name__)
 _RETRY_PAUSE = 0.5  # seconds, times the attempts so far
+Place = Callable[[Unit], Folder]
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +49,8 @@ class Finished:
     fatal: Failure | None = None
     """Set if every other rollout would fail in the same way."""
     segments: Segments = field(default_factory=dict, repr=False)
+    queued: float = 0
+    """The seconds that it spent in no phase, waiting for its turn."""
 
 
 def masker_for(profiles: Iterable[Profile]) -> Masker:
@@ -51,7 +60,9 @@ def masker_for(profiles: Iterable[Profile]) -> Masker:
 def as_requests(units: Sequence[Unit], profiles: Sequence[Profile]) -> Iterator[list[Unit]]:
     """Each unit by itself, or whole groups if a reward compares their rollouts."""
     if any(profile.group_rewards for profile in profiles):
-        return (list(group) for _, group in itertools.groupby(units, lambda unit: unit.task.id))
+        return (
+            list(group) for _, group in itertools.groupby(units, lambda unit: (unit.task.id, unit.request))
+        )
     return ([unit] for unit in units)
 
 
@@ -97,31 +108,46 @@ class Scheduler:
             await self._one_ended.wait()
 
     async def run(
-        self, units: Sequence[Unit], place: Callable[[Unit], Folder] | None = None
+        self, units: Sequence[Unit], place: Place | None = None, ticket: Ticket | None = None
     ) -> list[Finished]:
         """Makes rollouts of one task, each in the folder that `place` gives it.
 
         After a failure that all would share, the others are cancelled and only that one is returned.
         """
-        made = await self._make_all(units, place or (lambda _: self.nowhere))
+        place = place or (lambda _: self.nowhere)
+        if len(units) == 1 and ticket is None:
+            made = [await self._make_or_cut(units[0], place, None)]
+        else:
+            made = await _all_unless_fatal([self._make_or_cut(unit, place, ticket) for unit in units])
         if any(each.unit.profile.group_rewards for each in made):
             made = await with_group_rewards(made)
         return [await self._finish(each) for each in made]
 
-    async def _make_all(self, units: Sequence[Unit], place: Callable[[Unit], Folder]) -> list[Made]:
-        if len(units) == 1:
-            return [await self._admit(units[0], place)]
-        tasks = [asyncio.create_task(self._admit(unit, place)) for unit in units]
+    async def _make_or_cut(self, unit: Unit, place: Place, ticket: Ticket | None) -> Made:
+        task, started, record = asyncio.current_task(), time.monotonic(), _Record(unit, place)
+        assert task is not None
+        if ticket:
+            ticket.tasks.add(task)
         try:
-            for ended in asyncio.as_completed(tasks):
-                if (failure := (made := await ended).outcome.failure) and failure.fatal:
-                    return [made]
-            return [task.result() for task in tasks]
+            if ticket and ticket.reason:
+                raise asyncio.CancelledError
+            async with self._admission():
+                with rollout_logging(unit.id, record.folder):
+                    outcome = await self._make(unit, record, ticket)
+        except asyncio.CancelledError:
+            if not (ticket and ticket.reason):
+                raise
+            failure = Failure("Cancelled", REASONS[ticket.reason], ticket.reason)
+            outcome = Outcome(grading=Grading(failure=failure))
         finally:
-            if running := [task for task in tasks if task.cancel()]:
-                await uninterrupted(asyncio.wait(running))
+            if ticket:
+                ticket.tasks.remove(task)
+                ticket.unfinished -= 1
+        queued = max(0, time.monotonic() - started - sum(outcome.seconds.values())) if outcome.seconds else 0
+        return Made(unit, outcome, record.recorder or record.open(), record.folder, record.attempts, queued)
 
-    async def _admit(self, unit: Unit, place: Callable[[Unit], Folder]) -> Made:
+    @asynccontextmanager
+    async def _admission(self) -> AsyncIterator[None]:
         self.waiting += 1
         try:
             await self._admitted.acquire()
@@ -129,45 +155,76 @@ class Scheduler:
             self.waiting -= 1
         self.running += 1
         try:
-            with rollout_logging(unit.id, folder := place(unit)):
-                return await self._make(unit, folder)
+            yield
         finally:
             self.running -= 1
             self._admitted.release()
             self._one_ended.set()
 
-    async def _make(self, unit: Unit, folder: Folder) -> Made:
+    async def _make(self, unit: Unit, record: "_Record", ticket: Ticket | None) -> Outcome:
         """Tries again while infrastructure is at fault. Work that was collected is only graded again."""
         earlier = await asyncio.to_thread(read_earlier, unit) if unit.earlier else None
-        recorder = open_record(unit, folder, earlier)
+        folder, recorder, is_replay = record.folder, record.open(earlier), bool(unit.profile.replay)
         if earlier and not earlier.outcome.submission:
-            return Made(unit, earlier.outcome, recorder, folder, 1)
-        work, keep_parts, attempts = earlier.outcome if earlier else None, unit.keeps_parts, 1
+            return earlier.outcome
+        work, keep_parts = earlier.outcome if earlier else None, unit.keeps_parts
         while True:
-            folder.append(layout.ROLLOUT_LOG, log_line(f"Starting {unit.id}, attempt {attempts}"))
+            folder.append(layout.ROLLOUT_LOG, log_line(f"Starting {unit.id}, attempt {record.attempts}"))
             act = choose_act(unit, work, keep_parts=keep_parts)
-            outcome = await run_attempt(Attempt(unit, act, self.resources, recorder, folder))
+            outcome = await run_attempt(Attempt(unit, act, self.resources, recorder, folder, ticket))
             if work and unit.profile.has_trajectories:
                 outcome = with_times_of(work, outcome)
-            failure, submission = outcome.failure, outcome.submission
-            if failure and failure.cause == NOT_RESTORABLE and work and not unit.profile.replay:
+            failure, is_collected = outcome.failure, bool(outcome.submission)
+            if failure and failure.cause == NOT_RESTORABLE and work and not is_replay:
                 log.info("%s, so the policy is sampled again", failure.message)
-                submission = None
-            elif failure and failure.is_infrastructure and not failure.fatal and attempts <= self._retries:
+                is_collected = False
+            elif failure and failure.may_pass and record.attempts <= self._retries:
                 log.warning("%s; trying again in a fresh sandbox", folder.mask(failure.message))
-                await asyncio.sleep(_RETRY_PAUSE * attempts)
-                attempts += 1
+                await asyncio.sleep(_RETRY_PAUSE * record.attempts)
+                record.attempts += 1
             else:
-                outcome = vetted(unit, earlier, outcome) if earlier and unit.profile.replay else outcome
-                return Made(unit, outcome, recorder, folder, attempts)
-            if submission and (work or not unit.profile.replay):
+                return vetted(unit, earlier, outcome) if earlier and is_replay else outcome
+            if is_collected and (work or not is_replay):
                 work, keep_parts = outcome, True
             else:
-                work, recorder = None, open_record(unit, folder)
+                work, recorder = None, record.open()
 
     async def _finish(self, made: Made) -> Finished:
         result, failure = finish(made), made.outcome.failure
         self._alarms.hear(result, made.recorder.segments)
         await self.resources.hooks(made.unit.profile.config).call("on_result", lambda: copy.deepcopy(result))
         fatal = failure.masked(made.folder.mask) if failure and failure.fatal else None
-        return Finished(result, fatal, made.recorder.segments)
+        return Finished(result, fatal, made.recorder.segments, made.queued)
+
+
+@dataclass
+class _Record:
+    """What outlasts the attempts at one rollout, even if it is cut short."""
+
+    unit: Unit
+    place: Place
+    recorder: Recorder | None = None
+    attempts: int = 1
+
+    @cached_property
+    def folder(self) -> Folder:
+        return self.place(self.unit)
+
+    def open(self, earlier: Earlier | None = None) -> Recorder:
+        self.recorder = open_record(self.unit, self.folder, earlier)
+        return self.recorder
+
+
+async def _all_unless_fatal(work: Sequence[Coroutine[Any, Any, Made]]) -> list[Made]:
+    tasks = list(map(asyncio.create_task, work))
+    try:
+        running = set(tasks)
+        while running:
+            ended, running = await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
+            for made in [task.result() for task in ended]:
+                if made.outcome.failure and made.outcome.failure.fatal:
+                    return [made]
+        return [task.result() for task in tasks]
+    finally:
+        if cancelled := [task for task in tasks if task.cancel()]:
+            await uninterrupted(asyncio.wait(cancelled))

@@ -19,6 +19,9 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     exit_status: str
     unit_id: str = ""
     rollout: int = 0
+    request: int | None = None
+    """In a pool's run, the group that it belongs to."""
+    metadata: dict[str, Any] = {}
     config: str = ""
     dataset: str = ""
     reward: float | None = None

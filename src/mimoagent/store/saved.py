@@ -24,6 +24,7 @@ from mimoagent.trajectory.storage import from_json
 
 _ORIGINAL_ROLES: dict[str, Role] = {"judge": "judge", "user_agent": "user"}
 _CACHE_KIB = 512
+_KEY = "task, run, request, number, unit"
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,22 +96,20 @@ class SavedRollout:
 def read_groups(
     paths: Sequence[str | Path], results_file: str = layout.RESULTS_FILE
 ) -> Iterator[list[SavedRollout]]:
-    """The rollouts of one task in one run, ordered by task, then run, then their number."""
+    """Each group: the rollouts of one task in one run, or of one request in a pool's. Ordered by task."""
     runs = named_runs([Path(path) for path in paths])
     for run in runs:
         if not (run.path / results_file).is_file():
             raise InputError(f"{run.path} is not a run's directory: it has no {results_file}")
     with closing(sqlite3.connect("")) as index:
         index.execute(f"PRAGMA cache_size = -{_CACHE_KIB}")
-        index.execute(
-            "CREATE TABLE results (task, run, number, unit, line, PRIMARY KEY (task, run, number, unit))"
-        )
+        index.execute(f"CREATE TABLE results ({_KEY}, line, PRIMARY KEY ({_KEY}))")
         for number, run in enumerate(runs):
             rows = (_row(number, result) for result in each_result(run.path / results_file))
-            index.executemany("INSERT OR REPLACE INTO results VALUES (?, ?, ?, ?, ?)", rows)
-        ordered = index.execute("SELECT task, run, line FROM results ORDER BY task, run, number, unit")
-        for (_, number), group in itertools.groupby(ordered, key=lambda row: row[:2]):
-            yield [with_reward(SavedRollout(runs[number], from_line(row[2]))) for row in group]
+            index.executemany("INSERT OR REPLACE INTO results VALUES (?, ?, ?, ?, ?, ?)", rows)
+        ordered = index.execute(f"SELECT task, run, request, line FROM results ORDER BY {_KEY}")
+        for (_, number, _), group in itertools.groupby(ordered, key=lambda row: row[:3]):
+            yield [with_reward(SavedRollout(runs[number], from_line(row[3]))) for row in group]
 
 
 @contextmanager
@@ -133,9 +132,9 @@ def named_runs(paths: Sequence[Path]) -> list[SavedRun]:
     return list(runs.values())
 
 
-def _row(run: int, result: Result) -> tuple[bytes, int, int, bytes, bytes]:
+def _row(run: int, result: Result) -> tuple[bytes, int, int, int, bytes, bytes]:
     task, unit = (text.encode(errors="surrogatepass") for text in (result.instance_id, result.unit_id))
-    return task, run, result.rollout, unit, to_line(result).encode()
+    return task, run, result.request or 0, result.rollout, unit, to_line(result).encode()
 
 
 def with_reward(rollout: SavedRollout) -> SavedRollout:

@@ -218,7 +218,10 @@ class _Driver:
             raise InfraError(message, cause="task_unreadable", fatal=True) from None
 
         def fields(unit: Unit) -> dict[str, Any]:
-            own = {name: getattr(unit, name) for name in ("rollout", "suffix", "sampling", "keeps_parts")}
+            own = {
+                name: getattr(unit, name)
+                for name in ("rollout", "suffix", "sampling", "request", "metadata", "keeps_parts")
+            }
             return own | {"earlier": read_earlier(unit)}
 
         return pickled(

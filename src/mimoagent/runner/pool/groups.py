@@ -1,9 +1,10 @@
 """A group as a trainer gets it: results, advantages and token sequences."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from mimoagent.runner.pool.orders import Order
 from mimoagent.runner.scheduler import Finished
 from mimoagent.store.result import Result, labels
 from mimoagent.trajectory import sequences
@@ -23,17 +24,33 @@ class Group:
     left_out: dict[int, str]
     """Why a rollout has no sequences, by its number."""
     merges: Merges
+    metadata: dict[str, Any] = field(default_factory=dict)
+    oldest_version: int | None = None
+    """Of the weights that sampled any of it."""
+    dropped: str | None = None
+    """Why it is not to be trained on: `stale` or `too_few_graded`. It then has no sequences."""
 
     @property
     def rewards(self) -> list[float | None]:
         return [result.reward for result in self.results]
 
+    def without_sequences(self, reason: str) -> "Group":
+        left_out = {result.rollout: reason for result in self.results} | self.left_out
+        return replace(self, sequences=[], left_out=left_out, dropped=reason)
 
-def assemble(request: int, rollouts: Sequence[Finished]) -> Group:
+
+def rewards_differ(group: Group) -> bool:
+    """A group of equal rewards has no advantage to learn from."""
+    return len(set(group.rewards) - {None}) > 1
+
+
+def assemble(order: Order, rollouts: Sequence[Finished], oldest_version: int | None) -> Group:
     """Blocks for as long as it takes to unpack the tokens."""
     results = [rollout.result for rollout in rollouts]
     advantages = sequences.advantages([result.reward for result in results])
-    group = Group(request, results[0].instance_id, results, advantages, [], {}, Merges())
+    group = Group(
+        order.request, order.task.id, results, advantages, [], {}, Merges(), order.metadata, oldest_version
+    )
     for rollout, advantage in zip(rollouts, advantages, strict=True):
         result, merges = rollout.result, Merges()
         unfit = (flag for flag in (SECRET_MASKED, NOT_TRAINABLE) if flag in result.flags)
@@ -43,4 +60,5 @@ def assemble(request: int, rollouts: Sequence[Finished]) -> Group:
         group.sequences.extend(sequence.row() | labels(result, advantage) for sequence in merged)
         if not merged:
             group.left_out[result.rollout] = why or "no token ids"
-    return group
+    graded = sum(result.reward is not None for result in results)
+    return group.without_sequences("too_few_graded") if graded < order.min_graded else group
