@@ -9,7 +9,7 @@ from mimoagent import Agent, AgentResult, InputError, Tool, load_config, registr
 from mimoagent.agents.base import Briefing
 from mimoagent.agents.blackbox.clis import NAMES
 from mimoagent.agents.user import SimulatedUser
-from mimoagent.testing import Call, ScriptedModel
+from mimoagent.testing import Call, Fault, ScriptedModel
 from mimoagent.trajectory.messages import text_of
 from tests.support.agents import PROTOCOLS, in_order, play
 from tests.support.runs import LOCAL, SOLVE, cli, task
@@ -53,6 +53,23 @@ def test_the_prefix_is_not_trained_on(tmp_path):
     row = json.loads((tmp_path / "sft.jsonl").read_text())
     pairs = zip(row["messages"], row["sampled"], strict=True)
     assert [sampled for message, sampled in pairs if message["role"] == "assistant"] == [False, True, True]
+
+
+@pytest.mark.parametrize("kind", ["default", "codex-agent"])
+def test_the_prefix_outlasts_compactions_and_a_summary_that_overflows(tmp_path, kind):
+    work, compact = Call("bash", {"command": "true"}), Call("Compact")
+    script = in_order(
+        work, compact, Fault.overflow(), "<summary>1</summary>", compact, "<summary>2</summary>", "Done."
+    )
+    row = task(system_prompt="Mine.", messages=PREFIX)
+    agent = {"type": kind, "tools": ["bash", "cc/compact"]} | (
+        {"ptc": False} if kind == "codex-agent" else {}
+    )
+    played = play(tmp_path, script, row=row, **agent)
+    for request in played.requests:
+        assert said(request)[:3] == [("system", "Mine."), *((m["role"], m["content"]) for m in PREFIX)]
+        assert "Solve t." in str(said(request)[3:])
+    assert "usage" not in played.segments["main#3"].notes[2]
 
 
 def test_a_system_message_in_the_prefix_replaces_the_template(tmp_path):
