@@ -8,6 +8,8 @@ from mimoagent.environments.spec import SandboxSpec
 from mimoagent.errors import SandboxWreckedError
 from tests.environments.backends import is_running
 
+CHANGE_TAG = "ulimit -x 5 2>/dev/null || ulimit -m 5"
+
 
 async def test_killing_our_stream_costs_only_that_command(container):
     await container.write_file("kept", b"state")
@@ -23,7 +25,7 @@ async def test_killing_our_stream_costs_only_that_command(container):
 async def test_everyday_vandalism_costs_nothing(container):
     for attack in [
         "rm -rf /tmp/* /tmp/.* /dev/shm/* /dev/shm/.* /var/tmp; sleep 1 &",
-        "for signal in INT TERM HUP KILL STOP; do kill -$signal 1; done",
+        "for signal in INT TERM HUP STOP; do kill -$signal 1; done",
         "kill -TERM -1",
         "rm -rf /tmp; rm -f /bin/setsid /usr/bin/setsid /bin/bash /usr/bin/bash",
     ]:
@@ -35,13 +37,18 @@ async def test_everyday_vandalism_costs_nothing(container):
     assert await container.write_file("file", b"") is False
 
 
+async def test_the_first_process_cannot_be_killed(container):
+    assert (await container.execute("kill -KILL 1")).reason == "ok"
+    assert (await container.execute("echo fine")).data == b"fine\n"
+
+
 async def test_a_frozen_stream_is_a_timeout(container):
     assert (await container.execute("kill -STOP -1", timeout=1)).reason == "timeout"
     assert (await container.execute("echo fine")).data == b"fine\n"
 
 
 async def test_stop_processes_catches_those_that_hide(container):
-    hide = "ulimit -x 5; env -i setsid /bin/sh -c 'sleep 600 >/dev/null 2>&1 & echo $!'; :"
+    hide = f"{CHANGE_TAG}; env -i setsid /bin/sh -c 'sleep 600 >/dev/null 2>&1 & echo $!'; :"
     pids = [(await container.execute(hide, user=user)).output for user in ("root", "nobody")]
     await container.write_file("hop", b"echo x >>/work/hops; sh /work/hop &")
     await container.execute("setsid sh /work/hop; until [ -s hops ]; do sleep 0.01; done")
@@ -51,7 +58,9 @@ async def test_stop_processes_catches_those_that_hide(container):
 
 
 async def test_a_timeout_kills_a_command_that_changed_its_tag(container):
-    assert (await container.execute("ulimit -x 5; (sleep 600 &); sleep 600", timeout=0.5)).reason == "timeout"
+    assert (
+        await container.execute(f"{CHANGE_TAG}; (sleep 600 &); sleep 600", timeout=0.5)
+    ).reason == "timeout"
     assert await container.count_processes() == 0
 
 

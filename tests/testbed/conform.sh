@@ -11,6 +11,8 @@ if [[ $engine == gvisor ]]; then
   trap '"$here/docker-down.sh" "$state"' EXIT
   # Debian 12's `ls` fails on Debian 12's runsc, so the tests that call it run on busybox alone.
   tests="busybox or (debian and not same_time and not keep_their_bytes)"
+  # That runsc also lets a command kill process 1.
+  tests="($tests) and not first_process"
 fi
 cd "$here/../.."
 MIMOAGENT_TEST_REQUIRE_ENGINES=1 pytest tests/environments/test_{conformance,hostile}.py -k "$tests" "$@"

@@ -18,9 +18,10 @@ from mimoagent.errors import InfraError, MimoagentError, SandboxWreckedError
 log = logging.getLogger(__name__)
 
 _SHELL_ENDED = "mimoagent: the first shell has ended"
-# PID 1. Nothing in the container can kill it, and it reaps orphans. Its stdin feeds the first shell through
-# a `cat`, which sees the owner's death even while a command runs. Without that shell it waits for the same.
-_SUPERVISOR = f"""trap : INT; [ $$ = 1 ] && _m_all=-1 || _m_all=$$
+# PID 1. On Linux nothing in the container can kill it. It reaps orphans. Its stdin feeds the first shell
+# through a `cat`, which sees the owner's death even while a command runs. Without that shell it waits for
+# the same.
+_SUPERVISOR = f"""trap : HUP INT TERM; [ $$ = 1 ] && _m_all=-1 || _m_all=$$
 {{ trap '' HUP INT TERM; cat && kill -9 $_m_all; }} |
 {{ trap : HUP INT TERM; {SHELL}; echo {_SHELL_ENDED} >&2; }}
 echo {_SHELL_ENDED} >&2

@@ -14,6 +14,7 @@ from mimoagent.environments.docker.container import Container
 from mimoagent.environments.docker.engine import Engine
 from mimoagent.environments.docker.mounts import mount_option
 from mimoagent.environments.docker.owner import OWNER_LABEL, is_dead, owner_of
+from mimoagent.environments.pool import SHELL
 from mimoagent.environments.spec import Leftover, SandboxSpec
 from mimoagent.environments.stream import Stream
 from mimoagent.environments.waiting import uninterrupted
@@ -135,6 +136,10 @@ class DockerEnvironment(Environment):
 
     async def open_stream(self, argv: Sequence[str], user: str | None = None) -> Stream:
         return self._running().exec(argv, user)
+
+    async def open_shell(self, user: str | None) -> Stream:
+        # gVisor leaves an exec's first program with root's capabilities, whatever its user, until it execs.
+        return await self.open_stream([SHELL, "-c", f"exec {SHELL}"], user)
 
     async def rule_out_host(self) -> bool:
         """Asks a fresh container, which nothing of the agent's has reached, for what this one refuses."""
