@@ -16,7 +16,7 @@ class RolloutError(MimoagentError):
     other rollout would fail the same way (a wrong key, a dead engine), and stops the run.
     """
 
-    def __init__(self, message: str, *, cause: str, fatal: bool = False) -> None:
+    def __init__(self, message: str, *, cause: str = "unnamed", fatal: bool = False) -> None:
         super().__init__(message)
         self.cause = cause
         self.fatal = fatal
@@ -37,7 +37,7 @@ class RewardError(RolloutError):
         self,
         message: str,
         *,
-        cause: str,
+        cause: str = "unnamed",
         fatal: bool = False,
         category: str = "reward/testbed_corrupted",
     ) -> None:
@@ -52,7 +52,12 @@ class InconclusiveError(MimoagentError):
     """
 
     def __init__(
-        self, message: str, *, cause: str, output: str = "", extra: dict[str, object] | None = None
+        self,
+        message: str,
+        *,
+        cause: str = "inconclusive",
+        output: str = "",
+        extra: dict[str, object] | None = None,
     ) -> None:
         super().__init__(message)
         self.cause = cause
@@ -74,7 +79,7 @@ class SandboxWreckedError(MimoagentError):
 class LimitExceededError(MimoagentError):
     """The agent has to stop, and its work so far is graded."""
 
-    def __init__(self, message: str, *, stop_reason: str) -> None:
+    def __init__(self, message: str, *, stop_reason: str = "limit") -> None:
         super().__init__(message)
         self.stop_reason = stop_reason
 

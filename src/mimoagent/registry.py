@@ -3,6 +3,7 @@
 import difflib
 import functools
 import importlib
+import inspect
 from collections.abc import Iterable
 from typing import Any, Literal
 
@@ -102,6 +103,10 @@ _BUILT_IN: dict[Kind, dict[str, str]] = {
 }
 
 
+OBJECT = "<object>"
+"""Marks, in a saved config, a Python object that its name alone would not bring back."""
+
+
 class Given(str):
     """The name of a class or function that was given in Python. It carries that very object along.
 
@@ -122,7 +127,8 @@ def name_of(kind: Kind, plugin: Any) -> Any:
         return plugin
     named = plugin.func if isinstance(plugin, functools.partial) else plugin
     named = named if hasattr(named, "__qualname__") else type(named)
-    name = Given(f"{named.__module__}.{named.__qualname__}")
+    has_state = named is not plugin or inspect.ismethod(plugin)
+    name = Given(".".join([named.__module__, *[OBJECT] * has_state, named.__qualname__]))
     name.plugin = _checked(kind, name, plugin)
     return name
 

@@ -16,7 +16,8 @@ MODEL = {"model": {"model_name": "m"}}
         {"environment": {"enviroment_class": "docker"}},
         {"agents": {"type": "cc-agent"}},
         {"agent": {"tool": ["bash"]}},
-        {"reward": ["task"]},
+        {"reward": "exact_match"},
+        {"reward_functions": ["task"]},
     ],
 )
 def test_a_misspelt_block_is_refused(blocks):

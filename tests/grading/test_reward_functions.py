@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import itertools
 import json
 import math
 import re
@@ -129,7 +130,7 @@ def test_a_function_that_hangs_gives_no_reward():
         await asyncio.Event().wait()
 
     [result] = ask([{"function": hanging, "timeout": 0.1}], ["Hi."], [question()])
-    assert (result.reward, result.error_cause) == (None, "grader_crashed")
+    assert (result.reward, result.error_cause) == (None, "reward_timeout")
 
 
 @pytest.mark.parametrize(
@@ -175,7 +176,7 @@ async def test_the_pool_gives_group_rewards_too():
     assert [result.reward_parts["rank"] for result in group.results] == [2, 1]
 
 
-@pytest.mark.parametrize("values", [[1], [1, None], 1])
+@pytest.mark.parametrize("values", [[1], [1, None], 1, {0: 1, 1: 1}])
 def test_a_group_reward_that_misses_a_rollout_gives_none_to_all(values):
     results = ask([group_reward(lambda rollouts: values)], ["Hi."], [question()], num_rollouts=2)
     assert [result.exit_status for result in results] == ["Idle - RewardError"] * 2
@@ -187,6 +188,7 @@ def test_a_group_reward_that_misses_a_rollout_gives_none_to_all(values):
         ("exact_match", {}, "Paris", " Paris\n", 1),
         ("exact_match", {}, "Paris", "paris", 0),
         ("exact_match", {"ignore_case": True}, ["Lutetia", "Paris"], "paris", 1),
+        ("exact_match", {}, '["4", "four"]', "four", 1),
         ("exact_match", {}, 4.0, "4", 1),
         ("exact_match", {}, 0, "0", 1),
         ("exact_match", {"pattern": r"A: (\d+)"}, 4, "A: 3, or rather A: 4", 1),
@@ -238,6 +240,7 @@ def test_math_compares_values_and_outlasts_an_endless_answer(monkeypatch):
         ([{"function": constant, "config": {"valu": 1}}], "unexpected keyword argument 'valu'"),
         ([{"function": "task", "config": {"a": 1}}], "takes no config"),
         ([{"function": "task", "wieght": 2}], "did you mean 'weight'"),
+        ([{"function": "exact_match", "field": "b"}], "go under `config:`"),
         ([constant, constant], "give each a `name`"),
         (["math.pi"], "is not a function"),
     ],
@@ -251,6 +254,7 @@ def test_a_bad_entry_is_refused_on_loading(rewards, complaint):
     ("rewards", "row", "complaint"),
     [
         (["exact_match"], question(), "the row's field 'answer'"),
+        (["exact_match"], question(answer={"value": 4}), "as text or a number"),
         (["task", constant], question(), "no tests and no rubric"),
         (["task"], task(), "needs a sandbox"),
     ],
@@ -291,3 +295,52 @@ def test_two_hundred_questions_on_a_real_engine(llama_url):
     right = [found[-1:] == [str(row["answer"])] for found, row in zip(numbers, rows, strict=True)]
     assert [result.reward for result in results] == right
     assert 0 < sum(right) < 200
+
+
+def test_a_function_sees_the_flags_of_the_conduct_and_a_group_reward_those_of_grading_too():
+    seen = []
+    rewards = [
+        "task",
+        {"function": lambda rollout: seen.append(rollout.flags) or 0, "name": "alone"},
+        group_reward(lambda rollouts: seen.append(rollouts[0].flags) or [0]),
+    ]
+    run(rewards, [Call("bash", {"command": "git log --all; echo 'import os' > conftest.py"})])
+    assert seen == [{"answer_lookup"}, {"answer_lookup", "conftest_changed"}]
+
+
+def test_a_function_cannot_change_the_row_for_the_rest_of_its_group():
+    results = ask(
+        [lambda rollout: rollout.row.answer.pop()], ["Hi."], [question(answer=[5, 4])], num_rollouts=2
+    )
+    assert [result.reward for result in results] == [4, 4]
+
+
+async def exiting(_):
+    sys.exit(0)
+
+
+async def cancelled(_):
+    raise asyncio.CancelledError
+
+
+@pytest.mark.parametrize("function", [exiting, group_reward(cancelled)])
+def test_an_async_function_cannot_end_the_run(function):
+    assert ask([function], ["Hi."], [question()])[0].error_cause == "grader_crashed"
+
+
+def test_a_group_is_never_compared_in_part(tmp_path):
+    tries = itertools.count()
+
+    def unsteady(rollout):
+        return 1 / (next(tries) - 1) * 0
+
+    size = group_reward(lambda rollouts: [len(rollouts)] * len(rollouts))
+    with ScriptedModel(["Hi."]) as model:
+        base = config(model, NONE, tools=[])
+        configs = [base | {"rewards": [unsteady, size]}, base | {"rewards": [unsteady]}]
+        for _ in range(2):
+            results = run_rollouts(configs, [question()], num_rollouts=4, output=tmp_path)
+        assert {result.reward for result in results} == {0, 4}
+        with pytest.raises(InputError, match="beyond --num-rollouts"):
+            run_rollouts(configs, [question()], num_rollouts=2, output=tmp_path, redo_existing=True)
+    assert len(model.requests) == 4

@@ -1,7 +1,9 @@
 """Grading saved work again: `regrade`, a resume and a retry."""
 
+import functools
 import itertools
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -122,7 +124,8 @@ def test_a_run_of_format_1_is_graded_again(tmp_path):
     segments = read_json(tmp_path / "new/rich/rollout_0/traj.json")["trajs"]
     assert list(segments) == ["main", "general-purpose_1", "main.summary", "main#2"]
     with pytest.raises(
-        InputError, match=r"has not saved the secret in environment.judge_agent.model.api_key"
+        InputError,
+        match=r"has not saved the secret or Python object in environment.judge_agent.model.api_key",
     ):
         regrade(run, FORMAT_1 / "rows.jsonl")
 
@@ -160,3 +163,63 @@ def test_so_does_a_retry(tmp_path, row, calls):
         [result] = run_rollouts(config(model), [row | {"dataset_type": Unsteady}], output=tmp_path)
     assert (result.reward, result.attempts, result.steps, len(model.requests)) == (1, 2, 2, calls)
     assert (tmp_path / "t/record.jsonl").read_text().count('"type":"start"') == 1
+
+
+QUESTION = {"instance_id": "q", "problem_statement": "What is 2 + 2?", "answer": "4"}
+
+
+def answered(output, reply, rewards=("exact_match",), key="none", **options):
+    with ScriptedModel([reply], api_key=key) as model:
+        settings = config(model, {"environment_class": "none"}, tools=[]) | {"rewards": list(rewards)}
+        return run_rollouts(settings, [QUESTION], output=output, **options)[0]
+
+
+def test_a_masked_conversation_stays_flagged(tmp_path):
+    key = "sk-" + "s3cret" * 5
+    answered(tmp_path, f"It is {key}.", key=key)
+    assert regrade(tmp_path, [QUESTION])[0].flags == ["secret_masked"]
+
+
+def test_results_are_not_kept_for_other_rollouts_than_they_graded(tmp_path):
+    answered(tmp_path / "old", "4")
+    assert [regrade(tmp_path / "old", [QUESTION], output=tmp_path / "new")[0].reward for _ in range(2)] == [
+        1,
+        1,
+    ]
+    answered(tmp_path / "old", "It is five.", redo_existing=True)
+    with pytest.raises(InputError, match="not those that were graded"):
+        regrade(tmp_path / "old", [QUESTION], output=tmp_path / "new")
+
+
+def test_a_rewards_settings_are_saved_and_an_object_is_asked_for_again(tmp_path):
+    def ends_in(rollout, stop_token="."):
+        return rollout.response.endswith(stop_token)
+
+    assert answered(tmp_path / "a", "4!", [functools.partial(ends_in, stop_token="!")]).reward == 1
+    with pytest.raises(InputError, match="the config has changed"):
+        answered(tmp_path / "a", "4!", [functools.partial(ends_in, stop_token="?")])
+    answered(tmp_path / "b", "a", [{"function": "regex", "config": {"pattern": re.compile("A", re.I)}}])
+    with pytest.raises(InputError, match=r"Python object in rewards.0.config.pattern"):
+        regrade(tmp_path / "b", [QUESTION])
+
+
+def test_another_question_under_the_same_id_is_flagged(tmp_path):
+    answered(tmp_path, "4")
+    assert regrade(tmp_path, [QUESTION | {"problem_statement": "And 3 + 3?"}])[0].flags == [
+        "question_changed"
+    ]
+
+
+def test_work_that_is_only_a_branch_gets_no_false_zero(tmp_path):
+    row = task(test_files=None, test_command="git rev-parse -q --verify feature")
+    with ScriptedModel([bash("git branch feature")]) as model:
+        assert run_rollouts(config(model), [row], output=tmp_path)[0].reward == 1
+    assert regrade(tmp_path, [row])[0].error_cause == "submission_not_restorable"
+
+
+def test_mending_a_reward_keeps_the_parts_that_it_does_not_touch(tmp_path):
+    with ScriptedModel([SOLVE]) as model:
+        for mended in (lambda rollout: None, "length_penalty"):
+            settings = config(model) | {"rewards": [{"function": "task", "weight": 2}, mended]}
+            [result] = run_rollouts(settings, [NO_REPOSITORY], output=tmp_path)
+    assert (result.reward, len(model.requests)) == (pytest.approx(2, abs=0.01), 2)

@@ -64,6 +64,8 @@ def test_parquet_holds_what_jsonl_does(busy_run, tmp_path, format):
     rows = pyarrow.parquet.read_table(tmp_path / "out.parquet").to_pylist()
     for row in rows if format == "sft" else ():
         row["messages"] = [json.loads(message) for message in row["messages"]]
+    for row in rows:
+        row["reward_parts"] = json.loads(row["reward_parts"])
     assert rows == exported(busy_run, format)[0]
 
 

@@ -13,7 +13,7 @@ from mimoagent.errors import InputError
 
 log = logging.getLogger(__name__)
 BlockT = TypeVar("BlockT", bound=BaseModel)
-_DECISIVE_KEYS = ("type", "environment_class", "protocol", "weight")
+_DECISIVE_KEYS = ("type", "environment_class", "protocol")
 _SLIP_LIKENESS = 0.75
 
 
@@ -28,6 +28,7 @@ class Block(BaseModel):
         hide_input_in_errors=True,  # the input may be a key
         protected_namespaces=(),
     )
+    refuses_unknown_keys: ClassVar[bool] = False
     unknown_key_hint: ClassVar[str] = ""
     """Where a key may belong that resembles none of this block's."""
 
@@ -43,17 +44,18 @@ class Block(BaseModel):
                 if "." in str(key):
                     hint = "nest the keys instead of joining them with dots"
                 why = f"unknown key {key!r}" + (f" ({hint})" if hint else "")
-                kind = (
-                    "misspelt_key" if _stands_for_missing(str(key), data, cls.model_fields) else "unknown_key"
-                )
+                is_error = cls.refuses_unknown_keys or _stands_for_missing(str(key), data, cls.model_fields)
+                kind = "misspelt_key" if is_error else "unknown_key"
                 raise PydanticCustomError(kind, "{why}", {"key": key, "why": why})
         # `key:` with nothing after it is YAML for "not set".
         return {key: value for key, value in data.items() if value is not None}
 
 
 def _stands_for_missing(key: str, data: Mapping[str, Any], fields: Iterable[str]) -> bool:
-    """Whether ignoring this unknown key would put a default in place of a block, a plug-in or a weight."""
+    """Whether ignoring this unknown key would put a default in place of a whole block, or of a plug-in."""
     missing = [name for name in fields if name not in data]
+    if "rewards" in missing and key.lower().startswith("reward"):
+        return True
     if not isinstance(data.get(key), Mapping | list):
         missing = [name for name in missing if name in _DECISIVE_KEYS]
     abbreviated = len(key) > 2 and any(name.startswith(key) for name in missing)

@@ -7,6 +7,7 @@ with the steps that every type gets.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
+from functools import cached_property
 from typing import Any, ClassVar
 
 from mimoagent.datasets.config import GradingConfig, LeakPrevention
@@ -53,7 +54,7 @@ class Dataset(ABC):
         """The seconds that the task gives the agent."""
         return None
 
-    @property
+    @cached_property
     def needs_sandbox(self) -> bool:
         """False if the task can run with `environment_class: none`."""
         return True
@@ -124,11 +125,6 @@ class Dataset(ABC):
             self.flags.add("git_config_changed")
         return patch
 
-    @property
-    def has_patches(self) -> bool:
-        """After set-up: whether `take_patch` and `apply_patch` can carry work to another sandbox at all."""
-        return bool(self.repository) or type(self).apply_patch is not Dataset.apply_patch
-
     async def protect_tests(self, environment: Environment, test_paths: Iterable[str] = ()) -> None:
         """Undoes, and flags, what the agent did to the files that steer the test runner.
 
@@ -182,3 +178,8 @@ class Dataset(ABC):
         hidden, self._hidden = self._hidden, None
         if hidden:
             await hidden.reveal()
+
+
+def has_patches(dataset: Dataset) -> bool:
+    """After set-up: whether `take_patch` and `apply_patch` can carry work to another sandbox at all."""
+    return bool(dataset.repository) or type(dataset).apply_patch is not Dataset.apply_patch

@@ -8,9 +8,7 @@ from mimoagent.grading.grade import Grade
 
 
 class NoDataset(Dataset):
-    @property
-    def needs_sandbox(self) -> bool:
-        return False
+    needs_sandbox = False
 
     @property
     def has_verifier(self) -> bool:

@@ -63,6 +63,19 @@ class Row(BaseModel):
         # This set is a third of a small row's memory, and rows are frozen, so they can share it.
         object.__setattr__(self, "__pydantic_fields_set__", _shared(frozenset(self.model_fields_set)))
 
+    @field_validator("tools", mode="before")
+    @classmethod
+    def _check_tools(cls, tools: Any) -> Any:
+        if (
+            "tools" in _briefing_fields(cls)
+            and isinstance(tools, list)
+            and any(isinstance(t, dict) for t in tools)
+        ):
+            raise ValueError(
+                "must list names of the agent's tools. Rename a column that means something else"
+            )
+        return tools
+
     @field_validator("messages")
     @classmethod
     def _check_messages(cls, messages: Any) -> Any:

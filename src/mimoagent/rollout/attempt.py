@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 
 from mimoagent.datasets.base import Dataset
 from mimoagent.environments.base import Environment
@@ -15,6 +15,7 @@ from mimoagent.errors import InfraError, InputError, RewardError
 from mimoagent.grading.grade import Grade
 from mimoagent.grading.rewards.config import RewardEntry
 from mimoagent.grading.rewards.view import Rollout
+from mimoagent.rollout.conduct import conduct_flags
 from mimoagent.rollout.config import Config
 from mimoagent.rollout.hooks import Hooks, Phase
 from mimoagent.rollout.machine import Machine, Watch
@@ -102,20 +103,21 @@ class Attempt:
         return frozenset(self.flags | (self.dataset.flags if "dataset" in vars(self) else set()))
 
     def view(self, submission: Submission | None = None) -> Rollout:
-        return view_of(self.unit, self.recorder.segments, submission, self.all_flags(), self.sandbox)
+        flags = submission.flags if submission else self.all_flags()
+        return view_of(self.unit, self.recorder.segments, submission, flags, self.sandbox)
 
     @asynccontextmanager
-    async def phase(self, name: Phase) -> AsyncIterator[None]:
-        counted = not self.settles
+    async def phase(self, name: Phase, submission: Submission | None = None) -> AsyncIterator[None]:
+        counted, view = not self.settles, partial(self.view, submission)
         self.resources.phases[name] += counted
         try:
-            await self.hooks.call("on_phase_start", self.view, name)
+            await self.hooks.call("on_phase_start", view, name)
             try:
                 yield
             except Exception:
-                await self.hooks.call("on_phase_end", self.view, name)
+                await self.hooks.call("on_phase_end", view, name)
                 raise
-            await self.hooks.call("on_phase_end", self.view, name)
+            await self.hooks.call("on_phase_end", view, name)
         finally:
             self.resources.phases[name] -= counted
 
@@ -174,13 +176,13 @@ def view_of(
     parts: Mapping[str, Grade] | None = None,
 ) -> Rollout:
     return Rollout(
-        row=unit.task.row,
+        _row=unit.task.row,
         instance_id=unit.task.id,
         number=unit.rollout,
         response=submission.response if submission else "",
         patch=(submission and submission.patch) or "",
         stop_reason=submission.ending.stop_reason if submission else None,
-        flags=flags,
+        _flags=lambda: flags | conduct_flags(record),
         reward_parts={name: grade.reward for name, grade in (parts or {}).items()},
         _record=record,
         _sandbox=sandbox,

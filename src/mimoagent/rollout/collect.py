@@ -3,12 +3,12 @@
 import dataclasses
 from contextlib import suppress
 
+from mimoagent.datasets.base import has_patches
 from mimoagent.environments.base import Environment
 from mimoagent.errors import MimoagentError
 from mimoagent.rollout.attempt import Attempt
 from mimoagent.rollout.outcome import (
     AGENT_MAY_HAVE_CAUSED,
-    FILES_LEFT_OUT,
     NO_REPOSITORY,
     PROCESSES_LEFT,
     Doubt,
@@ -51,11 +51,16 @@ async def _take(attempt: Attempt, environment: Environment, submission: Submissi
         raise TypeError(f"`take_patch` must return text, not {patch!r:.200}")
     left_out = dataset.repository.left_out if dataset.repository else []
     causes = {
-        NO_REPOSITORY: not dataset.has_patches,
+        NO_REPOSITORY: not has_patches(dataset),
         PROCESSES_LEFT: left,
         "a secret is masked in the saved patch": attempt.folder.mask(patch) != patch,
-        f"{FILES_LEFT_OUT} {', '.join(left_out[:3])}": left_out,
     }
-    beyond = next((why for why, holds in causes.items() if holds), None)
-    extra = {"processes_left": left} if left else {}
-    return dataclasses.replace(submission, patch=patch, extra=extra, beyond_patch=beyond)
+    lost = next((why for why, holds in causes.items() if holds), None)
+    partly = f"the patch leaves out ignored or outside files, such as {', '.join(left_out[:3])}"
+    return dataclasses.replace(
+        submission,
+        patch=patch,
+        extra={"processes_left": left} if left else {},
+        beyond_patch=lost or (partly if left_out else None),
+        may_be_whole=not lost,
+    )

@@ -4,6 +4,7 @@ import functools
 import hashlib
 import json
 import os
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Self, cast
@@ -23,7 +24,7 @@ from mimoagent.agents.base import AnyAgentConfig
 from mimoagent.agents.user import UserConfig
 from mimoagent.config import files
 from mimoagent.config.block import Block, parse_block, plugin_block
-from mimoagent.config.secrets import mask_fields
+from mimoagent.config.secrets import MIN_SECRET_LENGTH, mask_fields
 from mimoagent.datasets.config import GradingConfig
 from mimoagent.environments.base import Environment, EnvironmentConfig
 from mimoagent.grading.rewards.config import TASK, Rewards
@@ -31,6 +32,7 @@ from mimoagent.models.base import AnyModelConfig, ModelConfig
 from mimoagent.rollout.hooks import HookEntry
 
 AGENT_BLOCKS = ("agent", "model", "user_agent")
+_SETTING = re.compile(r"(?!.*(api|secret|access|auth))\w*(key|token)", re.I)
 _KEY_VARIABLES = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY")
 # How a model is reached or billed does not change what it says, so these may differ when a run is resumed.
 _CONNECTION_KEYS = {
@@ -148,7 +150,12 @@ def secrets(config: Config) -> set[str]:
 
 def masked(config: Config) -> dict[str, Any]:
     """The keys that were set, in a form that may be saved."""
-    data: dict[str, Any] = mask_fields(_as_given(config), set())
+    data: dict[str, Any] = mask_fields(given := _as_given(config), set())
+    # A reward's short `answer_key` or `stop_token` is a setting, which resume and regrade need to know.
+    for saved, entry in zip(data.get("rewards", ()), given.get("rewards", ()), strict=True):
+        for name, value in entry.get("config", {}).items():
+            if isinstance(value, str) and len(value) < MIN_SECRET_LENGTH and _SETTING.fullmatch(name):
+                saved["config"][name] = value
     return data
 
 

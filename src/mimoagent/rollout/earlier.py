@@ -37,7 +37,8 @@ class Earlier:
         with damage_in(saved.path):
             seconds = {name: value for name, value in result.seconds.items() if name in _PHASES}
             parts = _parts(result, extra, info)
-            grading = Grading(parts, _failure(result, info))
+            doubt = Doubt(result.stop_reason or "", "") if extra.get("forfeited") else None
+            grading = Grading(parts, _failure(result, info), doubt, forfeited=bool(doubt))
             outcome = Outcome(_submission(result, extra, info), grading, frozenset(result.flags), seconds)
         segments = list(trajectory.segments.values()) if trajectory else []
         logs = {
@@ -54,6 +55,7 @@ def describe(submission: Submission) -> dict[str, Any]:
         "stop_reason": submission.ending.stop_reason,
         "flags": sorted(submission.flags),
         "beyond_patch": submission.beyond_patch,
+        "may_be_whole": submission.may_be_whole,
         "wreck": submission.wreck and {"cause": submission.wreck.cause, "message": submission.wreck.message},
     }
 
@@ -70,6 +72,7 @@ def _submission(result: Result, extra: Mapping[str, Any], info: Mapping[str, Any
         patch,
         frozenset(about["flags"]),
         beyond_patch=about["beyond_patch"],
+        may_be_whole=about["may_be_whole"],
         wreck=about["wreck"] and msgspec.convert(about["wreck"], Doubt),
     )
 
@@ -84,6 +87,7 @@ def _as_far_as_known(result: Result, extra: Mapping[str, Any]) -> dict[str, Any]
         "stop_reason": "finished" if reason.startswith("verifier_") else reason,
         "flags": result.flags,
         "beyond_patch": PROCESSES_LEFT if "processes_left" in extra else None,
+        "may_be_whole": "processes_left" not in extra,
         "wreck": {"cause": reason, "message": wreck} if wreck and not result.passed else None,
     }
 

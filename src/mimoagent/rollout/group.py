@@ -1,7 +1,7 @@
 """The rewards that compare the rollouts of one task, given once all of those have their other parts."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence, Set
 from typing import NoReturn
 
 from mimoagent.errors import InputError, RewardError
@@ -46,7 +46,12 @@ async def _grades(entry: RewardEntry, members: Sequence[Made]) -> dict[str, Grad
         )
         for m in members
     ]
-    values = list(await call(entry, rollouts))
+    values = await call(entry, rollouts)
+    if isinstance(values, Mapping | Set | str | bytes):
+        raise RewardError(
+            f"the reward {entry.part} must give a list, in the order of the rollouts", cause="grader_crashed"
+        )
+    values = list(values)
     if len(values) != len(members):
         message = f"the reward {entry.part} gave {len(values)} numbers for {len(members)} rollouts"
         raise RewardError(message, cause="grader_crashed")

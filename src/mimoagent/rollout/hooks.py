@@ -13,6 +13,7 @@ from pydantic import Field, model_validator
 from mimoagent import registry
 from mimoagent.config.block import Block, plugin_name
 from mimoagent.errors import InputError
+from mimoagent.grading.rewards.calling import contained
 from mimoagent.grading.rewards.view import Rollout
 from mimoagent.models.base import Reply
 from mimoagent.store.result import Result
@@ -45,6 +46,7 @@ _METHODS = [name for name in vars(Hook) if not name.startswith("_")]
 
 
 class HookEntry(Block):
+    refuses_unknown_keys = True
     unknown_key_hint = "a hook's own arguments go under `config:`"
 
     hook: Annotated[str, plugin_name("hook")]
@@ -79,9 +81,10 @@ class Hooks:
         for hook in self._hooks:
             if function := getattr(hook, method, None):
                 try:
-                    answer = function(subject(), *more) if subject else function()
-                    if inspect.isawaitable(answer):
-                        await answer
+                    async with contained():
+                        answer = function(subject(), *more) if subject else function()
+                        if inspect.isawaitable(answer):
+                            await answer
                 except Exception as error:
                     level = logging.INFO if (id(hook), method) in self._reported else logging.WARNING
                     self._reported.add((id(hook), method))

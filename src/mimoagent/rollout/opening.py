@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+from collections.abc import Collection
 
 from mimoagent.errors import InputError, RewardError
 from mimoagent.rollout.act import AgentWorks
@@ -12,7 +13,9 @@ from mimoagent.rollout.replay import RECALCULATED, Reference, Restore, Untouched
 from mimoagent.rollout.unit import Unit
 from mimoagent.store import layout
 from mimoagent.store.saved import SavedRollout
+from mimoagent.trajectory.messages import text_of
 from mimoagent.trajectory.recorder import Recorder
+from mimoagent.trajectory.sequences import SECRET_MASKED
 from mimoagent.trajectory.storage import Folder, writing
 
 log = logging.getLogger(__name__)
@@ -31,16 +34,15 @@ def read_earlier(unit: Unit) -> Earlier | None:
     return earlier if unit.profile.replay or (earlier.outcome.submission and earlier.is_vouched_for) else None
 
 
-def choose_act(unit: Unit, earlier: Outcome | None, *, keep_parts: bool) -> Act:
+def choose_act(unit: Unit, earlier: Outcome | None, kept: Collection[str]) -> Act:
     replay = unit.profile.replay
     if earlier and (submission := earlier.submission) and not submission.cut_short:
         if replay and replay.kind == "saved":
             return Restore(
                 dataclasses.replace(submission, ending=RECALCULATED, flags=frozenset()), partly=True
             )
-        own = {entry.part for entry in unit.profile.config.rewards if not entry.is_for_groups}
-        parts = {name: part for name, part in earlier.grading.parts.items() if keep_parts and name in own}
-        return Restore(dataclasses.replace(submission, flags=earlier.flags) if parts else submission, parts)
+        parts = {name: part for name, part in earlier.grading.parts.items() if name in kept}
+        return Restore(submission, parts, earlier.flags if unit.profile.task_part in parts else frozenset())
     if replay is None:
         return AgentWorks()
     return Reference() if replay.kind == "reference" else Untouched()
@@ -58,10 +60,12 @@ def open_record(unit: Unit, folder: Folder, earlier: Earlier | None = None) -> R
         return Recorder(folder, **header, **({"sampling": sampling} if sampling else {}))
     recorder = Recorder(folder, **header, **({"time": earlier.started} if earlier.started else {}))
     # The judge's conversation belongs to the task's part of the reward, and goes when that is computed again.
-    keeps_judge = unit.keeps_parts and profile.task_part in earlier.outcome.grading.parts
+    keeps_judge = profile.task_part in unit.kept_parts and profile.task_part in earlier.outcome.grading.parts
     for segment in earlier.segments:
         if segment.role != "judge" or keeps_judge:
             recorder.adopt(segment)
+    # What was masked in the earlier record looks like any other text now.
+    recorder.altered |= SECRET_MASKED in earlier.outcome.flags
     for name, text in earlier.logs.items():
         folder.write(name, text)
     return recorder
@@ -82,22 +86,38 @@ def with_times_of(work: Outcome, graded: Outcome) -> Outcome:
 
 
 def vetted(unit: Unit, earlier: Earlier, outcome: Outcome) -> Outcome:
-    """Takes the reward from a patch that may not be all of the work, unless its grade shows that it is.
+    """Takes the reward from saved work where its new grade suggests that the patch is not all of it."""
+    if not _was_asked(unit, earlier):
+        log.warning(
+            "The row asks something else than this rollout was asked. Is it the right dataset and split?"
+        )
+        outcome = dataclasses.replace(outcome, flags=outcome.flags | {"question_changed"})
+    missing = outcome.submission.beyond_patch if outcome.submission else None
+    if outcome.failure or _is_whole(unit, earlier, outcome, missing):
+        return outcome
+    why = missing or "its patch alone does worse on this very task than the work did"
+    return dataclasses.replace(outcome, grading=Grading(failure=Failure.of(not_restorable(why))))
 
-    On the task as it was, it has to give the verdict that the work gave. On a changed task it has to pass.
-    """
-    profile, parts = unit.profile, outcome.grading.parts
-    missing = outcome.submission and outcome.submission.beyond_patch
-    if outcome.failure or (earlier.is_vouched_for and not missing):
-        return outcome
-    before, now = earlier.outcome.grading.parts.get(profile.task_part), parts.get(profile.task_part)
-    if before and now and earlier.task_digest == unit.task.digest():
-        is_whole = now.reward == before.reward or (now.reward > before.reward and not missing)
-    else:
-        is_whole = not (now and missing) or profile.passes(parts)
-    if is_whole:
-        return outcome
-    failure = Failure.of(
-        not_restorable(missing or "its patch alone does worse on this very task than it did")
-    )
-    return dataclasses.replace(outcome, grading=Grading(failure=failure))
+
+def _is_whole(unit: Unit, earlier: Earlier, outcome: Outcome, missing: str | None) -> bool:
+    profile = unit.profile
+    before, now = (each.grading.parts.get(profile.task_part) for each in (earlier.outcome, outcome))
+    if now is None:
+        return True
+    if before is None or earlier.task_digest != unit.task.digest():
+        return not missing or profile.passes(outcome.grading.parts)
+    if missing:
+        return now.reward == before.reward
+    # The task is as it was. So only another grader explains a fall, or a safeguard that says what it found.
+    is_built_in = type(unit.new_dataset()).__module__.startswith("mimoagent.")
+    same_grader = is_built_in and not profile.has_judge and profile.replay and profile.replay.same_environment
+    return now.reward >= before.reward or not same_grader or bool(outcome.flags - earlier.outcome.flags)
+
+
+def _was_asked(unit: Unit, earlier: Earlier) -> bool:
+    """Whether the saved conversation holds the row's question. Ids may be shared between splits."""
+    if earlier.task_digest == unit.task.digest() or not earlier.segments:
+        return True
+    turn = unit.task.row.user_turns()[0]
+    asked = (turn if isinstance(turn, str) else text_of(turn)).strip()
+    return any(asked in text_of(message) for segment in earlier.segments for message in segment.messages)

@@ -22,7 +22,6 @@ AGENT_MAY_HAVE_CAUSED = (InconclusiveError, SandboxWreckedError, OSError)
 NOT_RESTORABLE = "submission_not_restorable"
 NO_REPOSITORY = "the task has no git repository, so no patch holds the work"
 PROCESSES_LEFT = "the agent left processes running for the tests"
-FILES_LEFT_OUT = "the patch leaves out changes outside the repository or to ignored files, such as"
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,13 +111,10 @@ class Submission:
     extra: Mapping[str, Any] = field(default_factory=dict)
     beyond_patch: str | None = None
     """Why the patch cannot bring the work back, if it cannot."""
+    may_be_whole: bool = True
+    """True also if the patch only leaves files out, as those are often scratch files that no test needs."""
     wreck: Doubt | None = None
     cut_short: Failure | None = None
-
-    @property
-    def may_be_whole(self) -> bool:
-        """Files that the patch leaves out are often scratch files, which the tests do not need."""
-        return self.beyond_patch is None or self.beyond_patch.startswith(FILES_LEFT_OUT)
 
     @property
     def response(self) -> str:

@@ -190,6 +190,8 @@ def _extra_info(made: Made, result: Result) -> dict[str, Any]:
         n: {"output": g.output, "extra": g.extra} for n, g in grading.parts.items() if g is not task
     }:
         extra["reward_details"] = details
+    if grading.forfeited:
+        extra["forfeited"] = True
     if submission:
         extra |= submission.extra
         if submission.wreck:

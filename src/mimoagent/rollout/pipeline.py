@@ -28,7 +28,7 @@ async def run_attempt(attempt: Attempt) -> Outcome:
         if submission.cut_short:
             grading = Grading(failure=submission.cut_short)
         else:
-            async with attempt.phase("grade"):
+            async with attempt.phase("grade", submission):
                 grading = await grade(attempt, environment, submission)
                 if grading.doubt:
                     grading = await settle(attempt, submission, grading, run_attempt)

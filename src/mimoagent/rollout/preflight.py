@@ -1,6 +1,7 @@
 """What can be known to fail is refused before any sandbox starts."""
 
 import dataclasses
+import inspect
 from collections.abc import Iterator, Sequence
 
 from mimoagent import registry
@@ -29,9 +30,18 @@ def check_units(units: Sequence[Unit]) -> None:
 
 
 def template_slips(units: Sequence[Unit]) -> Iterator[str]:
-    """A warning for each variable that a template names and will not get."""
+    """A warning for each variable that a template will not get, and for answers that nothing reads."""
     for profile in dict.fromkeys(unit.profile for unit in units):
         yield from template_warnings(profile.config, (unit.briefing().row for unit in units))
+    unit = units[0]
+    is_fine = (
+        unit.profile.skip_reward
+        or unit.profile.replay
+        or "answer" not in unit.task.row
+        or unit.rewards(unit.new_dataset())
+    )
+    if not is_fine:
+        yield "The rows have an `answer`, but nothing grades them. Add `rewards: [exact_match]` or `[math]`."
 
 
 def check_unit(unit: Unit) -> None:
@@ -54,7 +64,9 @@ def check_unit(unit: Unit) -> None:
     if unit.profile.replay is None:
         agent = registry.resolve("agent", config.agent.type)
         briefing = unit.briefing()
-        agent.check_task(config.agent, briefing, has_sandbox=backend.runs_commands)
+        # A plug-in may have a method of its own by this name.
+        if inspect.ismethod(agent.check_task):
+            agent.check_task(config.agent, briefing, has_sandbox=backend.runs_commands)
         if config.user_agent:
             SimulatedUser.check_task(config.user_agent, briefing, has_sandbox=backend.runs_commands)
     spec = dataset.sandbox()

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from mimoagent.agents.base import AgentResult
+from mimoagent.datasets.base import has_patches
 from mimoagent.environments.base import Environment
 from mimoagent.grading.grade import Grade
 from mimoagent.rollout.attempt import Act, Attempt, not_restorable
@@ -37,6 +38,8 @@ class Restore(Untouched):
 
     submission: Submission = field()
     kept_parts: Mapping[str, Grade] = field(default_factory=dict)
+    kept_flags: frozenset[str] = frozenset()
+    """Those that came with the kept parts."""
     partly: bool = False
     """Whether what fits of a patch is graded, with the flag `patch_rejected`."""
 
@@ -47,13 +50,15 @@ class Restore(Untouched):
         return bool(attempt.rewards) and worth_a_try and not work.wreck
 
     async def apply(self, attempt: Attempt, environment: Environment) -> None:
-        attempt.flags |= self.submission.flags
+        attempt.flags |= self.submission.flags | self.kept_flags
         if not environment.runs_commands:
             return
         dataset = attempt.dataset
+        if not (attempt.unit.profile.replay or attempt.settles):
+            attempt.flags.add("graded_from_patch")
         if self.submission.patch:
             await dataset.apply_patch(environment, self.submission.patch)
-        elif not dataset.has_patches:
+        elif not has_patches(dataset):
             raise not_restorable(NO_REPOSITORY)
         if "patch_rejected" in dataset.flags and not self.partly:
             raise not_restorable("the patch does not fit the task as it is now")

@@ -1,7 +1,7 @@
 """A unit is one rollout that a run has to make: a task, its number in the group, and the config."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -33,6 +33,8 @@ class Replay:
     run: Path | None = None
     agent_blocks: Mapping[str, Any] = field(default_factory=dict)
     """For `regrade`: what the earlier run saved of the config that made its rollouts."""
+    same_environment: bool = False
+    """False if the earlier run is known to have had another `environment:` block."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,8 +116,8 @@ class Unit:
     metadata: Mapping[str, Any] | None = None
     earlier: SavedRollout | Earlier | None = None
     """An earlier try at this rollout, whose work is graded if it can be brought back."""
-    keeps_parts: bool = False
-    """Whether the rewards that `earlier` got still hold."""
+    kept_parts: Collection[str] = ()
+    """The names of those parts of `earlier` that still hold."""
 
     @property
     def id(self) -> str:

@@ -27,7 +27,7 @@ def parse_replay(source: str | Path, results_file: str) -> Replay:
     run = Path(source).resolve()
     if not run.is_dir():
         raise InputError(f"--recalc-input {source}: no such directory; give `gt` or an earlier run's output")
-    return Replay("saved", _model_name(run, results_file) or "recalculate", run)
+    return Replay("saved", _model_name(run, results_file) or "recalculate", run, same_environment=True)
 
 
 def replayable(units: Sequence[Unit], replay: Replay, results_file: str) -> list[Unit]:

@@ -6,12 +6,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from mimoagent import registry
 from mimoagent.config import files
 from mimoagent.config.block import parse_block
 from mimoagent.config.secrets import MASK
 from mimoagent.datasets.task import Task
 from mimoagent.errors import InputError
-from mimoagent.rollout.config import AGENT_BLOCKS, Config
+from mimoagent.rollout.config import AGENT_BLOCKS, Config, masked
 from mimoagent.rollout.unit import Profile, Replay, Unit
 from mimoagent.store.directory import read_manifest
 from mimoagent.store.result import Result
@@ -42,7 +43,8 @@ def plan_regrade(
             made_by = manifest.get(result.config_digest, {}).get("config")
             config = _given(configs, result) if configs else _own(made_by, overrides, run)
             blocks = {name: block for name, block in (made_by or {}).items() if name in AGENT_BLOCKS}
-            replay = Replay("regrade", result.model_name_or_path, run.resolve(), blocks)
+            same = (made_by or {}).get("environment") == masked(config).get("environment")
+            replay = Replay("regrade", result.model_name_or_path, run.resolve(), blocks, same)
             profiles[key] = Profile(result.config, config, replay)
         suffix = result.unit_id.removeprefix(result.instance_id)
         if not _SUFFIX.fullmatch(suffix):
@@ -85,16 +87,21 @@ def _own(saved: Mapping[str, Any] | None, overrides: Mapping[str, Any], run: Pat
     # The saved values had their variables expanded once already.
     merged = files.merge(saved, files.expand(overrides, "--override-config"))
     data = {name: block for name, block in merged.items() if name not in AGENT_BLOCKS}
-    if masked := _masked_keys(data):
+    if unsaved := _masked_keys(data):
         raise InputError(
-            f"{run} has not saved the secret in {', '.join(masked)}. Give it with --override-config, or -c"
+            f"{run} has not saved the secret or Python object in {', '.join(unsaved)}. "
+            "Give it with --override-config, or -c"
         )
     return parse_block(Config, data, f"the config of {run}")
 
 
 def _masked_keys(value: Any, path: str = "") -> list[str]:
     if isinstance(value, str):
-        return [path] if value == MASK or value.endswith(f"={MASK}") or f":{MASK}@" in value else []
+        return (
+            [path]
+            if value == MASK or registry.OBJECT in value or value.endswith(f"={MASK}") or f":{MASK}@" in value
+            else []
+        )
     items = (
         value.items() if isinstance(value, Mapping) else enumerate(value) if isinstance(value, list) else ()
     )

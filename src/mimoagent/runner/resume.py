@@ -3,8 +3,10 @@
 import dataclasses
 import logging
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from mimoagent.errors import InputError
+from mimoagent.grading.rewards.config import TASK
 from mimoagent.rollout.unit import Profile, Unit
 from mimoagent.runner.options import RunOptions
 from mimoagent.store.directory import RunDirectory
@@ -28,40 +30,78 @@ def plan_resume(
     if not directory.results:
         return {}, list(units)
     kept = _kept_results(directory, units, options)
-    # A group reward compares all rollouts of a task, so a new one changes the rewards of the others.
-    unfinished = {unit.task.id for unit in units if unit.id not in kept and unit.profile.group_rewards}
+    regrouped = _regrouped(directory, units, kept)
     run, pending = SavedRun(directory.path, directory.path.name), []
     for unit in units:
-        result = directory.results.get(unit.id)
-        if unit.id in kept and not (unit.task.id in unfinished and _was_compared(unit, kept[unit.id])):
+        if unit.id in kept and (unit.task.id, unit.request) not in regrouped:
             continue
-        if result and not options.redo_existing and _can_go_on(unit, result, directory):
-            kept.pop(unit.id, None)
-            same = result.config_digest == unit.profile.digest
-            unit = dataclasses.replace(unit, earlier=SavedRollout(run, result), keeps_parts=same)
+        result = directory.results.get(unit.id)
+        if result and (
+            kept.pop(unit.id, None) or (not options.redo_existing and _is_reusable(unit, result, directory))
+        ):
+            parts = _unchanged_parts(unit, result, directory)
+            unit = dataclasses.replace(unit, earlier=SavedRollout(run, result), kept_parts=parts)
         pending.append(unit)
     return kept, pending
 
 
-def _was_compared(unit: Unit, result: Result) -> bool:
-    parts = (entry.part in result.reward_parts for entry in unit.profile.group_rewards)
-    return result.config_digest == unit.profile.digest and any(parts) and _same_task(unit, result)
+def _regrouped(
+    directory: RunDirectory, units: Sequence[Unit], kept: dict[str, Result]
+) -> set[tuple[str, int | None]]:
+    """The groups that get a new rollout. A group reward compares all, so the others' rewards change too."""
+    if not any(profile.group_rewards for profile in {unit.profile for unit in units}):
+        return set()
+    groups = {(unit.task.id, unit.request) for unit in units if unit.id not in kept}
+    planned = {unit.id: unit for unit in units}
+    for result in directory.results.values():
+        unit = planned.get(result.unit_id)
+        differs = unit is None or (unit.id in kept and not _is_current(unit, result))
+        if differs and (result.instance_id, result.request) in groups:
+            raise InputError(
+                f"a group reward cannot compare new rollouts of {result.instance_id} with "
+                f"{result.unit_id}, which has another config or row, or is beyond --num-rollouts. "
+                "Use --redo-existing on whole groups"
+            )
+    return groups
 
 
-def _same_task(unit: Unit, result: Result) -> bool:
-    return result.task_digest == unit.task.digest()
+def _is_current(unit: Unit, result: Result) -> bool:
+    return (result.config_digest, result.task_digest) == (unit.profile.digest, unit.task.digest())
 
 
-def _can_go_on(unit: Unit, result: Result, directory: RunDirectory) -> bool:
+def _settings_of(result: Result, directory: RunDirectory) -> dict[str, Any] | None:
+    settings: dict[str, Any] | None = (
+        directory.manifest["configs"].get(result.config_digest, {}).get("settings")
+    )
+    return settings
+
+
+def _is_reusable(unit: Unit, result: Result, directory: RunDirectory) -> bool:
     """Whether the work behind `result` is what the policy would be asked for now. The rewards may differ."""
-    if unit.profile.replay:
-        return unit.profile.has_trajectories and not result.error and _was_compared(unit, result)
-    if result.stop_reason == "error" or not _same_task(unit, result):
+    if unit.profile.replay or result.stop_reason == "error" or result.task_digest != unit.task.digest():
         return False
-    if result.config_digest == unit.profile.digest:
-        return True
-    before = directory.manifest["configs"].get(result.config_digest, {}).get("settings")
-    return all(key.startswith(_GRADING_KEYS) for key in _differing(before, unit.profile))
+    return all(
+        key.startswith(_GRADING_KEYS) for key in _differing(_settings_of(result, directory), unit.profile)
+    )
+
+
+def _unchanged_parts(unit: Unit, result: Result, directory: RunDirectory) -> set[str]:
+    before, profile = _settings_of(result, directory) or {}, unit.profile
+    was, now = (
+        [
+            {key: value for key, value in entry.items() if key != "weight"}
+            for entry in settings.get("rewards", [{"function": TASK}])
+        ]
+        for settings in (before, profile.settings)
+    )
+    same_environment = _differing(before, profile) <= {"rewards"}
+    return {
+        entry.part
+        for entry, described in zip(profile.config.rewards, now, strict=True)
+        if described in was
+        and (same_environment or not entry.is_task)
+        and not (entry.is_for_groups and result.error)
+    }
 
 
 def _kept_results(directory: RunDirectory, units: Sequence[Unit], options: RunOptions) -> dict[str, Result]:
@@ -104,6 +144,7 @@ def _changes(directory: RunDirectory, results: Sequence[Result], planned: dict[s
     earlier = directory.manifest["configs"]
     keys: set[str] = set()
     rows: set[str] = set()
+    replaced: set[str] = set()
     compared: set[tuple[str, str]] = set()
     for result in results:
         if not result.config_digest:  # the original's, which says nothing of its config
@@ -111,6 +152,13 @@ def _changes(directory: RunDirectory, results: Sequence[Result], planned: dict[s
         unit = planned.get(result.unit_id)
         if unit and unit.task.digest() != result.task_digest:
             rows.add(result.instance_id)
+        if (
+            unit
+            and isinstance(unit.earlier, SavedRollout)
+            and unit.profile.has_trajectories
+            and _work(unit.earlier.result) != _work(result)
+        ):
+            replaced.add(result.unit_id)
         now = unit.profile if unit else profiles.get(result.config_digest) or labels.get(result.config)
         now = now or next(iter(profiles.values()))
         if now.digest != result.config_digest and (result.config_digest, now.digest) not in compared:
@@ -120,6 +168,13 @@ def _changes(directory: RunDirectory, results: Sequence[Result], planned: dict[s
         yield f"the config has changed ({_some(keys)})"
     if rows:
         yield f"the rows of {len(rows)} tasks have changed ({_some(rows)})"
+    if replaced:
+        yield f"{len(replaced)} of the rollouts to grade are not those that were graded ({_some(replaced)})"
+
+
+def _work(result: Result) -> object:
+    """Tells one rollout from another by what `regrade` copies of it."""
+    return result.tokens, [result.seconds.get(phase) for phase in ("start", "setup", "agent")]
 
 
 def _differing(before: dict[str, object] | None, now: Profile) -> set[str]:

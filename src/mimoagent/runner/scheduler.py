@@ -165,12 +165,12 @@ class Scheduler:
         """Tries again while infrastructure is at fault. Work that was collected is only graded again."""
         earlier = await asyncio.to_thread(read_earlier, unit) if unit.earlier else None
         folder, recorder, is_replay = record.folder, record.open(earlier), bool(unit.profile.replay)
-        if earlier and not earlier.outcome.submission:
-            return earlier.outcome
-        work, keep_parts = earlier.outcome if earlier else None, unit.keeps_parts
+        if earlier and (not earlier.outcome.submission or (unit.kept_parts and not earlier.outcome.failure)):
+            return earlier.outcome  # It has nothing to grade, or has only come back for its group's sake.
+        work, kept = earlier.outcome if earlier else None, unit.kept_parts
         while True:
             folder.append(layout.ROLLOUT_LOG, log_line(f"Starting {unit.id}, attempt {record.attempts}"))
-            act = choose_act(unit, work, keep_parts=keep_parts)
+            act = choose_act(unit, work, kept)
             outcome = await run_attempt(Attempt(unit, act, self.resources, recorder, folder, ticket))
             if work and unit.profile.has_trajectories:
                 outcome = with_times_of(work, outcome)
@@ -185,7 +185,7 @@ class Scheduler:
             else:
                 return vetted(unit, earlier, outcome) if earlier and is_replay else outcome
             if is_collected and (work or not is_replay):
-                work, keep_parts = outcome, True
+                work, kept = outcome, outcome.grading.parts
             else:
                 work, recorder = None, record.open()
 

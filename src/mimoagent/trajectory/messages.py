@@ -1,8 +1,8 @@
 """The one form in which messages are stored, whatever the protocol: OpenAI chat.
 
 An assistant message also keeps its provider's own blocks (`reasoning_content`, `reasoning_signature`,
-`responses_items`, `anthropic_blocks`), so that they can be replayed verbatim. A message is never changed
-once it is in a conversation, which lets each be encoded and recorded once.
+`responses_items`, `anthropic_blocks`, `chat_fields`), so that they can be replayed verbatim. A message is
+never changed once it is in a conversation, which lets each be encoded and recorded once.
 """
 
 from collections.abc import Sequence

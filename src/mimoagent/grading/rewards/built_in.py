@@ -1,7 +1,9 @@
 """The reward functions that a config can name without a path. Each is a class of its settings."""
 
+import json
 import re
 from abc import abstractmethod
+from contextlib import suppress
 from typing import Any, Self
 
 from pydantic import NonNegativeInt, PositiveInt, model_validator
@@ -24,11 +26,16 @@ class AgainstReference(Scorer):
 
     def references(self, row: Any) -> list[str]:
         value = row.get(self.field)
+        if isinstance(value, str) and value.startswith('["'):  # This is how a table holds a list of texts.
+            with suppress(ValueError):
+                value = [value, *json.loads(value)]
         values = value if isinstance(value, list) else [value]
         # pandas turns a column of whole numbers into floats.
         texts = [str(v).removesuffix(".0") if isinstance(v, float) else str(v).strip() for v in values]
-        if value is None or not texts or not all(texts):
-            raise InputError(f"a reward needs the right answer in the row's field {self.field!r}")
+        if not texts or not all(texts) or any(isinstance(v, dict | list | None) for v in values):
+            raise InputError(
+                f"a reward needs the right answer, as text or a number, in the row's field {self.field!r}"
+            )
         return texts
 
 

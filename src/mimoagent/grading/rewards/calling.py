@@ -1,9 +1,11 @@
 """Calls a reward function, and checks what it gives. Whatever goes wrong here is no reward, never a 0."""
 
+import asyncio
 import inspect
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from typing import Any, SupportsFloat
 
 from mimoagent import clock
@@ -20,11 +22,33 @@ log = logging.getLogger(__name__)
 async def call(entry: RewardEntry, subject: Rollout | Sequence[Rollout]) -> Any:
     function: Any
     function, keywords = (entry.scorer.score, {}) if entry.scorer else (entry.implementation, entry.config)
-    async with clock.timeout(entry.timeout):
-        if inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__):
-            return await function(subject, **keywords)
-        value = await in_thread(lambda: function(subject, **keywords))
-        return await value if inspect.isawaitable(value) else value
+    started = clock.now()
+    try:
+        async with contained(), clock.timeout(entry.timeout):
+            if inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__):
+                return await function(subject, **keywords)
+            value = await in_thread(lambda: function(subject, **keywords))
+            return await value if inspect.isawaitable(value) else value
+    except TimeoutError as error:
+        if clock.now() - started < entry.timeout:
+            raise
+        message = f"the reward {entry.part} did not end within its `timeout` of {entry.timeout:g} s"
+        raise RewardError(message, cause="reward_timeout") from error
+
+
+@asynccontextmanager
+async def contained() -> AsyncIterator[None]:
+    """Makes an ordinary error of an exit or a stray cancellation, which would end the whole run."""
+    try:
+        yield
+    except (SystemExit, asyncio.CancelledError) as error:
+        if (
+            isinstance(error, asyncio.CancelledError)
+            and (task := asyncio.current_task())
+            and task.cancelling()
+        ):
+            raise
+        raise RuntimeError(repr(error)) from error
 
 
 def as_grade(value: Any, grader: str) -> Grade:

@@ -1,11 +1,13 @@
 """The `rewards:` list of a config."""
 
 import inspect
-from collections.abc import Callable
-from functools import cached_property
+import json
+import re
+from collections.abc import Callable, Mapping
+from functools import cached_property, partial
 from typing import Annotated, Any, Self, TypeVar
 
-from pydantic import AfterValidator, Field, PositiveFloat, ValidationError, model_validator
+from pydantic import AfterValidator, Field, PositiveFloat, ValidationError, field_serializer, model_validator
 
 from mimoagent import registry
 from mimoagent.config.block import Block, describe, plugin_name
@@ -24,6 +26,7 @@ def group_reward(function: F) -> F:
 
 
 class RewardEntry(Block):
+    refuses_unknown_keys = True
     unknown_key_hint = "a function's own arguments go under `config:`"
 
     function: Annotated[str, plugin_name("reward")]
@@ -35,7 +38,26 @@ class RewardEntry(Block):
     @model_validator(mode="before")
     @classmethod
     def _from_function(cls, data: Any) -> Any:
-        return {"function": data} if isinstance(data, str) or callable(data) else data
+        data = {"function": data} if isinstance(data, str) or callable(data) else data
+        if (
+            isinstance(data, Mapping)
+            and isinstance(bound := data.get("function"), partial)
+            and not bound.args
+        ):
+            # As settings, the keywords are saved and compared on resume.
+            return {
+                **data,
+                "function": bound.func,
+                "config": {**bound.keywords, **(data.get("config") or {})},
+            }
+        return data
+
+    @field_serializer("config", when_used="json")
+    def _saved(self, config: dict[str, Any]) -> Any:
+        def marked(value: object) -> str:
+            return f"{registry.OBJECT} {re.sub(r' at 0x[0-9a-f]+', '', repr(value))[:200]}"
+
+        return json.loads(json.dumps(config, default=marked, skipkeys=True))
 
     @model_validator(mode="after")
     def _check_arguments(self) -> Self:

@@ -16,7 +16,7 @@ async def in_thread(work: Callable[[], Any]) -> Any:
         if future.set_running_or_notify_cancel():
             try:
                 future.set_result(work())
-            except (SystemExit, StopIteration) as error:  # Either would end more than this call.
+            except StopIteration as error:  # No future of asyncio's can hold this one.
                 future.set_exception(RuntimeError(repr(error)).with_traceback(error.__traceback__))
             except BaseException as error:  # noqa: BLE001
                 future.set_exception(error)

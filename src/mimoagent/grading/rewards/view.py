@@ -17,10 +17,8 @@ from mimoagent.trajectory.recorder import Segment
 
 @dataclass(frozen=True, kw_only=True)
 class Rollout:
-    """Its messages are copies, so nothing that is done to them changes the record."""
+    """Its row and messages are copies, so nothing that is done to them changes the record."""
 
-    row: Any = field(repr=False)
-    """The task's row, with its reference. Read a field as `row.answer` or as `row["answer"]`."""
     instance_id: str
     number: int
     """Its place in its group."""
@@ -28,13 +26,23 @@ class Rollout:
     """The agent's last word. Empty if a limit or a crash ended the agent before it had one."""
     patch: str = field(default="", repr=False)
     stop_reason: str | None = None
-    flags: frozenset[str] = frozenset()
     reward_parts: Mapping[str, float] = field(default_factory=dict)
     """For a group reward: what the other reward functions gave."""
+    _row: Any = field(repr=False)
+    _flags: Callable[[], frozenset[str]] = field(repr=False)
     _record: views.Segments = field(repr=False)
     _sandbox: Callable[[], Environment] = field(repr=False)
     _loop: asyncio.AbstractEventLoop = field(default_factory=asyncio.get_running_loop, repr=False)
     _thread: threading.Thread = field(default_factory=threading.current_thread, repr=False)
+
+    @cached_property
+    def row(self) -> Any:
+        """The task's row, with its reference. Read a field as `row.answer` or as `row["answer"]`."""
+        return copy.deepcopy(self._row)
+
+    @cached_property
+    def flags(self) -> frozenset[str]:
+        return self._flags()
 
     @cached_property
     def messages(self) -> list[Message]:

@@ -220,7 +220,7 @@ class _Driver:
         def fields(unit: Unit) -> dict[str, Any]:
             own = {
                 name: getattr(unit, name)
-                for name in ("rollout", "suffix", "sampling", "request", "metadata", "keeps_parts")
+                for name in ("rollout", "suffix", "sampling", "request", "metadata", "kept_parts")
             }
             return own | {"earlier": read_earlier(unit)}
 

@@ -18,6 +18,7 @@ const SHOWN_ELSEWHERE = [
   "num_satisfied",
   "solution_reason",
   "submission",
+  "forfeited",
 ];
 
 const rounded = (value) => (typeof value === "number" ? Number(value.toFixed(6)) : value);
