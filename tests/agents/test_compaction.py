@@ -159,6 +159,19 @@ def test_a_server_that_ignores_tool_choice_is_asked_for_the_summary_without_tool
     assert "<compact_summary>\nS\n" in played.said("user", "main#2")[-1]
 
 
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        Fault.status(400, "tool_choice must be auto"),
+        Fault.status(404, "No endpoints found that support the provided 'tool_choice' value."),
+    ],
+)
+def test_so_is_a_server_that_refuses_tool_choice(tmp_path, refusal):
+    played = play(tmp_path, in_order(COMPACT, refusal, "S", SOLVE, "Done."), **CC)
+    assert [bool(request.tools) for request in played.requests] == [True, True, False, True, True]
+    assert played.result.reward == 1
+
+
 def test_a_window_that_fills_during_a_reply_is_compacted(tmp_path):
     script = in_order(command(), Turn("Half", finish_reason="model_context_window_exceeded"), "S", "Done.")
     played = play(tmp_path, script, protocol="anthropic", **CODEX)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from mimoagent.agents.textual_calls import holds_call
 from mimoagent.testing import Call, ScriptedModel, Turn
-from mimoagent.trajectory.messages import text_of
+from mimoagent.trajectory.messages import Usage, text_of
 from tests.support.agents import PROTOCOLS, in_order, need_code_mode, play
 from tests.support.runs import SOLVE, task
 
@@ -185,6 +185,37 @@ def test_a_paused_turn_goes_on_and_a_malformed_one_is_corrected(tmp_path, protoc
         ("Idle - Pass", "finished"),
         "All done.",
     )
+
+
+def test_a_turn_that_is_paused_for_ever_ends(tmp_path):
+    played = play(tmp_path, lambda request: Turn("So ", finish_reason="paused"), step_limit=30)
+    assert (played.result.stop_reason, len(played.requests)) == ("unknown_ending", 21)
+
+
+FILLS = Turn("Half", finish_reason="model_context_window_exceeded", usage=Usage(1000, 7))
+
+
+def test_a_reply_that_fills_the_window_is_recorded_beside_the_conversation(tmp_path):
+    played = play(tmp_path, [SOLVE, FILLS])
+    [lost] = played.segments["main"].notes[-1]["discarded"]
+    assert (lost["message"]["content"], lost["usage"]["output_tokens"]) == ("Half", 7)
+    assert (played.said("assistant"), ending(played)) == ([""], ("LimitsExceeded - Pass", "context_overflow"))
+
+
+@pytest.mark.parametrize("prefix", [[], [{"role": role, "content": "Hi."} for role in ("user", "assistant")]])
+def test_the_policy_does_not_escape_its_grade_by_filling_the_window_at_once(tmp_path, prefix):
+    played = play(tmp_path, lambda request: FILLS, row=task(messages=prefix))
+    assert (played.result.reward, played.result.stop_reason) == (0, "output_limit")
+
+
+def test_resampled_replies_are_recorded_and_use_up_tokens(tmp_path):
+    with ScriptedModel(in_order(Turn(reasoning="Hm.", usage=Usage(1000, 7)), SOLVE)) as model:
+        played = play(
+            tmp_path, [], blocks={"model": model.config(resample_empty_replies=1)}, token_limit=1000
+        )
+    [empty] = played.segments["main"].notes[2]["discarded"]
+    assert (empty["message"]["reasoning_content"], played.result.stop_reason) == ("Hm.", "token_limit")
+    assert "reply_resampled" in played.result.flags
 
 
 def test_an_unknown_ending_is_not_finished(tmp_path):

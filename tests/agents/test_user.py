@@ -103,6 +103,12 @@ async def test_the_users_time_is_not_the_policys():
     assert resumed
 
 
+def test_a_template_that_the_user_never_uses_gets_a_warning(caplog):
+    user = {"model": {"model_name": "m"}, "instance_template": "Do {{ task }}"}
+    load_config({"environment": LOCAL, "model": {"model_name": "m"}, "user_agent": user})
+    assert "instance_template has no effect" in caplog.text
+
+
 def test_a_user_needs_a_model_unless_disabled():
     config = {"environment": LOCAL, "model": {"model_name": "m"}}
     with pytest.raises(InputError, match="user_agent: `model` is required"):

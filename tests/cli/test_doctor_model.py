@@ -88,6 +88,15 @@ async def test_an_agent_that_writes_commands_as_text_needs_no_tool_calls(finding
     assert [request.tools for request in server.requests] == [[], []]
 
 
+async def test_a_plain_conversation_needs_neither_tool_calls_nor_a_sandbox(tmp_path):
+    with ScriptedModel(["hello", "done"]) as server:
+        blocks = {"agent": {"tools": []}, "environment": {"environment_class": "none"}}
+        findings = [
+            found async for found in examine(load_config(blocks | {"model": server.config()}), tmp_path)
+        ]
+    assert [found.state for found in findings if found.subject != "disk"] == ["ok", "ok"]
+
+
 def documented_configs():
     section = (ROOT / "docs/models.md").read_text().split("## Providers")[1].split("\n## ")[0]
     found = re.findall(r"^(?:A )?(\w+).*\n\n```yaml\n([^`]+)```", section, re.M)

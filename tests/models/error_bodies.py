@@ -41,8 +41,10 @@ MALFORMED_CALLS = {
     ),
     "llamacpp-reply": (500, plain(f"Failed to parse input at pos 12: {BROKEN_CALL}", type="server_error")),
     "groq": (400, openai("Failed to call a function.", "tool_use_failed", failed_generation=BROKEN_CALL)),
+    "groq-output": (400, openai("Parsing failed.", "output_parse_failed", failed_generation=BROKEN_CALL)),
     "groq-relayed": (400, relayed(openai("Failed.", "tool_use_failed", failed_generation=BROKEN_CALL))),
 }
+UNQUOTED_CALL = (424, {"message": "Model produced invalid sequence as part of ToolUse."})
 OVERFLOWS = {
     "openai": (
         400,
@@ -81,6 +83,13 @@ OVERFLOWS = {
     "tgi": (422, {"error": "Input validation error: `inputs` tokens + `max_new_tokens` must be <= 4096."}),
     "openrouter": (400, plain("Input length 9 exceeds the maximum allowed input length of 8 tokens.")),
     "cerebras": (400, {"message": "Please reduce the length. Current length is 9000 while limit is 8192"}),
+    "tgi-input": (422, {"error": "Input validation error: `inputs` must have less than 4096 tokens."}),
+    "github": (413, plain("Request body too large for gpt-4o model.", code="tokens_limit_reached")),
+    "input-length": (400, plain("The maximum input length is 8192 tokens.")),
+    "context-limit": (400, plain("The prompt is over the model's maximum context limit.")),
+    "other-words": (400, plain("Your 9000 tokens exceed this deployment's context window")),
+    "other-order": (500, plain("Context length exceeded")),
+    "ending-as-a-code": (400, plain("No.", code="model_context_window_exceeded")),
     "relayed": (400, relayed(anthropic("prompt is too long: 210000 tokens > 200000 maximum"))),
 }
 SPENT_BUDGETS = {
@@ -98,6 +107,12 @@ SPENT_BUDGETS = {
     ),
     "openrouter": (403, plain("Key limit exceeded (total limit)", code=403)),
     "zai": (429, plain("Insufficient balance or no resource package. Please recharge.", code="1113")),
+    "kimi": (429, plain("Your account is suspended.", type="exceeded_current_quota_error")),
+    "xai": (429, {"error": "Your team has either used all available credits or reached its limit."}),
+    "dashscope": (
+        400,
+        openai("Access denied, please make sure your account is in good standing.", "Arrearage"),
+    ),
     "by-status": (402, plain("Payment required")),
 }
 ERRORS_OF_ONE_ROLLOUT = {
@@ -109,6 +124,10 @@ ERRORS_OF_ONE_ROLLOUT = {
             "rate_limit_exceeded",
             "tokens",
         ),
+    ),
+    "no-endpoint": (
+        404,
+        plain("No endpoints found that support the provided 'tool_choice' value.", code=404),
     ),
     "bio-policy": (200, failed("bio_policy")),
     "misalignment": (200, failed("misalignment_policy_violation")),
@@ -127,6 +146,7 @@ PASSING_ERRORS = {
     "rate": (200, failed("rate_limit_exceeded")),
     "timeout": (200, failed("vector_store_timeout")),
     "overloaded": (200, anthropic("Overloaded", "overloaded_error")),
+    "shared-cache": (500, plain("Context size has been exceeded.", type="server_error")),
     "nameless": (200, {"error": "the upstream is away"}),
     "busy": (429, openai("Rate limit reached for gpt-5 on tokens per min (TPM)", "rate_limit_exceeded")),
 }

@@ -73,6 +73,22 @@ ADDITIONS = {
             {"memo": "b", "channel": "x", "state": {"n": 2}},
         ],
     ),
+    "a-list-that-comes-whole": (
+        {"notes": texts("a", "b")},
+        [{"notes": texts("a", "b")}],
+    ),
+    "items-with-other-labels": (
+        {"sources": [{"text": "a", "url": "x"}, {"text": "bc", "url": "y"}]},
+        [{"sources": [{"text": text, "url": url}]} for text, url in ("ax", "by", "cy")],
+    ),
+    "a-text-s-name-for-no-text": (
+        {"mode": {"thinking": True, "summary": 2}},
+        [{"mode": {"thinking": True, "summary": 2}}] * 2,
+    ),
+    "on-a-text-part": (
+        {"content": [{"type": "text", "text": "ab", "seal": "s"}]},
+        [{"content": texts("a")}, {"content": [{"type": "text", "text": "b", "seal": "s"}]}],
+    ),
     "on-a-call": (
         {"tool_calls": [{**CALL, "seal": "s", "function": {**CALL["function"], "mark": "m"}}]},
         [
@@ -125,6 +141,17 @@ def test_anthropic_keeps_deltas_that_it_does_not_know():
     assert body([message], protocol="anthropic")["messages"][0]["content"] == [
         {**delta, "type": "compaction"}
     ]
+
+
+def test_anthropic_adds_up_lists_and_keeps_false():
+    deltas = [{"type": "novel_delta", "marks": [mark], "open": False} for mark in (1, 2)]
+    events = [
+        {"type": "content_block_start", "index": 0, "content_block": {"type": "novel"}},
+        *({"type": "content_block_delta", "index": 0, "delta": delta} for delta in deltas),
+        {"type": "message_stop"},
+    ]
+    blocks = assembled(anthropic_reply, events).message["anthropic_blocks"]
+    assert blocks == [{"type": "novel", "marks": [1, 2], "open": False}]
 
 
 @pytest.mark.parametrize("name", ADDITIONS)

@@ -73,6 +73,18 @@ async def test_a_huge_body_fails_its_rollout_alone(serve_raw, status, content_ty
     assert (await model.query(HELLO)).message["content"] == "Fine."
 
 
+@pytest.mark.parametrize("value", [b"{},", b"[[]],", b'"ab",'])
+@pytest.mark.parametrize(("content_type", "start"), [("application/json", b""), (STREAM, b"data: ")])
+async def test_a_small_body_of_tiny_values_is_not_decoded(serve_raw, content_type, start, value):
+    async def handler(request):
+        chunks = [start + b'{"a": [', value * (MIB // len(value) - 9), b"0]}\n\n"]
+        return await respond(request, chunks, content_type)
+
+    with pytest.raises(ModelQueryError, match="too many JSON values") as caught:
+        await (await serve_raw(handler, max_reply_bytes=MIB)).query(HELLO)
+    assert (caught.value.cause, caught.value.fatal) == ("model_reply_too_large", False)
+
+
 @pytest.mark.parametrize(
     ("protocol", "ping"),
     [

@@ -28,11 +28,15 @@ ENDINGS = {
         "responses": "max_output_tokens max_messages reasoning_deadline_exceeded incomplete",
     },
     "content_filter": {
-        "chat": "content_filter sensitive SAFETY RECITATION PROHIBITED_CONTENT guardrail_intervened",
+        "chat": "content_filter sensitive SAFETY RECITATION PROHIBITED_CONTENT guardrail_intervened"
+        " BLOCKLIST SPII ERROR_TOXIC",
         "anthropic": "refusal content_filtered",
         "responses": "content_filter",
     },
-    "malformed": {"chat": "MALFORMED_FUNCTION_CALL", "anthropic": "schema_enforcement_failed"},
+    "malformed": {
+        "chat": "MALFORMED_FUNCTION_CALL UNEXPECTED_TOOL_CALL malformed_tool_use",
+        "anthropic": "schema_enforcement_failed",
+    },
     "unknown": {"chat": "novel null", "anthropic": "novel null", "responses": "steered"},
     "overflow": {"chat": "model_length", "anthropic": "model_context_window_exceeded"},
     "retried": {
@@ -106,14 +110,49 @@ async def test_an_ending_is_named(answering, protocol, reason, meaning):
 
 
 @pytest.mark.parametrize(("protocol", "reason", "meaning"), endings("overflow"))
-async def test_a_full_window_is_an_overflow_if_anything_can_be_compacted(
-    answering, protocol, reason, meaning
-):
-    model, _ = await answering(*[(200, ending_in(protocol, reason))] * 2, protocol=protocol)
+async def test_a_full_window_is_an_overflow(answering, protocol, reason, meaning):
+    model, _ = await answering((200, ending_in(protocol, reason)), protocol=protocol)
     with pytest.raises(ContextOverflowError) as caught:
         await model.query(LATER)
     assert caught.value.reply.message["tool_calls"]
-    assert (await model.query(HELLO)).finish_reason == "length"
+
+
+@pytest.mark.parametrize(
+    ("ending", "meaning"),
+    [
+        ({"finish_reason": "error", "native_finish_reason": "MALFORMED_FUNCTION_CALL"}, "malformed"),
+        ({"finish_reason": "error", "native_finish_reason": "STOP"}, "retried"),
+        ({"finish_reason": "error", "error": {"code": 400, "message": "prompt is too long"}}, "overflow"),
+        ({"finish_reason": "stop", "native_finish_reason": "end_turn"}, "stop"),
+        ({"finish_reason": "stop", "native_finish_reason": None}, "stop"),
+        ({"finish_reason": "length", "native_finish_reason": "novel"}, "length"),
+        *(
+            ({"finish_reason": "stop", "provider_specific_fields": {"native_finish_reason": reason}}, meaning)
+            for reason, meaning in [
+                ("network_error", "retried"),
+                ("MALFORMED_FUNCTION_CALL", "malformed"),
+                ("model_context_window_exceeded", "overflow"),
+                ("novel", "unknown"),
+            ]
+        ),
+    ],
+)
+async def test_a_proxy_does_not_hide_how_a_reply_ended(serve_raw, stream, ending, meaning):
+    replies = [{"choices": [{"delta" if stream else "message": {"content": "So"}, **ending}]}]
+
+    async def handler(request):
+        if stream and replies:
+            return web.Response(
+                text=f"data: {json.dumps(replies.pop())}\n\n", content_type="text/event-stream"
+            )
+        return replies.pop() if replies else FINE[1]
+
+    try:
+        reply = await (await serve_raw(handler)).query(HELLO)
+    except ContextOverflowError:
+        assert meaning == "overflow"
+    else:
+        assert (reply.finish_reason if reply.message["content"] == "So" else "retried") == meaning
 
 
 @pytest.mark.parametrize(("protocol", "reason", "meaning"), endings("retried"))
@@ -152,6 +191,11 @@ async def test_a_call_that_the_server_cannot_parse_is_the_policy_s_turn(answerin
     model, left = await answering(error, FINE)
     reply = await model.query(HELLO)
     assert (reply.finish_reason, reply.message["content"], left) == ("malformed", bodies.BROKEN_CALL, [FINE])
+
+
+async def test_so_is_one_that_the_server_does_not_quote(answering):
+    model, _ = await answering(bodies.UNQUOTED_CALL)
+    assert (await model.query(HELLO)).finish_reason == "malformed"
 
 
 @each(bodies.OVERFLOWS)
@@ -235,7 +279,8 @@ def test_every_row_of_the_tables_has_a_case():
 
     assert meanings.ENDINGS.keys() <= {reason.lower() for _, reason, _ in endings(*ENDINGS)}
     tables = (bodies.MALFORMED_CALLS, bodies.OVERFLOWS, bodies.SPENT_BUDGETS, bodies.ERRORS_OF_ONE_ROLLOUT)
-    errors = [(400, bodies.WRONG_PROTOCOL), *(error for table in tables for error in table.values())]
+    errors = [(400, bodies.WRONG_PROTOCOL), bodies.UNQUOTED_CALL]
+    errors += [error for table in tables for error in table.values()]
     texts = [str(failures.from_status(status, json.dumps(body).encode(), {})) for status, body in errors]
     deciding = {
         next((row for row in meanings.WORDINGS if re.search(row.pattern, t, re.I)), None) for t in texts

@@ -90,7 +90,12 @@ class AgentContext:
         note: dict[str, Any] = {"options": dict(options)} if options else {}
 
         async def ask() -> Reply:
-            return checked(await self.model.query(segment.messages, segment.tools, options))
+            try:
+                return checked(await self.model.query(segment.messages, segment.tools, options))
+            except WindowFilledError as full:
+                if _has_replies(segment):
+                    raise
+                return checked(full.reply)  # Nothing can be compacted, and a reply that long is the policy's.
 
         with self.budget.model_call():
             started = time.monotonic()
@@ -168,6 +173,12 @@ class Agent(ABC):
 
     async def stop(self) -> None:  # noqa: B027  (optional to override)
         """Called before grading, however the agent ended, while the sandbox is still there."""
+
+
+def _has_replies(segment: Segment) -> bool:
+    """A row's own `messages` do not count, since every compaction keeps them."""
+    pairs = zip(segment.messages, segment.notes, strict=True)
+    return any(message["role"] == "assistant" and not note.get("prefix") for message, note in pairs)
 
 
 def _discarded(replies: Sequence[Reply]) -> list[dict[str, Any]]:

@@ -14,8 +14,9 @@ from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 from mimoagent.agents.base import AgentContext
 from mimoagent.agents.templates import Template, render
 from mimoagent.config.block import Block
-from mimoagent.errors import ContextOverflowError
+from mimoagent.errors import ContextOverflowError, ModelQueryError
 from mimoagent.models.base import Reply
+from mimoagent.models.meanings import REFUSED_REQUEST
 from mimoagent.models.reasoning import without_bound_reasoning
 from mimoagent.trajectory.messages import Message, text_of
 from mimoagent.trajectory.recorder import Segment
@@ -179,6 +180,12 @@ class Compactor:
             except ContextOverflowError:
                 if not (history := _without_older_half(history, _opening(segment))):
                     break
+                continue
+            except ModelQueryError as error:
+                if not (tools and error.cause in REFUSED_REQUEST):
+                    raise
+                # Some servers refuse `tool_choice`, and only long rollouts would lose their reward by it.
+                history, tools = list(map(without_bound_reasoning, history)), ()
                 continue
             text = text_of(reply.message)
             tagged = re.search(r"(?s)<summary>(.*)</summary>", text)

@@ -26,6 +26,8 @@ from mimoagent.trajectory.recorder import Segment
 
 _MOST_CORRECTIONS = 3
 """In a row. A model that cannot make a call, or a server that cannot parse one, must not go on for ever."""
+_MOST_PAUSES = 20
+"""In a row. A turn that the provider pauses more often ends there."""
 _CUT_CALL = (
     "your reply reached its token limit, so this call may be incomplete and was not run. Send it again, in "
     "smaller parts if it is long."
@@ -126,9 +128,12 @@ class NativeAgent(Agent):
 
     async def run(self, task: str | Message) -> AgentResult:
         self._open_turn(task)
-        text, corrections = "", 0
+        text, corrections, pauses = "", 0, 0
         while True:
             reply = await self._step()
+            pauses = (
+                pauses + 1 if reply.finish_reason == "paused" and not reply.message.get("tool_calls") else 0
+            )
             text += text_of(reply.message)
             calls = reply.message.get("tool_calls") or ()
             if reply.finish_reason == "content_filter":
@@ -136,7 +141,7 @@ class NativeAgent(Agent):
                 raise RefusedError
             if await self._run_calls(reply):
                 text, corrections = "", 0
-            elif reply.finish_reason == "paused" and not calls:
+            elif 0 < pauses <= _MOST_PAUSES:
                 continue
             elif mistake := self._mistake(reply):
                 self._correct(reply, mistake)

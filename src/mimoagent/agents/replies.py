@@ -100,4 +100,4 @@ def checked(reply: object) -> Reply:
         checked(discarded)
     if reply.finish_reason in get_args(FinishReason):
         return reply
-    return dataclasses.replace(reply, finish_reason="unknown")
+    return dataclasses.replace(reply, finish_reason="unknown", flags=reply.flags | {"unknown_finish_reason"})

@@ -78,6 +78,8 @@ class UserConfig(DefaultConfig):
             raise ValueError("`model` is required: the simulated user has a model of its own")
         if self.name == "main":
             raise ValueError("the name `main` is the policy's")
+        if "instance_template" in self.model_fields_set:
+            log.warning("user_agent.instance_template has no effect; set first_prompt_template instead")
         return self
 
     def variables_of(self, key: str, config: Any) -> Collection[str]:

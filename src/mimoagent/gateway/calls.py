@@ -15,7 +15,7 @@ from mimoagent.gateway.threads import Threads
 from mimoagent.gateway.unreadable import with_stand_in
 from mimoagent.models.base import Reply
 from mimoagent.models.config import OUTPUT_LIMITS
-from mimoagent.models.failures import Kind
+from mimoagent.models.meanings import REFUSED_REQUEST
 from mimoagent.models.transport import MALFORMED
 from mimoagent.models.wire import Json, without
 from mimoagent.trajectory.messages import Message
@@ -27,7 +27,6 @@ Answer = asyncio.Future[Reply | Refusal]
 
 _MAX_RESENDS = 3
 """A CLI that asks more often than this for a reply that is ready has it, and wants another."""
-_CAUSED_BY_THE_REQUEST = (Kind.BAD_REQUEST.value, Kind.BAD_CONVERSATION.value)
 
 
 @dataclass(slots=True)
@@ -117,7 +116,7 @@ class Calls:
             rules.flag("refused_request", str(error))
             return malformed(error)
         is_aside = thread.kind in ("side", "subagent")
-        if is_aside and isinstance(error, ModelQueryError) and error.cause in _CAUSED_BY_THE_REQUEST:
+        if is_aside and isinstance(error, ModelQueryError) and error.cause in REFUSED_REQUEST:
             rules.flag("refused_request", str(error))
             return Refusal("The model refused this request.")
         self.fail(error)

@@ -13,7 +13,7 @@ from mimoagent.trajectory.messages import Message
 from mimoagent.trajectory.recorder import Segment
 
 NOTICE = "Error: a tool call in your reply could not be read, so nothing was run. Write the call again."
-_ID_START = "unreadable"
+_ID_START = "unread"  # It has to survive a CLI that cuts ids to nine characters.
 _MOST_IN_A_ROW = 3
 
 

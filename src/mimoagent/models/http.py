@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
-from mimoagent.models.base import Model, Reply, WindowFilledError
+from mimoagent.models.base import Model, Reply
 from mimoagent.models.calls import CallReader, assistant_message
 from mimoagent.models.config import CLIENT_KEYS, HttpModelConfig
 from mimoagent.models.failures import Failure, Kind
@@ -148,10 +148,6 @@ class HttpModel(Model, Generic[Encoded]):
         calls = CallReader(messages, tools)
         try:
             return self._parse(body, calls, fields)
-        except WindowFilledError as full:
-            if any(message["role"] == "assistant" for message in messages):
-                raise
-            return full.reply  # There is nothing to compact, and a reply that long is the policy's own.
         except MALFORMED as error:
             raise malformed(error) from None
 

@@ -30,6 +30,9 @@ class Kind(Enum):
     NO_CREDIT = "model_out_of_credit"
 
 
+REFUSED_REQUEST = (Kind.BAD_REQUEST.value, Kind.BAD_CONVERSATION.value)
+"""The causes for which another request may well succeed."""
+
 ENDINGS: dict[str, FinishReason | Kind] = {
     "stop": "stop",
     "tool_calls": "stop",
@@ -57,10 +60,15 @@ ENDINGS: dict[str, FinishReason | Kind] = {
     "safety": "content_filter",  # Gemini
     "recitation": "content_filter",
     "prohibited_content": "content_filter",
+    "blocklist": "content_filter",
+    "spii": "content_filter",
+    "error_toxic": "content_filter",  # Cohere
     "guardrail_intervened": "content_filter",  # Bedrock
     "content_filtered": "content_filter",
     "schema_enforcement_failed": "malformed",  # Anthropic
     "malformed_function_call": "malformed",  # Gemini
+    "unexpected_tool_call": "malformed",
+    "malformed_tool_use": "malformed",  # Bedrock
     "model_context_window_exceeded": Kind.OVERFLOW,  # Anthropic
     "model_length": Kind.OVERFLOW,  # Mistral
     # The server gave up part-way, as when it loads new weights, so the text is not the model's whole reply.
@@ -90,7 +98,8 @@ WORDINGS = (
     Wording(Kind.MALFORMED_CALL, r"error parsing tool call"),  # Ollama
     Wording(Kind.MALFORMED_CALL, r"Failed to parse tool call arguments as JSON"),  # llama.cpp
     Wording(Kind.MALFORMED_CALL, r"Failed to parse input at pos \d"),
-    Wording(Kind.MALFORMED_CALL, r"\btool_use_failed\b"),  # Groq
+    Wording(Kind.MALFORMED_CALL, r"\b(tool_use_failed|output_parse_failed)\b"),  # Groq
+    Wording(Kind.MALFORMED_CALL, r"invalid sequence as part of ToolUse"),  # Bedrock
     Wording(Kind.OVERFLOW, r"context_length_exceeded|exceeds the context window"),  # OpenAI
     Wording(Kind.OVERFLOW, r"string_above_max_length"),
     Wording(Kind.OVERFLOW, r"input tokens exceed the configured limit"),
@@ -111,6 +120,14 @@ WORDINGS = (
     Wording(Kind.OVERFLOW, r"greater than the context length"),  # LM Studio
     Wording(Kind.OVERFLOW, r"`inputs` tokens \+ `max_new_tokens` must be"),  # TGI
     Wording(Kind.OVERFLOW, r"Current length is \d+ while limit is"),  # Cerebras
+    Wording(Kind.OVERFLOW, r"`inputs` must have less than \d+ tokens"),  # TGI
+    Wording(Kind.OVERFLOW, r"maximum input length is.{0,40}tokens|\btokens_limit_reached\b"),
+    # These two catch the servers that say the same in other words. llama.cpp's "Context size has been
+    # exceeded" must not fit: it means that other requests have filled a cache that all share.
+    Wording(
+        Kind.OVERFLOW, r"(exceed|longer than|too (long|large) for).{0,60}context[ _](length|window|limit)"
+    ),
+    Wording(Kind.OVERFLOW, r"context[ _](length|window|limit).{0,20}exceeded|maximum context limit"),
     Wording(Kind.NO_CREDIT, r"insufficient_quota|billing_hard_limit"),  # OpenAI
     Wording(Kind.NO_CREDIT, r"credit balance is too low|billing_error"),  # Anthropic
     Wording(Kind.NO_CREDIT, r"reached your specified (workspace )?API usage limits"),
@@ -118,6 +135,10 @@ WORDINGS = (
     Wording(Kind.NO_CREDIT, r"budget_exceeded|Budget has been exceeded"),  # LiteLLM
     Wording(Kind.NO_CREDIT, r"Key limit exceeded"),  # OpenRouter
     Wording(Kind.NO_CREDIT, r"Insufficient balance|\(1113\)"),  # Z.ai, DeepSeek
+    Wording(Kind.NO_CREDIT, r"exceeded_current_quota_error"),  # Kimi
+    Wording(Kind.NO_CREDIT, r"used all available credits|monthly spending limit"),  # xAI
+    Wording(Kind.NO_CREDIT, r"\bArrearage\b"),  # DashScope
+    Wording(Kind.BAD_REQUEST, r"No endpoints found that support the provided"),  # OpenRouter, as a 404
     Wording(
         Kind.BAD_CONVERSATION,
         r"Request too large for .{0,200}tokens per min",  # OpenAI, Groq

@@ -24,6 +24,11 @@ def decode(data: bytes | str) -> Any:
         raise ValueError("the JSON is nested too deeply") from None
 
 
+def memory_for_values(data: bytes) -> int:
+    """About the most bytes that a piece of JSON takes once decoded, beside its text. `{}` is 2 bytes here."""
+    return 200 * (data.count(b"{") + data.count(b"[")) + 60 * data.count(b",")
+
+
 def encode(value: Any) -> bytes:
     try:
         return _encode(value)

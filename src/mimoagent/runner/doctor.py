@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from mimoagent.agents.base import AgentConfig
 from mimoagent.agents.fenced import FencedConfig
+from mimoagent.agents.settings import NativeConfig
 from mimoagent.config.secrets import Masker
 from mimoagent.environments.spec import SandboxSpec
 from mimoagent.errors import MimoagentError
@@ -34,12 +36,16 @@ async def examine(config: Config, output: Path) -> AsyncIterator[Finding]:
         yield await _attempt("backend", _backend(config, resources), mask)
         yield await _attempt("disk", _disk(config, output), mask)
         for model in models_in(config):
-            calls_tools = not (model is config.model and isinstance(config.agent, FencedConfig))
+            calls_tools = model is not config.model or _calls_tools(config.agent)
             yield await _attempt(
                 f"model {model.model_name}", _model(model, resources, calls_tools=calls_tools), mask
             )
     finally:
         await resources.close()
+
+
+def _calls_tools(agent: AgentConfig) -> bool:
+    return not (isinstance(agent, FencedConfig) or (isinstance(agent, NativeConfig) and not agent.tools))
 
 
 async def _attempt(subject: str, check: Awaitable[tuple[State, str]], mask: Masker) -> Finding:
@@ -52,6 +58,8 @@ async def _attempt(subject: str, check: Awaitable[tuple[State, str]], mask: Mask
 
 async def _backend(config: Config, resources: Resources) -> tuple[State, str]:
     backend, name = backend_for(config), config.environment.environment_class
+    if not backend.runs_commands:
+        return "ok", f"environment_class is {name}, so no sandbox is needed"
     await backend.check_engine(config.environment)
     if backend.isolated and not config.environment.image:
         return "ok", f"{name} answers; set environment.image to have a sandbox started too"

@@ -169,6 +169,13 @@ async def test_a_request_brings_its_own_engine_and_sampling():
     assert view.key != model.for_rollout().key
 
 
+@pytest.mark.parametrize(("commands", "flags"), [(["ls"], set()), (["ls", "id"], {"tokens_dropped_option"})])
+async def test_a_clis_usual_options_are_flagged_only_if_the_reply_goes_against_them(commands, flags):
+    model = make_model("qwen3", engine=Script(written("qwen3", "So.", commands)))
+    options = {"reasoning_effort": "high", "verbosity": "low", "parallel_tool_calls": False}
+    assert (await model.query(GO, [BASH], options)).flags == flags
+
+
 async def test_an_image_becomes_a_note_and_half_a_character_is_replaced():
     parts = [{"type": "text", "text": "a\ud83d"}, {"type": "image_url", "image_url": {"url": "data:,"}}]
     reply = await make_model(engine=Script(done())).query([user(parts)])

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from typing import NoReturn
 
+from mimoagent.agents import textual_calls
 from mimoagent.agents.base import AgentContext
 from mimoagent.agents.replies import RefusedError
 from mimoagent.environments.waiting import uninterrupted
@@ -17,6 +18,7 @@ from mimoagent.gateway.tunnel import RelayError, Tunnel
 from mimoagent.gateway.tunnel.launch import language_of
 from mimoagent.models.base import Reply
 from mimoagent.models.wire import Json
+from mimoagent.trajectory.messages import text_of
 from mimoagent.trajectory.recorder import Recorder, Segment
 
 
@@ -88,6 +90,10 @@ class Gateway:
         reply = await dataclasses.replace(self._context, recorder=recorder).query(segment, options)
         if reply.finish_reason == "content_filter" and segment.role == self._context.role:
             self._calls.fail(RefusedError())  # A CLI would ask again until the filter lets a reply through.
+        if segment.role == "policy" and reply.finish_reason == "stop":
+            names = [tool[tool["type"]].get("name", "") for tool in segment.tools]
+            if textual_calls.holds_call(text_of(reply.message), names):
+                self._context.flags.add(textual_calls.FLAG)
         return reply
 
     async def _open(self) -> None:

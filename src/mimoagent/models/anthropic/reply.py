@@ -60,7 +60,9 @@ class StreamAssembler:
         for field, value in delta.items():
             if field == "citation":
                 block["citations"] = [*(block.get("citations") or ()), value]
-            elif value and not isinstance(value, str):
+            elif isinstance(value, list):
+                block[field] = [*(block.get(field) or ()), *value]
+            elif value is not None and not isinstance(value, str):
                 block[field] = value
             elif value and field != "type":
                 self._deltas[index][field].append(value)

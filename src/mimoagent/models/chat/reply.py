@@ -8,6 +8,7 @@ from mimoagent.models.base import Reply
 from mimoagent.models.calls import CallReader
 from mimoagent.models.chat.deltas import Pieces
 from mimoagent.models.endings import ended
+from mimoagent.models.failures import raise_if_error
 from mimoagent.models.wire import Json, without
 from mimoagent.trajectory.messages import Message, Usage, text_of
 
@@ -16,8 +17,14 @@ _CALL_KEYS = ("index", "id", "type", "function", "custom")
 
 def parse(body: Json, reader: CallReader) -> Reply:
     choice = body["choices"][0]
+    raise_if_error(choice)  # OpenRouter puts an error here if it came after the reply had begun.
     reply = Reply(_stored_message(choice["message"], reader), _usage(body.get("usage") or {}), raw=body)
-    return ended(reply, choice.get("finish_reason"))
+    return ended(reply, choice.get("finish_reason"), _upstream_reason(choice))
+
+
+def _upstream_reason(choice: Json) -> str | None:
+    """OpenRouter has it in the choice itself, and LiteLLM one level down."""
+    return ((choice.get("provider_specific_fields") or {}) | choice).get("native_finish_reason")
 
 
 def _stored_message(said: Json, reader: CallReader) -> Message:
@@ -26,7 +33,7 @@ def _stored_message(said: Json, reader: CallReader) -> Message:
         message["tool_calls"] = calls
     added = _additions(said, "role", "content", "refusal", "tool_calls")
     parts = said["content"] if isinstance(said.get("content"), list) else []
-    if any(part["type"] != "text" for part in parts):
+    if any(part["type"] != "text" or _additions(part, "type", "text") for part in parts):
         added["content"] = parts
     # A server reads reasoning under the name that it writes it under, and some insist even on an empty one.
     names = [name for name in ("reasoning_content", "reasoning") if isinstance(added.get(name), str)]
@@ -84,6 +91,7 @@ class StreamAssembler:
         self._calls: list[_OpenCall] = []
         self._open_calls: dict[Any, _OpenCall] = {}
         self._ending: str | None = None
+        self._upstream_ending: str | None = None
         self._token_ids: list[int] = []
         self._logprobs: list[Json] = []
 
@@ -92,6 +100,7 @@ class StreamAssembler:
         for choice in event.get("choices") or ():
             if choice.get("index"):
                 continue
+            raise_if_error(choice)
             delta = choice.get("delta") or {}
             self._message.add(without(delta, "role", "tool_calls"))
             for piece in delta.get("tool_calls") or ():
@@ -99,6 +108,7 @@ class StreamAssembler:
             self._token_ids += choice.get("token_ids") or ()
             self._logprobs += (choice.get("logprobs") or {}).get("content") or ()
             self._ending = choice.get("finish_reason") or self._ending
+            self._upstream_ending = _upstream_reason(choice) or self._upstream_ending
 
     def _add_to_call(self, piece: Json) -> None:
         index, call_id, function = piece.get("index"), piece.get("id"), piece.get("function") or {}
@@ -128,6 +138,8 @@ class StreamAssembler:
         if self._calls:
             message["tool_calls"] = [call.whole() for call in self._calls]
         choice: Json = {"index": 0, "message": message, "finish_reason": self._ending}
+        if self._upstream_ending:
+            choice["native_finish_reason"] = self._upstream_ending
         if self._token_ids:
             choice["token_ids"] = self._token_ids
         if self._logprobs:

@@ -33,6 +33,8 @@ _SAMPLING_OPTIONS = {"temperature", "top_p", "top_k", "min_p"}
 _HARMLESS_OPTIONS = {
     *OUTPUT_LIMITS,
     *("metadata", "user", "safety_identifier", "prompt_cache_key", "prompt_cache_retention"),
+    # Nearly every CLI sends some of these. How much the policy thinks and says is up to its chat template.
+    *("reasoning", "reasoning_effort", "thinking", "enable_thinking", "verbosity"),
 }
 
 
@@ -117,7 +119,7 @@ class TokenModel(Model):
             reason,
             generation.waited,
             tokens=CallTokens(prompt, sampled, generation.logprobs, policy_versions=generation.versions),
-            flags=_flags(messages[earlier.message_count if earlier else 0 :], options),
+            flags=_flags(messages[earlier.message_count if earlier else 0 :], options, len(parsed.calls)),
         )
 
     def _engine(self) -> Engine:
@@ -165,9 +167,9 @@ def _as_message(parsed: Parsed, reader: CallReader, *, stopped: bool) -> tuple[M
     return message, finish_reason("malformed" if parsed.is_malformed else None, calls)
 
 
-def _flags(new: Sequence[Message], options: Mapping[str, Any]) -> frozenset[str]:
+def _flags(new: Sequence[Message], options: Mapping[str, Any], calls: int) -> frozenset[str]:
     unused = {key for key, value in options.items() if value not in (None, "auto", "none")}
-    unused -= {"parallel_tool_calls"} if options.get("parallel_tool_calls") else set()
+    unused -= {"parallel_tool_calls"} if options.get("parallel_tool_calls") or calls < 2 else set()
     found = {
         "tokens_dropped_option": unused - _SAMPLING_OPTIONS - _HARMLESS_OPTIONS,
         "tokens_dropped_media": any(part.get("type") != "text" for m in new for part in parts_of(m)),
