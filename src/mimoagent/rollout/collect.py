@@ -19,7 +19,7 @@ from mimoagent.rollout.outcome import (
 
 async def collect(attempt: Attempt, environment: Environment, work: Work) -> Submission:
     submission = Submission(work.ending, wreck=work.wreck, cut_short=work.cut_short)
-    with attempt.timing("grade"):
+    with attempt.timing("grade"), attempt.watch.allowing_for_load():
         if work.cut_short:
             with suppress(MimoagentError, OSError):
                 submission = await _take(attempt, environment, submission)

@@ -4,7 +4,6 @@ import errno
 import traceback
 from contextlib import AsyncExitStack
 
-from mimoagent import clock
 from mimoagent.agents.base import AgentContext
 from mimoagent.environments.base import Environment
 from mimoagent.errors import InconclusiveError, RewardError, RolloutError, SandboxWreckedError
@@ -115,7 +114,7 @@ async def _verify(attempt: Attempt, environment: Environment) -> Grade:
     async with AsyncExitStack() as held:
         if attempt.machine.is_shared:
             await held.enter_async_context(attempt.resources.limits.cores)
-        with attempt.timing("grade"), clock.stretched_by(attempt.machine.starved):
+        with attempt.timing("grade"), attempt.watch.allowing_for_load():
             return as_grade(await attempt.dataset.grade(environment, new_sandbox), "the grader")
 
 

@@ -35,6 +35,8 @@ class Limits:
         self.grading = asyncio.Semaphore(max_grading or workers)
         self.cores = asyncio.Semaphore(max_grading or _cores())
         """Held by a verifier whose tests run on this machine, so that they do not slow each other down."""
+        self.after_strain = asyncio.Lock()
+        """Those that failed under strain are settled in turn, or they would strain each other again."""
         self._max_starting = max_starting
         self._starting: dict[type[Environment], asyncio.Semaphore] = {}
 

@@ -5,24 +5,23 @@ strain comes with a way to tell.
 """
 
 import asyncio
-import math
 import os
-import re
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
+import subprocess
+import sys
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from shlex import quote
 
 from mimoagent import clock
 from mimoagent.environments.base import Environment
 from mimoagent.errors import InfraError, SandboxWreckedError
+from mimoagent.rollout import lookout
 
+MEMINFO, LOADAVG = Path("/proc/meminfo"), Path("/proc/loadavg")
 _INTERVAL = 0.1
-_FULL_BYTES, _FULL_FILES = 1 << 20, 16
-_SHORT_SHARE_OF_MEMORY = 0.02
 _WAIT_FOR_ROOM = 600
-_SAMPLES_AFTER_TEARDOWN = 10
-_MEMORY = re.compile(r"^Mem(?:Total|Available): +(\d+)", re.M)
+_SECONDS_TO_EASE, _SECONDS_TO_JUDGE = 0.2, 1.0
 
 
 class Machine:
@@ -30,14 +29,19 @@ class Machine:
 
     def __init__(self, storage: Sequence[Path] = (), *, is_shared: bool = False) -> None:
         self.is_shared = is_shared
-        self.disk_full_at = self.memory_short_at = -math.inf
-        self.most_room = 0
-        """The most bytes that were ever free."""
-        self._storage = storage
+        self.full_disks = self.short_memory = 0
+        """How often each has been seen."""
+        self.disks = [lookout.Disk(str(path)) for path in storage]
         self._starved = 0.0
         self._sampled_at = clock.now()
         self._timer: asyncio.Handle | None = None
+        self._lookout: subprocess.Popen[bytes] | None = None
         if is_shared:
+            argv = [sys.executable, "-I", "-S", lookout.__file__, *map(str, [MEMINFO, *storage])]
+            pipe = subprocess.PIPE
+            self._lookout = subprocess.Popen(argv, 0, stdin=pipe, stdout=pipe, start_new_session=True)
+            assert self._lookout.stdout is not None
+            os.set_blocking(self._lookout.stdout.fileno(), False)
             self._sample()
 
     def watch(self) -> "Watch":
@@ -47,95 +51,112 @@ class Machine:
         """The seconds that a process which always wanted a core would have spent waiting for one."""
         return self._starved
 
-    def look_at_disk(self) -> bool:
-        """True if it is full."""
-        for path in self._storage:
-            with suppress(OSError):
-                disk = os.statvfs(path)
-                room = (disk.f_bfree if os.geteuid() == 0 else disk.f_bavail) * disk.f_frsize
-                self.most_room = max(self.most_room, room)
-                if room < _FULL_BYTES or (disk.f_files and disk.f_favail < _FULL_FILES):
-                    self.disk_full_at = clock.now()
-                    return True
-        return False
+    def look(self) -> lookout.Disk | None:
+        """Brings the evidence on disk and memory up to date, and gives a disk that is full just now."""
+        seen = (self._lookout and self._lookout.stdout and self._lookout.stdout.read()) or b""
+        full = next(filter(lookout.Disk.is_full, self.disks), None)
+        self.full_disks += bool(full) or lookout.DISK in seen
+        self.short_memory += lookout.MEMORY in seen
+        return full
 
-    async def has_room(self) -> None:
+    async def has_room(self, may_be_freed: Callable[[], bool]) -> None:
         """Waits while the disk is full, since a sandbox started now would only fail."""
-        started = clock.now()
-        while self.look_at_disk():
-            if clock.now() - started > _WAIT_FOR_ROOM:
-                message = (
-                    f"the disk of {self._storage[0]} has been full for {_WAIT_FOR_ROOM} s. Free some room"
-                )
+        since = clock.now()
+        while disk := self.look():
+            if may_be_freed():
+                since = clock.now()
+            elif clock.now() - since > _WAIT_FOR_ROOM:
+                message = f"the disk of {disk.path} has been full for {_WAIT_FOR_ROOM} s. Free some room"
                 raise InfraError(message, cause="disk_full", fatal=True)
             await asyncio.sleep(_INTERVAL)
 
     def close(self) -> None:
         if self._timer:
             self._timer.cancel()
+        if self._lookout:
+            with self._lookout as process:
+                self._lookout = None
+                process.kill()
 
     def _sample(self) -> None:
         self._timer = asyncio.get_running_loop().call_later(_INTERVAL, self._sample)
-        self.look_at_disk()
+        self.look()
         before, self._sampled_at = self._sampled_at, clock.now()
-        with suppress(OSError, ValueError):
+        with suppress(OSError, ValueError, IndexError):
             # Of those that want a core just now, one is this very process.
-            runnable = int(Path("/proc/loadavg").read_text().split()[3].partition("/")[0]) - 1
+            runnable = int(LOADAVG.read_text().split()[3].partition("/")[0]) - 1
             self._starved += (self._sampled_at - before) * (1 - 1 / max(1, runnable / (os.cpu_count() or 1)))
-            total, available = map(int, _MEMORY.findall(Path("/proc/meminfo").read_text()))
-            if available < total * _SHORT_SHARE_OF_MEMORY:
-                self.memory_short_at = self._sampled_at
 
 
 class Watch:
     """The machine over one stretch of one attempt."""
 
     def __init__(self, machine: Machine) -> None:
+        self.was_overloaded = False
+        """Whether the last `allowing_for_load` had more load than a limit can grow to make up for."""
         self._machine = machine
         self._filled_the_disk = False
         self.restart()
 
     def restart(self) -> None:
-        self._since, self._starved = clock.now(), self._machine.starved()
+        self._began_full = bool(self._machine.look())
+        self._full_disks, self._short_memory = self._machine.full_disks, self._machine.short_memory
 
     @property
     def was_short_of_memory(self) -> bool:
-        return self._machine.memory_short_at >= self._since
+        self._machine.look()
+        return self._machine.short_memory > self._short_memory
 
-    @property
-    def was_overloaded(self) -> bool:
-        """Whether even a time limit that was stretched all the way gave less than its worth."""
-        share = 1 - 1 / clock.MOST_STRETCH
-        return self._machine.starved() - self._starved > share * (clock.now() - self._since)
+    @contextmanager
+    def allowing_for_load(self) -> Iterator[None]:
+        """Time limits in this block grow by the time that is lost in waiting for a core."""
+        began, starved = clock.now(), self._machine.starved
+        before = starved()
+        try:
+            with clock.stretched_by(starved):
+                yield
+        finally:
+            self.was_overloaded = starved() - before > (1 - 1 / clock.MOST_STRETCH) * (clock.now() - began)
 
     async def check_disk(self, environment: Environment) -> None:
         """Raises `InfraError` if the disk has been full, unless it is this sandbox that filled it."""
-        self._machine.look_at_disk()
-        if self._machine.disk_full_at < self._since or self._filled_the_disk or not environment.runs_commands:
+        self._machine.look()
+        was_full = self._began_full or self._machine.full_disks > self._full_disks
+        if not was_full or self._filled_the_disk or not environment.runs_commands:
             return
-        self._filled_the_disk = await _bytes_written(environment) > self._machine.most_room / 2
+        size, files = await _written(environment)
+        self._filled_the_disk = any(
+            0 < disk.most_bytes < 2 * size or 0 < disk.most_files < 2 * files for disk in self._machine.disks
+        )
         if not self._filled_the_disk:
             raise InfraError("the disk was full, and not by this rollout's doing", cause="disk_full")
 
-    async def rule_out_strain(self, tear_down: Callable[[], Awaitable[None]], *, timed_out: bool) -> None:
-        """Removes the sandbox. Raises `InfraError` if a strain outlasts it, and so was not of its making."""
+    async def rule_out_strain(self, tear_down: Callable[[], Awaitable[None]], *, timed_out: bool) -> bool:
+        """Removes the sandbox. Raises `InfraError` if a strain outlasts it, and so was not of its making.
+
+        Otherwise it says whether there was a strain at all.
+        """
         overloaded, short_of_memory = timed_out and self.was_overloaded, self.was_short_of_memory
         await tear_down()
-        if overloaded or short_of_memory:
-            await asyncio.sleep(2 * _INTERVAL)
-            self.restart()
-            await asyncio.sleep(_SAMPLES_AFTER_TEARDOWN * _INTERVAL)
-            if (overloaded and self.was_overloaded) or self.was_short_of_memory:
-                raise InfraError("the machine was too busy for the tests to run", cause="machine_overloaded")
+        if not (overloaded or short_of_memory):
+            return False
+        await asyncio.sleep(_SECONDS_TO_EASE)
+        self.restart()
+        with self.allowing_for_load():
+            await asyncio.sleep(_SECONDS_TO_JUDGE)
+        if (overloaded and self.was_overloaded) or self.was_short_of_memory:
+            raise InfraError("the machine was too busy for the tests to run", cause="machine_overloaded")
+        return True
 
 
-async def _bytes_written(environment: Environment) -> int:
-    """In a container that is every file that is newer than its first process."""
+async def _written(environment: Environment) -> tuple[int, int]:
+    """The sandbox's own bytes and files. A container's are newer than /dev, which is made at its start."""
     cwd = quote(environment.cwd)
-    files = f"/ {cwd} -xdev -newer /proc/1" if environment.isolated else f"{cwd} -xdev"
-    total = "awk '!seen[$0]++ { n += $1 } END { print n + 0 }'"
+    files = f"/ {cwd} -xdev -newer /dev" if environment.isolated else f"{cwd} -xdev"
+    total = "awk '!seen[$0]++ { size += $1; files++ } END { printf \"%.0f %d\", size, files }'"
     script = f"find {files} -type f -exec du -k {{}} + 2>/dev/null | {total}"
     with suppress(SandboxWreckedError, OSError, ValueError):
         user = "root" if environment.isolated else None
-        return int((await environment.execute(script, cwd="/", user=user, timeout=120)).output) << 10
-    return 0
+        kilobytes, count = (await environment.execute(script, cwd="/", user=user, timeout=120)).output.split()
+        return int(kilobytes) << 10, int(count)
+    return 0, 0

@@ -14,7 +14,8 @@ async def set_up(attempt: Attempt) -> Environment:
         # The line keeps set-up from running far ahead of the workers.
         await attempt.place_in_line.enter_async_context(limits.line)
     await attempt.held.enter_async_context(limits.sandboxes)
-    await attempt.machine.has_room()
+    # An agent that is still at work may be what fills the disk, and must not be able to stop the run.
+    await attempt.machine.has_room(may_be_freed=lambda: attempt.resources.phases["act"] > 0)
     attempt.watch.restart()
     with before_any_agent():
         async with limits.starting(backend):

@@ -6,6 +6,7 @@ Every witness is heard at the time of the failure: an older control says nothing
 import dataclasses
 import logging
 from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
 
 from mimoagent.errors import InfraError, RewardError
 from mimoagent.grading.grade import Grade
@@ -29,22 +30,31 @@ async def settle(attempt: Attempt, submission: Submission, grading: Grading, run
         return grading
     with attempt.timing("grade"):
         # The next steps may need the sandbox's directory or its memory, and must not feel its load.
-        await attempt.watch.rule_out_strain(attempt.tear_down, timed_out=doubt.cause == "verifier_timeout")
-        if attempt.settles:
-            return grading
-        if doubt.cause != SHORT_OF_MEMORY and (fault := await _control(attempt, doubt, run)):
-            error = RewardError(f"{doubt.message}; the untouched task fails too: {fault}", cause=doubt.cause)
-            failure = dataclasses.replace(Failure.of(error), traceback=doubt.traceback)
-            return Grading(_sure_parts(grading, doubt), failure, doubt)
-        if doubt.cause in _MAY_PASS and not (submission.beyond_patch or submission.wreck):
-            act = Restore(submission, _sure_parts(grading, doubt))
-            second = await run(dataclasses.replace(_aside(attempt, act, doubt), recorder=attempt.recorder))
-            attempt.flags |= {*second.flags, "graded_twice"}
-            if not second.grading.doubt:
-                return second.grading
-            grading, doubt = second.grading, second.grading.doubt
-        elif doubt.cause == SHORT_OF_MEMORY:
-            raise InfraError(f"{doubt.message} while the tests ran", cause=doubt.cause)
+        timed_out = doubt.cause == "verifier_timeout"
+        was_strained = await attempt.watch.rule_out_strain(attempt.tear_down, timed_out=timed_out)
+    if attempt.settles:
+        return grading
+    async with attempt.resources.limits.after_strain if was_strained else nullcontext():
+        with attempt.timing("grade"):
+            return await _hear_witnesses(attempt, submission, grading, doubt, run)
+
+
+async def _hear_witnesses(
+    attempt: Attempt, submission: Submission, grading: Grading, doubt: Doubt, run: Pipeline
+) -> Grading:
+    if doubt.cause != SHORT_OF_MEMORY and (fault := await _control(attempt, doubt, run)):
+        error = RewardError(f"{doubt.message}; the untouched task fails too: {fault}", cause=doubt.cause)
+        failure = dataclasses.replace(Failure.of(error), traceback=doubt.traceback)
+        return Grading(_sure_parts(grading, doubt), failure, doubt)
+    if doubt.cause in _MAY_PASS and not (submission.beyond_patch or submission.wreck):
+        act = Restore(submission, _sure_parts(grading, doubt))
+        second = await run(dataclasses.replace(_aside(attempt, act, doubt), recorder=attempt.recorder))
+        attempt.flags |= {*second.flags, "graded_twice"}
+        if not second.grading.doubt:
+            return second.grading
+        grading, doubt = second.grading, second.grading.doubt
+    elif doubt.cause == SHORT_OF_MEMORY:
+        raise InfraError(f"{doubt.message} while the tests ran", cause=doubt.cause)
     log.info("The machine and the task are sound, so this failure is the rollout's own.")
     if doubt.cause in (*JUDGE_FAULTS, SHORT_OF_MEMORY):
         return grading
