@@ -59,6 +59,16 @@ def test_a_malformed_reply_ends_its_rollout_and_is_not_recorded(tmp_path):
         assert (result.reward, main.messages[-1]["role"]) == (None, "user")
 
 
+class Novel(Model):
+    async def query(self, messages, tools=(), options=None):
+        return Reply(FINE, finish_reason="novel")
+
+
+def test_a_finish_reason_of_a_plug_in_s_own_is_flagged():
+    [result] = run_rollouts({"environment": LOCAL, "model": {"protocol": Novel, "model_name": "m"}}, [task()])
+    assert (result.stop_reason, list(result.flags)) == ("unknown_ending", ["unknown_finish_reason"])
+
+
 RESULTS = [
     None,
     {"text": "a"},

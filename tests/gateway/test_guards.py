@@ -105,9 +105,10 @@ async def test_other_paths(monkeypatch):
             ("POST", "/v1/embeddings", {"json": {}}, 404),
             ("GET", "/v1/responses", {"headers": upgrade}, 426),
             ("POST", "/v1/messages", {"headers": {"Authorization": "Bearer é"}}, 401),
-            ("POST", "/v1/responses", {"data": b"[" * 100_000}, 400),
+            ("POST", "/v1/responses", {"data": b"[" * 40_000}, 400),
             ("POST", "/v1/responses", {"data": b"{}", "headers": {"Content-Encoding": "gzip"}}, 400),
             ("POST", "/v1/responses", {"data": " " * ((1 << 20) + 1)}, 413),
+            ("POST", "/v1/responses", {"data": "[" + "{}," * 300_000 + "0]"}, 413),
         ]:
             async with session.request(method, path, **keys) as response:
                 assert response.status == status, path

@@ -12,7 +12,7 @@ from mimoagent.testing import ScriptedModel
 from mimoagent.tools import ripgrep
 from mimoagent.tools.ripgrep import static_binary
 from tests.support.agents import need_ripgrep
-from tests.support.runs import LOCAL, config, task
+from tests.support.runs import LOCAL, config, lines, task
 
 in_container = pytest.mark.asyncio(loop_scope="module")
 TREE = """mkdir -p src/deep .git; echo ignored.py >.gitignore
@@ -118,12 +118,15 @@ def test_a_run_that_cannot_get_ripgrep_stops_once_with_the_remedy(tmp_path, monk
     monkeypatch.setenv("PATH", str(programs), prepend=":")
     monkeypatch.setenv("MIMOAGENT_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setattr(ripgrep, "_in_codex_extra", lambda machine: None)
-    rows = [task(f"t{n}") for n in range(8)]
+    rows = [task(f"t{n}") for n in range(16)]
     with ScriptedModel([]) as model, pytest.raises(InfraError, match=r"(?s)MIMOAGENT_RG_PATH.*offline"):
         list(
             run_rollouts(
-                config(model, LOCAL, type="mimocode-agent"), rows, output=tmp_path / "run", workers=2
+                config(model, LOCAL, type="mimocode-agent"), rows, output=tmp_path / "run", workers=8
             )
         )
     assert model.requests == []
+    assert {(line["reward"], line["error_cause"]) for line in lines(tmp_path / "run")} == {
+        (None, "ripgrep_unavailable")
+    }
     assert (tmp_path / "tries").read_text() == "\n"

@@ -132,12 +132,12 @@ def _protocol_of(model: Model) -> ProtocolName:
 
 
 async def _read_body(http: web.BaseRequest) -> bytes:
-    chunks, size = [], 0
+    chunks, allowance = [], wire.Allowance(MAX_BODY)
     try:
         async for chunk in http.content.iter_any():
             chunks.append(chunk)
-            if (size := size + len(chunk)) > MAX_BODY:
-                raise Refusal(f"The request is larger than {MAX_BODY >> 20} MiB.", 413)
+            if excess := allowance.excess(chunk):
+                raise Refusal(f"The request {excess} {MAX_BODY >> 20} MiB.", 413)
     except (web.RequestPayloadError, HttpProcessingError) as error:
         raise Refusal(f"The request's body cannot be read: {error}") from None
     return b"".join(chunks)

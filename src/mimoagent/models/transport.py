@@ -23,7 +23,6 @@ _CONNECT_TIMEOUT_PER_OPEN_CALL = 0.05
 _STALE_CONNECTION_FAILS_WITHIN = 2.0
 _LEAST_TIME_FOR_A_STREAM = 3600.0
 _MAX_ERROR_BYTES = 1 << 20
-_MEMORY_PER_BYTE_ALLOWED = 8
 _PINGS = ("ping", "keepalive", "response.in_progress", "response.queued")
 MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 """What reading JSON of the wrong shape raises."""
@@ -161,13 +160,11 @@ class _Reading:
 
     async def _chunks(self, response: "ClientResponse") -> AsyncIterator[bytes]:
         """They are counted after decompression, which aiohttp does a piece at a time."""
-        size = memory = 0
+        allowance = wire.Allowance(self._max_bytes)
         async for chunk in response.content.iter_any():
-            size, memory = size + len(chunk), memory + wire.memory_for_values(chunk)
-            if max(size, memory // _MEMORY_PER_BYTE_ALLOWED) > self._max_bytes:
-                what = "is larger than" if size > self._max_bytes else "has too many JSON values for"
+            if excess := allowance.excess(chunk):
                 limit = f"{self._max_bytes:,} bytes (model.max_reply_bytes)"
-                raise Failure(Kind.TOO_LARGE, f"the reply {what} {limit}")
+                raise Failure(Kind.TOO_LARGE, f"the reply {excess} {limit}")
             yield chunk
 
 

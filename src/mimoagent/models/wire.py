@@ -8,6 +8,10 @@ import msgspec
 
 Json = dict[str, Any]
 
+_MEMORY_PER_BYTE_ALLOWED = 8
+_BYTES_PER_CONTAINER, _BYTES_PER_VALUE = 200, 60
+"""About what Python needs for a small object or list, and for a short text."""
+
 _encode = msgspec.json.Encoder().encode
 decode_strictly = msgspec.json.Decoder().decode
 
@@ -24,9 +28,21 @@ def decode(data: bytes | str) -> Any:
         raise ValueError("the JSON is nested too deeply") from None
 
 
-def memory_for_values(data: bytes) -> int:
-    """About the most bytes that a piece of JSON takes once decoded, beside its text. `{}` is 2 bytes here."""
-    return 200 * (data.count(b"{") + data.count(b"[")) + 60 * data.count(b",")
+class Allowance:
+    """Limits JSON that arrives in pieces, by its size and by the memory that decoding it would take."""
+
+    def __init__(self, max_bytes: int) -> None:
+        self._bytes_left = max_bytes
+        self._memory_left = max_bytes * _MEMORY_PER_BYTE_ALLOWED
+
+    def excess(self, piece: bytes) -> str | None:
+        """Counts `piece` in. Once the whole is too much, says how, in words that the limit can follow."""
+        containers, values = piece.count(b"{") + piece.count(b"["), piece.count(b",")
+        self._bytes_left -= len(piece)
+        self._memory_left -= containers * _BYTES_PER_CONTAINER + values * _BYTES_PER_VALUE
+        if self._bytes_left < 0:
+            return "is larger than"
+        return "has too many JSON values for" if self._memory_left < 0 else None
 
 
 def encode(value: Any) -> bytes:

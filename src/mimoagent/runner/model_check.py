@@ -7,7 +7,7 @@ from mimoagent import clock
 from mimoagent.errors import ContextOverflowError, MimoagentError, ModelQueryError
 from mimoagent.models.base import Model, ModelConfig, Reply, flattened
 from mimoagent.models.config import HttpModelConfig
-from mimoagent.models.meanings import Kind
+from mimoagent.models.meanings import REFUSED_REQUEST
 from mimoagent.trajectory.messages import Message, ToolSchema, text_of
 
 _SECONDS_PER_REPLY = 120
@@ -37,7 +37,6 @@ _BAD_ENDINGS = {
     "unknown": "its reply ended for an unknown reason, so no rollout would count as finished. "
     "Try another model.protocol.",
 }
-_REFUSALS = (Kind.BAD_REQUEST.value, Kind.BAD_CONVERSATION.value)
 
 
 class UnfitModelError(MimoagentError):
@@ -72,7 +71,7 @@ async def converse(model: Model) -> Report:
 
 
 async def converse_without_tools(model: Model) -> Report:
-    """Two plain turns, for an agent that writes its commands as text."""
+    """Two plain turns, for an agent that has no tools or writes its commands as text."""
     opening = [_OPENING[0], {"role": "user", "content": 'Answer "hello".'}]
     first = await _ask(model, opening, ())
     second = await _ask(model, [*opening, first.message, {"role": "user", "content": _RESULTS[1]}], ())
@@ -90,7 +89,7 @@ async def _ask(model: Model, messages: list[Message], tools: Sequence[ToolSchema
     except ContextOverflowError as error:
         raise UnfitModelError(f"{error}. The conversation is tiny, so lower {_LIMIT}.") from None
     except ModelQueryError as error:
-        if len(messages) == len(_OPENING) or error.cause not in _REFUSALS:
+        if len(messages) == len(_OPENING) or error.cause not in REFUSED_REQUEST:
             raise
         raise UnfitModelError(
             f"it answered, but refused that reply when it was sent back: {str(error).rstrip('.')}. "

@@ -85,7 +85,8 @@ if [ -d "$p" ]; then cd "$p" || exit 3; p=$PWD; fi
         if probe.ok:
             return "rg"
         machine = next((word for word in probe.output.split() if word in _BUILDS), platform.machine())
-        binary = await asyncio.to_thread(static_binary, machine)
+        # The time is taken here, because with many rollouts the call first has to wait for a thread.
+        binary = await asyncio.to_thread(static_binary, machine, asked_at=time.monotonic())
         if not environment.isolated:
             return str(binary)
         target = f"{await self._scratch.directory()}/rg"
@@ -102,12 +103,12 @@ def _npm(*arguments: str, cwd: Path) -> str:
     return cache.run_client(["npm", *arguments], cwd)
 
 
-def static_binary(machine: str, npm: Callable[..., str] = _npm) -> Path:
+def static_binary(machine: str, npm: Callable[..., str] = _npm, asked_at: float | None = None) -> Path:
     """A static ripgrep on the host, for Linux on `machine`. This blocks.
 
     A failure stops the run. Those who were waiting for the same download share it, and do not try again.
     """
-    asked_at = time.monotonic()
+    asked_at = asked_at or time.monotonic()
     with _fetching:
         failed_at, why = _failures.get(machine, (0.0, ""))
         if failed_at <= asked_at:

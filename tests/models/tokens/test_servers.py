@@ -56,3 +56,13 @@ async def test_an_unnumbered_version_is_the_pools_and_a_full_context_is_an_overf
         assert (reply.finish_reason, reply.tokens.policy_versions) == ("length", (2, 2))
         with pytest.raises(ContextOverflowError):
             await model.query([user("q" * 600)])
+
+
+async def test_a_reply_that_is_stopped_for_repeating_itself_is_cut_and_not_sampled_again(engine):
+    ids = written("chatml", "a a a")[:-1]
+    async with (
+        serving(engine, reply_of(ids, "repetition")) as (url, _),
+        closing(make_model(engine=engine, base_url=url, max_tries=1)) as model,
+    ):
+        reply = await model.query([user("Go.")])
+    assert (reply.finish_reason, list(reply.tokens.sampled)) == ("length", ids)

@@ -27,7 +27,7 @@ _PLAIN_SAMPLING = {
     "presence_penalty": 0.0,
     "frequency_penalty": 0.0,
 }
-_ENDINGS: dict[str, Ending] = {"stop": "stop", "length": "length", "abort": "abort"}
+_ENDINGS: dict[str, Ending] = {"stop": "stop", "length": "length", "repetition": "length", "abort": "abort"}
 
 
 class Server(ABC):
