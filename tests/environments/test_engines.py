@@ -10,8 +10,10 @@ import types
 
 import pytest
 
+from mimoagent import clock
 from mimoagent.environments.docker import DockerConfig, DockerEnvironment
 from mimoagent.environments.local import processes
+from mimoagent.environments.remote.lease import Outages
 from mimoagent.environments.stream import ProcessStream
 from mimoagent.errors import InfraError, SandboxWreckedError
 from tests.environments.backends import PrefixEnvironment, busybox, docker, local, prefix, runs_on_host
@@ -172,3 +174,27 @@ async def test_a_frozen_engine_costs_a_command_none_of_its_time(relay, monkeypat
         relay.flowing.clear()
         asyncio.get_running_loop().call_later(OUTAGE, relay.flowing.set)
         assert (await sandbox.execute("echo done", timeout=6)).output == "done\n"
+        assert sandbox.outage > OUTAGE / 2
+
+
+async def test_an_engine_that_owes_no_answer_is_not_asked(tmp_path, monkeypatch):
+    async with busybox(executable=client_with(tmp_path, version="touch asked")) as sandbox:
+        monkeypatch.setattr("mimoagent.environments.docker.engine._QUIET", 0)
+        await asyncio.sleep(1)
+        (tmp_path / "asked").unlink(missing_ok=True)
+        await asyncio.sleep(4)
+        assert not (tmp_path / "asked").exists()
+        assert (await sandbox.execute("true")).ok
+
+
+def test_waits_that_overlap_are_one_outage(monkeypatch):
+    now, outages = 0, Outages()
+    monkeypatch.setattr(clock, "now", lambda: now)
+    with outages.counting():
+        now = 2
+        with outages.counting():
+            now = 5
+            assert outages.seconds == 5
+        now = 6
+    now = 60
+    assert outages.seconds == 6

@@ -117,6 +117,24 @@ async def test_an_entrypoint_starts_its_service_before_any_command(image):
         assert (await sandbox.execute("kill -0 $(cat /srv/pid)")).ok
 
 
+@pytest.mark.parametrize("script", ['set -x; exec "$@"', 'echo "Starting $*"; exec "$@"'])
+async def test_an_entrypoint_may_print_its_arguments(script):
+    async with prefix() as sandbox:
+        await entrypoint.run(sandbox._runner, ["sh", "-c", script, "sh"], "/", {})
+        assert await sandbox.stop_processes()
+
+
+async def test_a_task_can_do_without_the_start_up_files(image):
+    name = image({"root/.profile": "export WORD=read"}, base="testbed/busybox")
+    async with docker(SandboxSpec(reads_start_up_files=False), image=name) as sandbox:
+        assert (await sandbox.execute("echo $WORD")).output == "\n"
+
+
+def test_variables_that_bash_will_not_set_are_not_kept():
+    fields = [":variables", ":end", ":variables", "UID=0", "GID=0", ":end"]
+    assert startup._parse(fields).variables == {"GID": "0"}
+
+
 async def test_entrypoints_that_stay_do_nothing_or_fail(monkeypatch):
     monkeypatch.setattr(entrypoint, "_PATIENCE", 2)
     async with docker() as sandbox:

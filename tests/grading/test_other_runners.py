@@ -193,14 +193,19 @@ GRADLE = "dependencies {{\n  testImplementation 'a:b-test:{}'\n}}\ntest {{\n  us
         (
             "pom.xml",
             POM.format("", ""),
-            POM.format("", "<dependency><scope>test</scope></dependency>"),
+            POM.format("<testng.version>7</testng.version>", "<dependency><scope>test</scope></dependency>"),
             [POM.format(x, "") for x in ("<skipTests>true</skipTests>", "<maven.test.skip>true<", SUREFIRE)],
         ),
         (
             "build.gradle",
             GRADLE.format(1, ""),
-            GRADLE.format(2, ""),
-            [GRADLE.format(1, "exclude '**'"), GRADLE.format(1, "") + "tasks.withType(Test) { include 'x' }"],
+            "// The new test needs version 2.\n" + GRADLE.format(2, ""),
+            [
+                GRADLE.format(1, "exclude '**'"),
+                GRADLE.format(1, "") + "tasks.withType(Test) { include 'x' }",
+                GRADLE.format(1, "") + "/*\n// */ test.enabled = false",
+                GRADLE.format(1, "").replace("  useJ", "// useJ"),
+            ],
         ),
     ],
 )

@@ -53,3 +53,13 @@ async def test_many_ignored_files_give_a_few_samples_and_spare_the_patch(backend
         await shell(environment, "echo 1 >new; mkdir build; cd build; seq 3000 | xargs touch")
         assert (await dataset.take_patch(environment)).endswith("+1\n")
         assert [path.partition("/")[0] for path in dataset.repository.left_out] == ["build"] * 10
+
+
+@pytest.mark.parametrize(("backend", "modes"), [("local", []), ("debian", ["calc.py", "private"])])
+async def test_empty_directories_and_odd_modes_are_left_out(backend, modes):
+    dataset = make({"files": ROW["files"]})
+    async with started(backend, dataset) as environment:
+        await shell(environment, "mkdir -p logs new/empty private; touch new/run private/key")
+        await shell(environment, "chmod +x new/run; chmod 600 calc.py; chmod 700 private")
+        await dataset.take_patch(environment)
+        assert sorted(dataset.repository.left_out) == sorted(["logs/", "new/empty/", *modes])

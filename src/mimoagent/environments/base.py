@@ -288,6 +288,11 @@ class Environment(ABC):
         return await self._started().sweep(kill=False)
 
     @property
+    def outage(self) -> float:
+        """Seconds so far in which the sandbox was out of reach, however many streams were waiting."""
+        return 0
+
+    @property
     def agent_user(self) -> str | None:
         """Who runs the agent's commands, if not the image's own user."""
         return self.spec.user
@@ -324,7 +329,7 @@ class Environment(ABC):
         if self.spec.entrypoint is not None:
             await entrypoint.run(pool, await self.image_entrypoint(), pool.first.directory, self.env)
         users = [None, self.spec.user, self.agent_user, *self.spec.later_users]
-        for user in dict.fromkeys(map(pool.identify, users)):
+        for user in dict.fromkeys(map(pool.identify, users if self.spec.reads_start_up_files else [])):
             if user and not user.isdecimal():  # Set-up may be about to create it.
                 exists = Command(f"id {quote(user.partition(':')[0])}", _TRANSFER_TIMEOUT, 0, internal=True)
                 if not (await pool.run(exists)).ok:

@@ -12,8 +12,8 @@ from mimoagent.environments.spec import CommandResult
 
 LONGEST_ARGUMENT = 100_000  # Linux allows 128 KiB.
 VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
-# With one of these variables a shell may print as it starts, so its output is connected only later.
 # With one of these variables a shell may print as it starts, so its output is connected only afterwards.
+# $1 is the command, and any further arguments are definitions of functions.
 START_SHELL = r"""
 [ "$BASH_ENV$LC_ALL$LD_LIBRARY_PATH$LD_PRELOAD$SSH_CLIENT$2" ] ||
     exec ${_m_setsid:+"$_m_setsid"} "$_m_shell" -c "$1" "${_m_shell##*/}"

@@ -16,12 +16,16 @@ _MARK = "mimoagent-entrypoint"
 _ARGUMENTS = ["sh", "-c", f"echo {_MARK} ready; exec sleep infinity"]
 # A pipeline that kills its own parent detaches it, since `&` would make every service ignore SIGINT.
 _DETACH = f"""{{ "$@"; echo {_MARK} ended $?; }} >&3 2>&3 3>&- | kill -9 $$"""
+# An entrypoint may print its arguments, so the mark alone means nothing.
 # What it prints once we have stopped listening is dropped.
 _SCRIPT = """{{
     (sleep {patience}; echo {mark} stays) &
     $_m_setsid /bin/sh -c {detach} sh {argv} 3>&1
 }} 2>/dev/null | {{
-    while IFS= read -r line; do printf '%s\\n' "$line"; case $line in *{mark}' '*) break ;; esac; done
+    while IFS= read -r line; do
+        printf '%s\\n' "$line"
+        case $line in *'{mark} ready' | *'{mark} stays' | *'{mark} ended '*) break ;; esac
+    done
     exec 3<&0; (trap '' HUP TERM; exec cat <&3 >/dev/null 2>&1) &
 }}"""
 

@@ -42,6 +42,8 @@ class SandboxSpec:
     """What `Environment.provide` will be asked for, by target. A backend that can mount it does."""
     model_keys: frozenset[str] = field(default=frozenset(), repr=False)
     """No variable of the host with one of these values may reach a command."""
+    reads_start_up_files: bool = True
+    """False gives commands only what `docker exec` would, for a script that brings its own environment."""
     later_users: Sequence[str] = ()
     """Who else will run the task's commands. Their start-up files too are read before the agent's turn."""
     entrypoint: Sequence[str] | None = None

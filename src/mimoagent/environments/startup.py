@@ -21,6 +21,7 @@ _SYSTEM_PATH = {"/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/
 _ONLY_FOR_A_TERMINAL = re.compile(
     r"_|_m_\w*|SHLVL|(OLD)?PWD|PS\d|PROMPT_COMMAND|HIST(FILE|SIZE|FILESIZE|CONTROL)|TMOUT|TERM|COLUMNS|LINES"
     r"|LS_COLORS|GREP_OPTIONS|(SHELL|BASH)OPTS|BASH_ENV"
+    r"|E?UID|PPID"  # Where /bin/sh is bash, setting one of these would end every command.
 )
 # Nobody is there to answer an editor, a pager or an installer.
 _UNATTENDED = {"EDITOR": "true", "PAGER": "cat", "TERM": "dumb", "DEBIAN_FRONTEND": "noninteractive"}

@@ -47,6 +47,7 @@ async def test_an_outage_does_not_use_up_a_timeout(space, relay):
         await asyncio.sleep(4)
         relay.down = False
         assert (await sent_in_the_outage).data == b"x\n"
+        assert sandbox.outage > 1
 
 
 async def test_200_mb_arrive_intact_and_come_back_through_cuts(space, relay):

@@ -48,6 +48,17 @@ class _EngineStream(ProcessStream):
             self._engine.note_life()
         return data
 
+    async def write(self, data: bytes) -> None:
+        self._engine.unanswered.add(self)
+        await super().write(data)
+
+    def acknowledge(self) -> None:
+        self._engine.unanswered.discard(self)
+
+    async def close(self) -> None:
+        self.acknowledge()
+        await super().close()
+
     @property
     def outage(self) -> float:
         return self._engine.outage
@@ -77,6 +88,7 @@ class _FirstShell(_EngineStream):
         return clean
 
     def _end(self) -> None:
+        self.acknowledge()
         self._ended = True
         self._received.put_nowait(b"")
 

@@ -16,7 +16,7 @@ from mimoagent.errors import InfraError
 log = logging.getLogger(__name__)
 
 _QUIET = 3.0
-"""An engine that has sent nothing for this many seconds is asked whether it is there."""
+"""An engine that owes an answer and has sent nothing for this many seconds is asked whether it is there."""
 _SLOWEST_ANSWER = 5.0
 _PAUSE = 1.0
 
@@ -32,6 +32,8 @@ class Engine:
         self.outage_timeout = outage_timeout
         self.refusals = 0
         """How often it has been asked whether it is there, and was not."""
+        self.unanswered: set[object] = set()
+        """The streams that wait for an answer. Without any, its silence costs nobody anything."""
         self._heard = clock.now()
         self._asked = math.inf
         self._past_outages = 0.0
@@ -114,7 +116,7 @@ class Engine:
     async def _ask_when_quiet(self) -> None:
         while True:
             await asyncio.sleep(max(self._heard + _QUIET - clock.now(), _PAUSE))
-            if clock.now() - self._heard >= _QUIET:
+            if self.unanswered and clock.now() - self._heard >= _QUIET:
                 with contextlib.suppress(InfraError):  # Each sandbox meets the error for itself.
                     await self.require()
 

@@ -31,11 +31,16 @@ class DockerEnvironment(Environment):
         super().__init__(_own(config), spec)
         self._container: Container | None = None
         self._held = contextlib.AsyncExitStack()
+        self._outage_before: float | None = None
         self._twins: list[Callable[[], Container]] = []
 
     @property
     def container_name(self) -> str:
         return self._running().name
+
+    @property
+    def outage(self) -> float:
+        return 0 if self._outage_before is None else self._engine.outage - self._outage_before
 
     @classmethod
     def check_spec(cls, config: EnvironmentConfig, spec: SandboxSpec) -> None:
@@ -89,6 +94,7 @@ class DockerEnvironment(Environment):
     async def start(self) -> None:
         self.check_spec(self.config, self.spec)
         engine = self._engine = _engine(self.config)
+        self._outage_before = engine.outage
         await self._held.enter_async_context(engine.watched())
         while True:
             image, refusals = await self._image(), engine.refusals

@@ -43,6 +43,10 @@ class RemoteEnvironment(Environment):
     def main_argv(self) -> list[str]:
         return lease.holder_argv(self.config.lease)
 
+    @property
+    def outage(self) -> float:
+        return self.lease.outages.seconds
+
     async def renew_lease(self) -> None:
         await scripts.run(lambda: self.open_stream([SHELL], "root"), lease.RENEW)
 

@@ -1,12 +1,14 @@
 """A sandbox ends itself unless its owner keeps saying that it is alive."""
 
 import asyncio
+import contextlib
 import logging
 import random
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from typing import TypeVar
 
+from mimoagent import clock
 from mimoagent.environments.pool import SHELL
 from mimoagent.environments.remote.scripts import RefusedError
 from mimoagent.errors import InfraError, MimoagentError, SandboxWreckedError
@@ -36,6 +38,28 @@ def holder_argv(seconds: int) -> list[str]:
     return [SHELL, "-c", _HOLDER, str(seconds)]
 
 
+class Outages:
+    """A stopwatch that runs while at least one wait for the sandbox does."""
+
+    def __init__(self) -> None:
+        self._waits = 0
+        self._past = self._since = 0.0
+
+    @property
+    def seconds(self) -> float:
+        return self._past + (clock.now() - self._since if self._waits else 0)
+
+    @contextlib.contextmanager
+    def counting(self) -> Iterator[None]:
+        self._past, self._since = self.seconds, clock.now()
+        self._waits += 1
+        try:
+            yield
+        finally:
+            self._past, self._since = self.seconds, clock.now()
+            self._waits -= 1
+
+
 class Lease:
     """The owner's side. It takes the sandbox for ended once no renewal has got through for `seconds`.
 
@@ -46,6 +70,7 @@ class Lease:
     def __init__(self, seconds: int, renew: Callable[[], Awaitable[None]]) -> None:
         self._seconds = seconds
         self._renew = renew
+        self.outages = Outages()
         self._ends = float("inf")
         self._failure: OSError | None = None
         self._refusal: RefusedError | None = None
@@ -79,17 +104,20 @@ class Lease:
     async def persist(self, attempt: Callable[[], Awaitable[T]]) -> T:
         """Tries until the sandbox is reached. Raises `RefusedError`, or the error of a lost sandbox."""
         pause, refusals = _FIRST_PAUSE, 0
+        failed = False
         while not (error := self.verdict()):
             try:
-                return await attempt()
+                with self.outages.counting() if failed else contextlib.nullcontext():
+                    return await attempt()
             except InfraError as loss:
                 raise self.blame(loss) from None
             except OSError as failure:
                 log.debug("The sandbox was not reached: %r", failure)
-                self._failure = failure
+                self._failure, failed = failure, True
                 if (refusals := refusals + isinstance(failure, RefusedError)) == _REFUSALS:
                     raise
-            await asyncio.sleep(pause * random.uniform(0.5, 1))
+            with self.outages.counting():
+                await asyncio.sleep(pause * random.uniform(0.5, 1))
             pause = min(2 * pause, _LONGEST_PAUSE)
         raise error
 

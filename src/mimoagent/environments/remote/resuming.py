@@ -14,7 +14,7 @@ from importlib import resources
 
 from mimoagent import clock
 from mimoagent.environments.remote import scripts
-from mimoagent.environments.remote.lease import Lease
+from mimoagent.environments.remote.lease import Lease, Outages
 from mimoagent.environments.remote.notes import Notes
 from mimoagent.environments.stream import Stream
 from mimoagent.errors import MimoagentError
@@ -65,8 +65,7 @@ class ResumingShell(Stream):
         """Of the latest connection."""
         self._ended = False
         self._unread = b""
-        self._outages = 0.0
-        self._down_since: float | None = None
+        self._outages = Outages()
 
         self._anchor, self._spool = 0, _SPOOLS[0]
         """The last anchor that we saw, and the spool that holds all since."""
@@ -91,7 +90,7 @@ class ResumingShell(Stream):
 
     @property
     def outage(self) -> float:
-        return self._outages + (clock.now() - self._down_since if self._down_since else 0)
+        return self._outages.seconds
 
     async def read(self) -> bytes:
         while not self._ended:
@@ -181,14 +180,12 @@ class ResumingShell(Stream):
             await connection.close()
 
     async def _resume(self) -> None:
-        self._down_since = clock.now()
         try:
-            await self._disconnect()
-            await self._lease.persist(self._reconnect)
+            with self._outages.counting(), self._lease.outages.counting():
+                await self._disconnect()
+                await self._lease.persist(self._reconnect)
         except (OSError, MimoagentError) as error:
             log.debug("A shell in the sandbox is lost: %s", error)
-        finally:
-            self._outages, self._down_since = self.outage, None
         if self._ended or not self._connection:
             self._ended = True
             await self._disconnect()

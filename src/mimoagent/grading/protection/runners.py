@@ -37,7 +37,7 @@ _CARGO = (
 )
 _POM = (
     r"<artifactId>\s*maven-(surefire|failsafe)-plugin(?s:.*?)(</plugin>|\Z)"
-    r"|<(skip|test|maven\.test\.|surefire\.|argLine|(excludedG|g)roups)[\w.]*>[^<]*"
+    r"|<(skip|test|maven\.test\.|surefire\.|argLine|(excludedG|g)roups)[\w.]*(?<![vV]ersion)>[^<]*"
 )
 _GRADLE = r"""(?<![\w:/-])(test|Test)\b(?![:/-]).*|\b(excludedTaskNames|onlyIf|ignoreFailures|enabled)\b.*"""
 

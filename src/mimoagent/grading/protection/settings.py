@@ -20,6 +20,8 @@ _INI_SECTIONS = re.compile(r"pytest|tool:pytest|tox(:.*)?|testenv(:.*)?")
 _FINDER_MAPPING = re.compile(r"^MAPPING\b.*?\{(.*)", re.MULTILINE)
 _TEST_SCRIPT = re.compile(r"(pre|post)?test\b.*")
 _BRACE = re.compile("[{}]")
+# With a quote or a star, such a line could end a string or a comment and go on as code.
+_COMMENT_LINE = re.compile(r"""^[ \t]*//[^\n\r\u2028\u2029'"`*$\\]*\r?$""", re.MULTILINE)
 _PACKAGE_KEYS = ("jest", "mocha")
 
 
@@ -75,6 +77,7 @@ def guard(baseline: bytes, current: bytes, parts: str) -> bytes:
 
 def _find_parts(text: str, parts: str) -> list[list[str]]:
     found = []
+    text = _COMMENT_LINE.sub("", text)
     pattern, end = re.compile(parts), 0
     while match := pattern.search(text, end):
         end, depth = match.end(), match[0].count("{") - match[0].count("}")

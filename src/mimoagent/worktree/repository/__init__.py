@@ -49,8 +49,8 @@ class Repository:
     finds_left_out: bool = True
     """False saves the search, for a type that grades nothing but the patch."""
     left_out: list[str] = field(default_factory=list)
-    """Some files that were written since set-up, and that the last whole `diff` could not carry: ignored
-    ones by their path from `root`, and those outside the repository by their absolute path."""
+    """Samples of what the last whole `diff` could not carry: ignored files, empty directories and odd modes
+    by their path from `root`, and what is outside the repository by its absolute path."""
 
     @classmethod
     async def find(cls, environment: Environment) -> Self | None:
