@@ -24,3 +24,10 @@ async def test_a_deadline_still_fires_after_a_standstill():
         async with clock.timeout(0.3):
             time.sleep(1)
             await asyncio.sleep(60)
+
+
+async def test_the_clock_never_runs_backwards_during_a_standstill():
+    clock.now()
+    time.sleep(0.6)
+    readings = [clock.now() for _ in range(1000)]
+    assert readings == sorted(readings)

@@ -22,11 +22,16 @@ class _Pulse:
     """A timer that beats on one event loop. However late a beat comes, that long the loop stood still."""
 
     def __init__(self) -> None:
-        self._lost = 0.0
+        self._lost = self._latest = 0.0
         self._schedule()
 
     def lost(self) -> float:
         return self._lost + max(0.0, time.monotonic() - self._due - _TOLERATED_DELAY)
+
+    def now(self) -> float:
+        # While the loop is late, the gap between two readings of the system's clock would set this one back.
+        self._latest = max(self._latest, time.monotonic() - self.lost())
+        return self._latest
 
     def _beat(self) -> None:
         self._lost = self.lost()
@@ -41,17 +46,21 @@ _starved = contextvars.ContextVar[Callable[[], float]]("starved", default=float)
 _pulses = weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, _Pulse]()
 
 
-def stood_still() -> float:
-    """The seconds that the running event loop has lost since this module first saw it."""
+def _pulse() -> _Pulse:
     loop = asyncio.get_running_loop()
     if loop not in _pulses:
         _pulses[loop] = _Pulse()
-    return _pulses[loop].lost()
+    return _pulses[loop]
+
+
+def stood_still() -> float:
+    """The seconds that the running event loop has lost since this module first saw it."""
+    return _pulse().lost()
 
 
 def now() -> float:
     """Like `time.monotonic`, but comparable only within one event loop."""
-    return time.monotonic() - stood_still()
+    return _pulse().now()
 
 
 @contextlib.contextmanager
