@@ -65,8 +65,13 @@ class Dataset(ABC):
         return True
 
     @property
+    def _reference_patch(self) -> str:
+        """The reference solution as a patch to the baseline. Empty if it has no such form."""
+        return self.row.patch or ""
+
+    @property
     def has_reference(self) -> bool:
-        return bool(self.row.patch)
+        return bool(self._reference_patch)
 
     @property
     def keeps_processes(self) -> bool:
@@ -104,7 +109,7 @@ class Dataset(ABC):
 
     async def apply_reference(self, environment: Environment) -> None:
         """Does what the reference solution does."""
-        await self.apply_patch(environment, self.row.patch or "")
+        await self.apply_patch(environment, self._reference_patch)
 
     async def apply_patch(self, environment: Environment, patch: str) -> None:
         """Applies as much of a saved patch as fits; the flag `patch_rejected` says that some did not."""
@@ -135,7 +140,7 @@ class Dataset(ABC):
         """
         await self._reveal_history()
         if self._protection:
-            spared = [*test_paths, *touched_paths(self.row.patch)]
+            spared = [*test_paths, *touched_paths(self._reference_patch)]
             self.flags |= await self._protection.enforce(environment, spared)
 
     @abstractmethod
