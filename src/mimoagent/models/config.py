@@ -119,7 +119,7 @@ class HttpModelConfig(ModelConfig):
         """Raises `InputError` for what is no setting of a request."""
         if not isinstance(sampling.get("extra_body") or {}, Mapping):
             raise InputError("sampling: extra_body must be a mapping")
-        if named := sorted(sampling.keys() & {*CLIENT_KEYS, "extra_headers", "extra_query"}):
+        if named := sorted(flattened(sampling).keys() & {*CLIENT_KEYS, "extra_headers", "extra_query"}):
             raise InputError(f"sampling: {named[0]} belongs to the connection, which all requests share")
         # An `extra_body` beats the keys beside it, so the config's would beat these.
         own, asked = flattened(self.model_kwargs), flattened(sampling)

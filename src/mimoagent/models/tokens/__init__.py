@@ -117,7 +117,7 @@ class TokenModel(Model):
             message,
             Usage(len(prompt), len(sampled)),
             reason,
-            generation.waited,
+            max(0, generation.waited),  # A difference of two readings of a stopped clock can round below 0.
             tokens=CallTokens(prompt, sampled, generation.logprobs, policy_versions=generation.versions),
             flags=_flags(messages[earlier.message_count if earlier else 0 :], options, len(parsed.calls)),
         )
