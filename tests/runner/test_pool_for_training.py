@@ -189,6 +189,8 @@ async def test_a_failure_in_a_groups_place_names_it():
     [
         ({"metadata": {"step": object()}}, "metadata must be JSON"),
         ({"deadline": 0}, "deadline must be"),
+        ({"num_rollouts": None}, "whole numbers"),
+        ({"sampling": {"extra_body": {"base_url": "http://127.0.0.1:1"}}}, "belongs to the connection"),
         ({"min_graded": 2}, "num_rollouts is only 1"),
     ],
 )
@@ -197,3 +199,20 @@ async def test_a_bad_request_is_refused_at_once(options, complaint):
         async with pool_of(model) as pool:
             with pytest.raises(InputError, match=complaint):
                 pool.submit(question(), **options)
+
+
+async def test_a_missing_row_is_not_taken_for_the_end_of_the_tasks():
+    with ScriptedModel() as model:
+        async with pool_of(model) as pool:
+            with pytest.raises(InputError, match="not a NoneType"):
+                await pool.batch([None, question()], 1, num_rollouts=2)
+
+
+async def test_a_pool_is_used_only_while_it_is_open_and_opened_only_once():
+    with ScriptedModel() as model:
+        pool = pool_of(model)
+        with pytest.raises(InputError, match="async with"):
+            pool.stats()
+        async with pool:
+            with pytest.raises(InputError, match="open already"):
+                await pool.__aenter__()

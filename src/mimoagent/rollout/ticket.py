@@ -15,8 +15,10 @@ REASONS = {
 
 
 class Ticket:
-    def __init__(self, rollouts: int) -> None:
+    def __init__(self, rollouts: int, deadline: float | None = None) -> None:
         self.unfinished = rollouts
+        self.deadline = deadline
+        """In seconds from `began`."""
         self.began = asyncio.Event()
         """Set when the first agent gets to work."""
         self.reason: str | None = None
@@ -29,6 +31,9 @@ class Ticket:
     def oldest_version(self) -> int | None:
         """Of the weights that have sampled for it, or are sampling now."""
         return min((each for each in (self._replied, *self._asking) if each is not None), default=None)
+
+    def note_version(self, version: int | None) -> None:
+        self._replied = min((each for each in (self._replied, version) if each is not None), default=None)
 
     def cut(self, reason: str) -> None:
         """Ends the unfinished rollouts. Each still gets a result, with no reward."""
@@ -47,7 +52,7 @@ class Ticket:
         finally:
             self._asking.remove(before)
         versions = (reply.tokens and reply.tokens.policy_versions) or (before, policy.version)
-        self._replied = versions[0] if self._replied is None else min(self._replied, versions[0])
+        self.note_version(versions[0])
         tokens = reply.tokens and dataclasses.replace(reply.tokens, policy_versions=versions)
         # A model that follows the policy counts a pause as waiting, and the agent's clock has skipped it too.
         twice = policy.seconds_paused() - paused_before if getattr(model, "policy", None) is policy else 0

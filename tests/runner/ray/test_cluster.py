@@ -14,7 +14,7 @@ import pytest
 
 from mimoagent import run_rollouts
 from mimoagent.testing import Call, ScriptedModel
-from tests.support.engines import RUN_ARGS, docker_block
+from tests.support.engines import ROOT, RUN_ARGS, docker_block
 from tests.support.ray_cluster import RayCluster, child_of
 from tests.support.runs import SOLVE, arguments, config, containers_with, lines, read_json, task, wait_until
 from tests.support.tasks import HARBOR_FIX, harbor_task
@@ -266,3 +266,59 @@ def test_a_plugin_that_a_node_lacks_is_named_over_the_callers_own_connection(clu
         said = output_of(cluster.python("-c", CONNECTED_USER, folder, given))
     assert re.search(r"actor 0 \(process \d+ on head\): .*cannot import only_here.Mine", said), said
     assert "Still connected: True" in said
+
+
+REWARDS_USER = """
+import json, os, sys
+import mimoagent
+
+config, rows, output, repaired = json.loads(sys.argv[1])
+
+def brevity(rollout):
+    if rollout.instance_id == "b" and not os.path.exists(repaired):
+        raise RuntimeError("the grader is broken")
+    return 1 / len(rollout.response)
+
+@mimoagent.group_reward
+def shortest(rollouts):
+    least = min(len(each.response) for each in rollouts)
+    return [float(len(each.response) == least) for each in rollouts]
+
+config["rewards"] = ["task", brevity, shortest]
+for _ in range(2):
+    results = mimoagent.run_rollouts(
+        config, rows, output=output, num_rollouts=2, workers=2, retries=0, ray_address="auto", num_actors=1
+    )
+    print("results", json.dumps([[r.instance_id, r.error_cause, r.reward] for r in results]))
+    open(repaired, "w").close()
+"""
+
+
+def test_python_rewards_and_group_rewards_run_on_actors_and_a_resume_only_grades_again(cluster, folder):
+    endings = {name: iter(["ok", "okay"]) for name in "ab"}
+
+    def script(request):
+        name = re.findall(r"Solve (\w)", request.messages[1]["content"])[0]
+        return next(endings[name]) if request.turn else SOLVE
+
+    with cluster.model(script) as model:
+        given = [config(model), [task("a"), task("b")], str(folder / "out"), str(cluster.root / "repaired")]
+        said = output_of(cluster.python("-c", REWARDS_USER, json.dumps(given)))
+    first, second = (sorted(json.loads(found)) for found in re.findall(r"^results (.*)", said, re.M))
+    assert first == [["a", None, 1.25], ["a", None, 2.5], *[["b", "grader_crashed", None]] * 2]
+    assert second == [[name, None, reward] for name in "ab" for reward in (1.25, 2.5)]
+    assert len(model.requests) == 8
+    assert len(lines(folder / "out")) == 4
+
+
+def test_a_pool_on_ray_does_all_that_one_in_a_process_does(cluster, folder, debian, label):
+    """The script holds the checks, since only a process in the namespace may connect to Ray."""
+    script = ROOT / "tests/runner/ray/pool_user.py"
+    given = json.dumps([in_docker(debian, label), str(folder / "out"), str(cluster.root / "has-died"), label])
+    said = output_of(cluster.python(script, given, DOCKER_HOST=os.environ.get("DOCKER_HOST", "")))
+    assert said.endswith("All held.\n"), said
+    saved = lines(folder / "out")
+    assert all((folder / "out" / line["directory"] / "traj.json").exists() for line in saved)
+    assert [line["metadata"] for line in saved if line["instance_id"] == "held"] == [{"step": 3}] * 2
+    assert not list(folder.glob("out/cancelled/*"))
+    assert not containers_with(label)

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from mimoagent import run_rollouts_async
-from mimoagent.runner.ray import cluster, driver
+from mimoagent.runner.ray import cluster, fleet
 from mimoagent.runner.ray.messages import Report
 from mimoagent.testing import ScriptedModel
 from mimoagent.version import __version__
@@ -19,9 +19,9 @@ def start_run(monkeypatch):
     """An actor that is given a rollout calls `on_run`, and answers nothing from then on."""
     monkeypatch.setattr(cluster, "_ray", lambda: None)
     monkeypatch.setattr(cluster.Cluster, "connected", lambda _: nullcontext())
-    monkeypatch.setattr(driver, "pickled", lambda _: b"")
-    monkeypatch.setattr(driver, "_REPORT_INTERVAL", 0.01)
-    monkeypatch.setattr(driver, "_STOP_TIMEOUT", 0.01)
+    monkeypatch.setattr(fleet, "pickled", lambda _: b"")
+    monkeypatch.setattr(fleet, "_REPORT_INTERVAL", 0.01)
+    monkeypatch.setattr(fleet, "_STOP_TIMEOUT", 0.01)
 
     def start(on_run):
         def new_actor(_, name, __):
@@ -37,7 +37,7 @@ def start_run(monkeypatch):
 
             return SimpleNamespace(name=name, call=call, kill=lambda: None)
 
-        monkeypatch.setattr(driver, "Remote", new_actor)
+        monkeypatch.setattr(fleet, "Remote", new_actor)
         settings = config(ScriptedModel(port=1))  # never asked
         return asyncio.create_task(run_rollouts_async(settings, [task()], ray_address="auto"))
 
@@ -45,7 +45,7 @@ def start_run(monkeypatch):
 
 
 async def test_a_frozen_actor_is_taken_for_dead(start_run, monkeypatch):
-    monkeypatch.setattr(driver, "_SILENCE", 0.2)
+    monkeypatch.setattr(fleet, "_SILENCE", 0.2)
     [result] = await asyncio.wait_for(start_run(lambda: asyncio.sleep(0)), 60)
     assert (result.reward, result.error_cause, result.attempts) == (None, "actor_lost", 3)
     assert "no answer" in result.error

@@ -1,6 +1,7 @@
 """Rollouts for a training loop: tasks come in while it runs, and groups go out as they complete."""
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,8 @@ from mimoagent.runner.api import ConfigSource, load_configs
 from mimoagent.runner.options import RunOptions, require_at_least
 from mimoagent.runner.pool.groups import Group
 from mimoagent.runner.pool.interface import Pool
-from mimoagent.runner.pool.site import LocalSite
+from mimoagent.runner.pool.local import LocalSite
+from mimoagent.runner.pool.maker import LocalMaker, Maker
 
 __all__ = ["Group", "RolloutPool"]
 
@@ -29,6 +31,9 @@ class RolloutPool(Pool):
         output: str | Path | None = None,
         max_staleness: int | None = None,
         own_thread: bool | None = None,
+        ray_address: str | None = None,
+        num_actors: int | None = None,
+        actor_num_cpus: float | None = None,
     ) -> None:
         """With `own_thread`, rollouts go on while the caller blocks.
 
@@ -44,5 +49,17 @@ class RolloutPool(Pool):
         )
         require_at_least(0, max_staleness=max_staleness)
         [(label, loaded)] = load_configs([config], overrides, agent=True).items()
-        own_thread = not holds_callers_objects(loaded) if own_thread is None else own_thread
-        super().__init__(LocalSite(Profile(label, loaded), options, max_staleness, own_thread=own_thread))
+        self._profile = profile = Profile(label, loaded)
+        new_maker: Callable[[], Maker] = functools.partial(LocalMaker, [profile], options)
+        # An actor imports this package, so Ray's modules cannot be imported before it is complete.
+        from mimoagent.runner.ray.cluster import Cluster
+        from mimoagent.runner.ray.maker import RayMaker
+
+        if cluster := Cluster.of(ray_address, num_actors, actor_num_cpus):
+            new_maker = functools.partial(RayMaker, cluster, profile, options)
+        if own_thread is None:
+            own_thread = bool(cluster) or not holds_callers_objects(loaded)
+        site = LocalSite(
+            profile, new_maker, output=output, max_staleness=max_staleness, own_thread=own_thread
+        )
+        super().__init__(site)

@@ -29,6 +29,8 @@ class Group:
     """Of the weights that sampled any of it."""
     dropped: str | None = None
     """Why it is not to be trained on: `stale` or `too_few_graded`. It then has no sequences."""
+    queued: list[float] = field(default_factory=list, repr=False)
+    """The seconds that each rollout waited for its turn."""
 
     @property
     def rewards(self) -> list[float | None]:
@@ -49,7 +51,16 @@ def assemble(order: Order, rollouts: Sequence[Finished], oldest_version: int | N
     results = [rollout.result for rollout in rollouts]
     advantages = sequences.advantages([result.reward for result in results])
     group = Group(
-        order.request, order.task.id, results, advantages, [], {}, Merges(), order.metadata, oldest_version
+        order.request,
+        results[0].instance_id,
+        results,
+        advantages,
+        [],
+        {},
+        Merges(),
+        order.metadata,
+        oldest_version=oldest_version,
+        queued=[rollout.queued for rollout in rollouts],
     )
     for rollout, advantage in zip(rollouts, advantages, strict=True):
         result, merges = rollout.result, Merges()

@@ -37,6 +37,10 @@ class Job(Generic[T]):
         if not self.ended.done():
             self._loop.call_soon_threadsafe(lambda: self._task.cancelling() or self._task.cancel())
 
+    @property
+    def has_result(self) -> bool:
+        return self.ended.done() and not self._task.cancelled() and self._task.exception() is None
+
     def result(self) -> T:
         return self._task.result()
 

@@ -1,19 +1,19 @@
 """What a trainer sees of a pool, wherever its groups are made: requests go in, and groups come out."""
 
 import asyncio
-from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal, Self, Unpack
 
 from mimoagent.environments.waiting import uninterrupted
-from mimoagent.errors import InputError, MimoagentError
+from mimoagent.errors import InputError
 from mimoagent.rollout.ticket import STALE
 from mimoagent.runner.options import require_at_least
 from mimoagent.runner.pool.groups import Group, rewards_differ
 from mimoagent.runner.pool.orders import Order, OrderOptions, TaskOrRow
-from mimoagent.runner.pool.site import Site, Started
+from mimoagent.runner.pool.site import SECONDS_PAUSED, Site, Started
+from mimoagent.runner.pool.tally import Tally
 
 _REFILL_INTERVAL = 0.02
 
@@ -24,17 +24,22 @@ class Pool:
     def __init__(self, site: Site) -> None:
         self._site = site
         self._is_open = False
-        self._requests: dict[int, tuple[Order, Started]] = {}
+        self._requests: dict[int, Started] = {}
         """All that have been started, and neither given nor cancelled."""
         self._submitted, self._batched = _Lane(), _Lane()
         self._changed = asyncio.Event()
         self._one_batch = asyncio.Lock()
-        self._drops = Counter[str]()
+        self._tally = Tally()
+        self._was_opened = False
+        self._paused_before_reset = 0.0
 
     async def __aenter__(self) -> Self:
+        if self._is_open:
+            raise InputError("the pool is open already")
         await self._site.open()
         self._next_request = self._site.first_request
-        self._is_open = True
+        self._is_open = self._was_opened = True
+        self._paused_before_reset = 0
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -67,15 +72,7 @@ class Pool:
 
     async def run(self, task: TaskOrRow, **options: Unpack[OrderOptions]) -> Group:
         """One group, given here and not by `groups`. Cancelling the call removes its sandboxes."""
-        request = self._start(task, options, _Lane())
-        try:
-            with suppress(MimoagentError):
-                await self._requests[request][1].job.wait()
-            if request not in self._requests:
-                raise asyncio.CancelledError
-            return self._take(request)
-        finally:
-            self._requests.pop(request, None)
+        return await self._wait_for(self._start(task, options))
 
     async def batch(
         self,
@@ -103,13 +100,13 @@ class Pool:
         async with self._one_batch:
             groups = await self._gather(iter(tasks), n, keep or rewards_differ, options)
             if surplus == "cancel":
-                self._drops["surplus"] += len(self._batched.requests)
+                self._tally.counts["dropped/surplus"] += len(self._batched.requests)
                 await self.cancel(*self._batched.requests)
             return groups
 
     async def cancel(self, *requests: int) -> None:
         """Drops these requests, complete or not, and returns once their sandboxes are gone."""
-        jobs = [self._forget(request)[1].job for request in set(requests) & self._requests.keys()]
+        jobs = [self._forget(request).job for request in set(requests) & self._requests.keys()]
         self._changed.set()
         for job in jobs:
             job.cancel()
@@ -125,20 +122,19 @@ class Pool:
         """Goes on, with `policy_version` as the version of the weights if it is given."""
         self._need_open()
         require_at_least(0, policy_version=policy_version)
-        await self._site.resume(self._site.version if policy_version is None else int(policy_version))
+        await self._site.resume(None if policy_version is None else int(policy_version))
 
     def stats(self, *, reset: bool = False) -> dict[str, float]:
         """Flat numbers for a trainer's log. With `reset`, the next call's counts and means begin now."""
-        figures = self._site.stats(reset=reset) | {f"dropped/{why}": n for why, n in self._drops.items()}
+        if not self._was_opened:
+            self._need_open()
+        figures = self._tally.figures() | self._site.activity()
+        figures |= {"groups/pending": len(self._requests), "policy_version": self._site.weights.version}
+        figures[SECONDS_PAUSED] -= self._paused_before_reset
         if reset:
-            self._drops.clear()
-        return dict(
-            sorted(
-                (
-                    figures | {"groups/pending": len(self._requests), "policy_version": self._site.version}
-                ).items()
-            )
-        )
+            self._tally = Tally()
+            self._paused_before_reset += figures[SECONDS_PAUSED]
+        return dict(sorted(figures.items()))
 
     @property
     def pending(self) -> list[int]:
@@ -159,11 +155,15 @@ class Pool:
                 elif group.dropped or len(accepted) < n:
                     accepted.pop(request, None)
                     self._forget(request)
-                    self._drops[group.dropped or "not_kept"] += 1
+                    self._tally.counts[f"dropped/{group.dropped or 'not_kept'}"] += 1
             if len(accepted) == n:
                 return [self._take(request) for request in accepted]
             while has_tasks and (len(lane.requests) < n or self._unfinished() < self._site.capacity):
-                if has_tasks := (task := next(tasks, None)) is not None:
+                try:
+                    task = next(tasks)
+                except StopIteration:
+                    has_tasks = False
+                else:
                     self._start(task, options, lane)
             if len(lane.requests) < n:
                 raise InputError(
@@ -176,48 +176,61 @@ class Pool:
                     await self._changed.wait()
 
     def _unfinished(self) -> int:
-        return sum(started.ticket.unfinished for _, started in self._requests.values())
+        return sum(started.ticket.unfinished for started in self._requests.values())
 
     def _need_open(self) -> None:
         if not self._is_open:
             raise InputError("the pool takes tasks only inside its `async with` block")
 
-    def _start(self, task: TaskOrRow, options: OrderOptions, lane: "_Lane") -> int:
+    def _start(self, task: TaskOrRow, options: OrderOptions, lane: "_Lane | None" = None) -> int:
         self._need_open()
-        order = Order.of(self._next_request, task, **options)
-        started = self._site.start(order)
+        request = self._next_request
+        self._requests[request] = started = self._site.start(Order.of(request, task, **options))
         self._next_request += 1
-        self._requests[order.request] = order, started
-        lane.requests.add(order.request)
+        if lane:
+            lane.requests.add(request)
 
         def note_end(_: object) -> None:
-            if order.request in lane.requests:
-                lane.complete[order.request] = None
-                self._changed.set()
+            if started.job.has_result:
+                self._tally.add(started.job.result())
+            if lane and request in lane.requests:
+                lane.complete[request] = None
+            self._changed.set()
 
         started.job.ended.add_done_callback(note_end)
-        return order.request
+        return request
+
+    async def _wait_for(self, request: int) -> Group:
+        """Gives a group that is in no lane."""
+        try:
+            with suppress(Exception):  # `_take` raises it again, with the request's number.
+                await self._requests[request].job.wait()
+            if request not in self._requests:
+                raise asyncio.CancelledError
+            return self._take(request)
+        finally:
+            self._requests.pop(request, None)
 
     def _look(self, request: int) -> Group:
         """A group can grow stale while it waits to be given."""
-        order, started = self._requests[request]
+        started = self._requests[request]
         try:
             group = started.job.result()
         except Exception as error:
             self._forget(request)
             error.request = request  # type: ignore[attr-defined]
-            error.args = (f"request {request} ({order.task.id}): {error}",)
+            error.args = (f"request {request} ({started.task_id}): {error}",)
             raise
-        return group.without_sequences(STALE) if self._site.is_stale(group.oldest_version) else group
+        return group.without_sequences(STALE) if self._site.weights.outdate(group.oldest_version) else group
 
     def _take(self, request: int) -> Group:
         group = self._look(request)
         self._forget(request)
         if group.dropped:
-            self._drops[group.dropped] += 1
+            self._tally.counts[f"dropped/{group.dropped}"] += 1
         return group
 
-    def _forget(self, request: int) -> tuple[Order, Started]:
+    def _forget(self, request: int) -> Started:
         for lane in (self._submitted, self._batched):
             lane.requests.discard(request)
             lane.complete.pop(request, None)

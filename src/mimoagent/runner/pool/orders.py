@@ -10,7 +10,6 @@ from typing import Any, Self, TypedDict
 from mimoagent.datasets.task import Task
 from mimoagent.errors import InputError
 from mimoagent.rollout.unit import Profile, Unit
-from mimoagent.runner.api import as_tasks
 from mimoagent.runner.options import require_at_least
 
 TaskOrRow = Task | Mapping[str, Any]
@@ -27,7 +26,8 @@ class OrderOptions(TypedDict, total=False):
 @dataclass(frozen=True, slots=True)
 class Order:
     request: int
-    task: Task
+    task: TaskOrRow
+    """A row is read by the site, since only that may have its folder or its plug-in."""
     num_rollouts: int
     sampling: dict[str, Any] = field(repr=False)
     metadata: dict[str, Any]
@@ -51,6 +51,8 @@ class Order:
         for name, value in (("sampling", sampling), ("metadata", metadata)):
             if not isinstance(value, Mapping | None):
                 raise InputError(f"{name} must be a mapping, not a {type(value).__name__}")
+        if num_rollouts is None or min_graded is None:
+            raise InputError("num_rollouts and min_graded must be whole numbers, not None")
         require_at_least(1, num_rollouts=num_rollouts)
         require_at_least(0, min_graded=min_graded)
         if min_graded > num_rollouts:
@@ -61,15 +63,16 @@ class Order:
             saved = json.loads(json.dumps(dict(metadata or {}), allow_nan=False))
         except (TypeError, ValueError, RecursionError) as error:
             raise InputError(f"metadata must be JSON: {error}") from None
-        given: list[Any] = [task]
         # Trainers reuse their dicts, but copying a bound method would copy the whole trainer.
         own = {key: item if callable(item) else copy.deepcopy(item) for key, item in (sampling or {}).items()}
-        return cls(request, as_tasks(given)[0], num_rollouts, own, saved, deadline, min_graded)
+        return cls(
+            request, task, int(num_rollouts), own, saved, deadline and float(deadline), int(min_graded)
+        )
 
-    def units(self, profile: Profile, *, is_saved: bool) -> list[Unit]:
+    def units(self, task: Task, profile: Profile, *, is_saved: bool) -> list[Unit]:
         """A saved run may hold many groups of one task, so there the request is part of a rollout's name."""
         stem = f"/request_{self.request}_rollout_" if is_saved else "/rollout_"
         return [
-            Unit(self.task, profile, k, f"{stem}{k}", self.sampling, self.request, self.metadata)
+            Unit(task, profile, k, f"{stem}{k}", self.sampling, self.request, self.metadata)
             for k in range(self.num_rollouts)
         ]

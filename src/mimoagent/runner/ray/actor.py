@@ -22,10 +22,13 @@ from mimoagent.rollout.config import backend_for
 from mimoagent.rollout.logs import current_unit, run_logging
 from mimoagent.rollout.outcome import Failure
 from mimoagent.rollout.resources import Resources
+from mimoagent.rollout.ticket import Ticket
 from mimoagent.rollout.unit import Profile, Unit
+from mimoagent.runner.pool.maker import LocalMaker
+from mimoagent.runner.pool.site import Weights
 from mimoagent.runner.ray import archives
-from mimoagent.runner.ray.messages import Job, Plan, Report, Returned
-from mimoagent.runner.scheduler import Finished, Scheduler
+from mimoagent.runner.ray.messages import Answer, Job, Plan, Report
+from mimoagent.runner.scheduler import Finished
 from mimoagent.trajectory.storage import Folder, writing
 from mimoagent.version import __version__
 
@@ -53,6 +56,10 @@ class RolloutActor:
         self._resources = Resources()
         self._profiles: list[Profile] = []
         self._tasks: set[asyncio.Task[Any]] = set()
+        self._maker: LocalMaker | None = None
+        self._requests: dict[str, asyncio.Task[Any]] = {}
+        self._tickets: dict[str, Ticket] = {}
+        self._cancelled: set[str] = set()
         self._numbers = itertools.count()
         self._exits = AsyncExitStack()
         self._is_closed = False
@@ -64,8 +71,31 @@ class RolloutActor:
     async def start(self, plan: bytes, label: str) -> Failure | None:
         return await self._guarded(self._start(plan, label))
 
-    async def run(self, job: bytes) -> list[Returned] | Failure:
-        return await self._guarded(self._run(job))
+    async def run(self, request: str, job: bytes) -> Answer | Failure | None:
+        """None if the request was cancelled."""
+        try:
+            return (
+                None if request in self._cancelled else await self._guarded(self._run(request, job), request)
+            )
+        except asyncio.CancelledError:
+            if request not in self._cancelled:
+                raise
+            return None
+        finally:
+            self._cancelled.discard(request)
+            self._requests.pop(request, None)
+            self._tickets.pop(request, None)
+
+    async def cancel(self, request: str) -> None:
+        """Returns once its sandboxes are gone. Ray may let this call overtake the `run` that it is for."""
+        self._cancelled.add(request)
+        if task := self._requests.get(request):
+            task.cancel()
+            await asyncio.wait([task])
+
+    async def follow(self, weights: Weights) -> None:
+        assert self._maker is not None
+        await self._maker.follow(weights)
 
     async def sweep(self, label: str) -> Failure | None:
         """Removes the sandboxes of a dead actor, as far as this node can see them."""
@@ -75,7 +105,9 @@ class RolloutActor:
         resources = self._resources
         resources.calls_elsewhere = calls_elsewhere
         logs, self._log.records = self._log.records, []
-        return Report(resources.tokens, resources.calls, logs)
+        unfinished = {request: ticket.unfinished for request, ticket in self._tickets.items()}
+        stages = self._maker.stages() if self._maker else {}
+        return Report(resources.tokens, resources.calls, logs, stages, unfinished)
 
     async def stop(self) -> Report:
         """Returns once all its sandboxes are gone."""
@@ -86,9 +118,11 @@ class RolloutActor:
         await self._exits.aclose()
         return await self.report()
 
-    async def _guarded(self, work: Coroutine[Any, Any, T]) -> T | Failure:
+    async def _guarded(self, work: Coroutine[Any, Any, T], request: str | None = None) -> T | Failure:
         task = asyncio.create_task(work, context=self._context.copy())
         self._tasks.add(task)
+        if request is not None:
+            self._requests[request] = task
         if self._is_closed:  # a call that was still on its way
             task.cancel()
         try:
@@ -109,7 +143,8 @@ class RolloutActor:
         CleanUp(["rm", "-rf", "--"], str(self._scratch))
         self._exits.callback(shutil.rmtree, self._scratch, ignore_errors=True)
         self._is_saved, self._profiles = plan.options.output is not None, plan.adopt()
-        self._scheduler = scheduler = Scheduler(self._profiles, plan.options, label)
+        self._maker = maker = LocalMaker(self._profiles, plan.options, label)
+        scheduler = maker.scheduler
         self._resources, self._log.mask = scheduler.resources, scheduler.nowhere.mask
         logger = logging.getLogger("mimoagent")
         logger.addHandler(self._log)
@@ -117,28 +152,35 @@ class RolloutActor:
         self._logging = run_logging(scheduler.nowhere)
         self._logging.__enter__()  # It lasts as long as the process.
         self._context = contextvars.copy_context()
-        scheduler.expect()
-        await self._exits.enter_async_context(scheduler)
+        await maker.open()
+        self._exits.push_async_callback(maker.close)
 
-    async def _run(self, pickled: bytes) -> list[Returned]:
+    async def _run(self, request: str, pickled: bytes) -> Answer:
+        assert self._maker is not None
+        job: Job = _load(pickled)
         place, mask = self._scratch / str(next(self._numbers)), self._log.mask
+        ticket = Ticket(len(job.units), job.deadline) if job.is_for_pool else None
+        if ticket:
+            self._tickets[request] = ticket
 
         def folder_of(unit: Unit) -> Folder:
             return Folder(place / f"output-{unit.rollout}" if self._is_saved else None, mask)
 
-        def returned(finished: Finished) -> Returned:
+        def files_of(finished: Finished) -> bytes | None:
             unit = units[finished.result.unit_id]
             path = folder_of(unit).path
-            return Returned(
-                finished.result, archives.pack_outputs(path, unit) if path else None, finished.fatal
-            )
+            return archives.pack_outputs(path, unit) if path else None
 
         try:
-            units = await asyncio.to_thread(self._receive, _load(pickled), place)
-            rollouts = await self._scheduler.run(list(units.values()), folder_of)
-            return await asyncio.to_thread(lambda: list(map(returned, rollouts)))
+            units = await asyncio.to_thread(self._receive, job, place)
+            rollouts = await self._maker.make(list(units.values()), folder_of, ticket)
+            files = await asyncio.to_thread(lambda: list(map(files_of, rollouts)))
         finally:
             await asyncio.to_thread(shutil.rmtree, place, ignore_errors=True)
+        if ticket:
+            return Answer(rollouts, files, ticket.oldest_version, ticket.reason)
+        # Only a pool makes sequences of the records.
+        return Answer([dataclasses.replace(each, segments={}) for each in rollouts], files)
 
     def _receive(self, job: Job, place: Path) -> dict[str, Unit]:
         task = job.task

@@ -9,19 +9,21 @@ from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 from urllib.parse import urlsplit
 
 from mimoagent.config import extras
 from mimoagent.environments.waiting import uninterrupted
 from mimoagent.errors import InfraError, InputError
 from mimoagent.rollout.outcome import Failure
+from mimoagent.runner.options import require_at_least
 from mimoagent.runner.ray.actor import RolloutActor
 from mimoagent.runner.ray.messages import stopping
 
 log = logging.getLogger(__name__)
 
 _PORT = 6379
+_ACTORS = 8
 _CONNECT_TIMEOUT = 10
 _CALLS_BESIDE_ROLLOUTS = 8
 
@@ -35,6 +37,16 @@ class Cluster:
     address: str
     actors: int
     cpus_per_actor: float
+
+    @classmethod
+    def of(cls, address: str | None, actors: int | None, cpus: float | None) -> Self | None:
+        """From the options as a user gives them. None without an address."""
+        require_at_least(1, num_actors=actors)
+        if address is not None:
+            return cls(address, actors or _ACTORS, 1 if cpus is None else cpus)
+        if actors is not None or cpus is not None:
+            raise InputError("--num-actors and --actor-num-cpus need --ray-address")
+        return None
 
     def __post_init__(self) -> None:
         if not 0 <= self.cpus_per_actor < math.inf or (self.cpus_per_actor > 1 and self.cpus_per_actor % 1):
@@ -103,7 +115,8 @@ class Remote:
         self._ray = ray = _ray()
         self._handle = ray.remote(
             num_cpus=cluster.cpus_per_actor,
-            max_concurrency=capacity + _CALLS_BESIDE_ROLLOUTS,
+            # Beside those that run, as many requests may be on their way out, each with a call to cancel it.
+            max_concurrency=3 * capacity + _CALLS_BESIDE_ROLLOUTS,
             scheduling_strategy="SPREAD",
         )(RolloutActor).remote()
 

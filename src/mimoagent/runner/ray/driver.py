@@ -1,46 +1,19 @@
-"""Keeps the actors supplied and alive. Only the driver writes the run directory.
-
-A request is in the backlog, or held by one actor, or has its result. An actor that is taken for dead is
-killed and never heard again, so no unit gets two results.
-"""
+"""A run on Ray: every request is known from the start, and each result goes into the ledger."""
 
 import asyncio
 import dataclasses
-import logging
 import math
-import secrets
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import Any
 
-import msgspec
-
-from mimoagent.datasets.harbor.row import HarborRow
 from mimoagent.environments.waiting import uninterrupted
-from mimoagent.errors import InfraError, InputError
-from mimoagent.rollout.config import backend_for
-from mimoagent.rollout.limits import capacity
-from mimoagent.rollout.opening import open_record, read_earlier
-from mimoagent.rollout.outcome import Failure, Grading, Outcome
-from mimoagent.rollout.outputs import Made, finish
+from mimoagent.errors import MimoagentError
+from mimoagent.rollout.outcome import Failure
 from mimoagent.rollout.unit import Unit
 from mimoagent.runner.ledger import Ledger, profiles_of
-from mimoagent.runner.ray import archives
-from mimoagent.runner.ray.backlog import MOST_LOSSES, Backlog, Request
-from mimoagent.runner.ray.cluster import ActorLostError, Cluster, Remote, pickled
-from mimoagent.runner.ray.messages import Job, Plan, Report, Returned, stopping
-from mimoagent.runner.scheduler import as_requests
-from mimoagent.store.result import Result
-from mimoagent.version import __version__
-
-log = logging.getLogger(__name__)
-
-_REPORT_INTERVAL = 1
-_SILENCE = 300
-_STOP_TIMEOUT = 300
-_MOST_FAILED_STARTS = 3
-_PATIENCE = 60
+from mimoagent.runner.ray.backlog import Request
+from mimoagent.runner.ray.cluster import Cluster
+from mimoagent.runner.ray.fleet import Fleet, given_up, refuse_shared_directories, unpacked
+from mimoagent.runner.ray.messages import Answer, stopping
+from mimoagent.runner.scheduler import Finished, as_requests
 
 
 async def run_on(cluster: Cluster, pending: list[Unit], ledger: Ledger) -> None:
@@ -50,238 +23,40 @@ async def run_on(cluster: Cluster, pending: list[Unit], ledger: Ledger) -> None:
     needed = math.ceil(len(pending) / ledger.options.workers)
     cluster = dataclasses.replace(cluster, actors=min(cluster.actors, needed))
     if cluster.actors > 1:
-        _refuse_shared_directories(pending)
+        refuse_shared_directories(pending)
     driver = _Driver(cluster, pending, ledger)
     async with cluster.connected():
         ledger.report()
-        try:
-            await driver.run()
-        except BaseExceptionGroup as errors:
-            raise _first(errors) from None
+        await driver.work()
 
 
-def _refuse_shared_directories(units: list[Unit]) -> None:
-    """Rollouts take turns in a named directory only within one process."""
-    for unit in units:
-        config = unit.profile.config
-        if not backend_for(config).isolated and (
-            cwd := unit.new_dataset().sandbox().cwd or config.environment.cwd
-        ):
-            raise InputError(
-                f"{unit.task.id}: the actors of a node would all work in {cwd} at once. "
-                "Name no `cwd`, use an isolated backend, or set --num-actors 1."
-            )
-
-
-@dataclass(eq=False)
-class _Actor:
-    remote: Remote
-    label: str
-    """Of its sandboxes."""
-    host: str | None = None
-    is_ready: bool = False
-    held: dict[str, Request] = field(default_factory=dict)
-    calls: int = 0
-    tokens: int = 0
-
-
-class _Driver:
+class _Driver(Fleet):
     def __init__(self, cluster: Cluster, pending: list[Unit], ledger: Ledger) -> None:
-        options = ledger.options
-        self._cluster, self._ledger = cluster, ledger
-        self._profiles = profiles_of(pending)
-        self._plan = pickled(Plan.of(self._profiles, options))
-        self._capacity = capacity(options.workers, options.max_sandboxes)
-        requests = [Request(units) for units in as_requests(pending, self._profiles)]
-        size = len(pending) / len(requests)
-        workers, room = math.ceil(options.workers / size), math.ceil(self._capacity / size)
-        self._backlog = Backlog(requests, actors=cluster.actors, workers=workers, capacity=room)
-        self._actors: set[_Actor] = set()
-        self._group = asyncio.TaskGroup()
-        self._complete = asyncio.Event()
-        self._ready = self._calls = self._tokens = 0
-        self._lost_labels: list[str] = []
-        self._swept: set[tuple[str | None, str]] = set()
+        profiles = profiles_of(pending)
+        requests = [Request(units) for units in as_requests(pending, profiles)]
+        super().__init__(cluster, profiles, ledger.options, requests)
+        self._ledger = ledger
         ledger.progress.follow(self._running, lambda: self._tokens)
 
     def _running(self) -> int:
         return sum(len(request.units) for actor in self._actors for request in actor.held.values())
 
-    async def run(self) -> None:
-        async with self._group as group:
-            tasks = [group.create_task(self._keep_alive(number)) for number in range(self._cluster.actors)]
-            tasks.append(group.create_task(self._warn_while_idle()))
-            await self._complete.wait()
-            for task in tasks:
-                task.cancel()
+    async def _accept(self, request: Request, answer: Answer, where: str) -> None:
+        async def save() -> None:
+            self._end(await asyncio.to_thread(unpacked, request, answer, self._ledger.begin))
 
-    async def _keep_alive(self, number: int) -> None:
-        failed_starts = 0
-        while True:
-            actor = _Actor(Remote(self._cluster, f"actor {number}", self._capacity), secrets.token_hex(6))
-            self._actors.add(actor)
-            try:
-                why = await self._employ(actor)
-            except BaseException:
-                await uninterrupted(self._stop(actor))
-                raise
-            finally:
-                actor.remote.kill()
-                self._actors.remove(actor)
-                self._ready -= actor.is_ready
-            failed_starts = 0 if actor.is_ready else failed_starts + 1
-            if failed_starts == _MOST_FAILED_STARTS:
-                raise InfraError(
-                    f"{actor.remote.name} cannot start. Does every node have mimoagent {__version__}?\n{why}",
-                    cause="actor_start_failed",
-                    fatal=True,
-                )
-            self._note_loss(actor, why)
-
-    async def _employ(self, actor: _Actor) -> str:
-        """Lasts until the actor is lost, and says how."""
-        try:
-            await self._start(actor)
-            async with asyncio.TaskGroup() as group:
-                group.create_task(_repeat(self._exchange_reports, actor))
-                group.create_task(_repeat(self._sweep, actor))
-                while True:
-                    request = await self._backlog.take(actor.held)
-                    actor.held[request.id] = request
-                    group.create_task(self._make(actor, request))
-        except* ActorLostError as losses:
-            why = str(_first(losses))
-        # Before Python 3.13, a task group that raises an error drops a cancellation that came with it.
-        if (task := asyncio.current_task()) and task.cancelling():
-            raise asyncio.CancelledError
-        return why
-
-    async def _start(self, actor: _Actor) -> None:
-        remote = actor.remote
-        actor.host, pid, version = await remote.call("locate")
-        remote.name += f" (process {pid} on {actor.host})"
-        if version != __version__:
-            message = f"{remote.name} has mimoagent {version}, and the driver {__version__}; install the same"
-            raise InfraError(message, cause="actor_start_failed", fatal=True)
-        await remote.call("start", self._plan, actor.label)
-        log.info("Started %s, whose sandboxes have the label %s", remote.name, actor.label)
-        actor.is_ready = True
-        self._ready += 1
-        await self._exchange_reports(actor)
-
-    async def _exchange_reports(self, actor: _Actor) -> None:
-        """Also how an idle actor's death comes to light, and a frozen one, which Ray takes for alive."""
-        try:
-            async with asyncio.timeout(_SILENCE):
-                report = await actor.remote.call("report", self._calls - actor.calls)
-        except TimeoutError:
-            raise ActorLostError(f"it gave no answer in {_SILENCE} s") from None
-        self._hear(actor, report)
-
-    def _hear(self, actor: _Actor, report: Report) -> None:
-        self._calls += report.calls - actor.calls
-        self._tokens += report.tokens - actor.tokens
-        actor.calls, actor.tokens = report.calls, report.tokens
-        for name, level, text in report.logs:
-            logging.getLogger(name).log(level, "%s", text)
-
-    async def _sweep(self, actor: _Actor) -> None:
-        """Once on each host, since each may have an engine of its own."""
-        for label in self._lost_labels:
-            if (key := (actor.host, label)) not in self._swept:
-                self._swept.add(key)
-                try:
-                    await actor.remote.call("sweep", label)
-                except BaseException:
-                    self._swept.remove(key)
-                    raise
-
-    async def _make(self, actor: _Actor, request: Request) -> None:
-        job = await asyncio.to_thread(self._job, request.units)
-        returned: list[Returned] = await actor.remote.call("run", job)
-        del actor.held[request.id]
-        self._backlog.wake()
-        # This task belongs to the driver's group, so that it outlives the actor.
-        self._group.create_task(self._accept(request, returned, actor.remote.name))
-
-    async def _accept(self, request: Request, returned: list[Returned], where: str) -> None:
-        await uninterrupted(self._save(request, returned))
-        if fatal := returned[0].fatal:
+        await uninterrupted(save())
+        if fatal := answer.rollouts[0].fatal:
             raise stopping(fatal, where)
 
-    def _job(self, units: list[Unit]) -> bytes:
-        task = units[0].task
-        try:
-            folder = archives.pack_task(task.row.task_dir) if isinstance(task.row, HarborRow) else None
-        except OSError as error:
-            message = f"the folder of {task.id} cannot be read: {error}"
-            raise InfraError(message, cause="task_unreadable", fatal=True) from None
+    def _give_up(self, request: Request, failure: Failure) -> None:
+        self._end(given_up(request, failure, self._ledger.begin))
 
-        def fields(unit: Unit) -> dict[str, Any]:
-            own = {
-                name: getattr(unit, name)
-                for name in ("rollout", "suffix", "sampling", "request", "metadata", "kept_parts")
-            }
-            return own | {"earlier": read_earlier(unit)}
+    def _refuse(self, request: Request, error: MimoagentError) -> None:
+        raise error
 
-        return pickled(
-            Job(task, folder, [(self._profiles.index(unit.profile), fields(unit)) for unit in units])
-        )
-
-    async def _save(self, request: Request, returned: list[Returned]) -> None:
-        units = {unit.id: unit for unit in request.units}
-        for each in returned:
-            unit = units[each.result.unit_id]
-            if each.files is not None:
-                await asyncio.to_thread(archives.unpack_outputs, each.files, self._ledger.begin(unit), unit)
-            attempts = each.result.attempts + self._backlog.losses[request.id]
-            # An actor may digest a config otherwise, since it has copies of the objects in it.
-            result = msgspec.structs.replace(
-                each.result, attempts=attempts, config_digest=unit.profile.digest
-            )
-            self._end(result, fatal=bool(each.fatal))
-
-    def _end(self, result: Result, *, fatal: bool = False) -> None:
-        self._ledger.end(result, fatal=fatal)
+    def _end(self, rollouts: list[Finished]) -> None:
+        for each in rollouts:
+            self._ledger.end(each.result, fatal=bool(each.fatal))
         if self._ledger.progress.done == self._ledger.progress.total:
-            self._complete.set()
-
-    def _note_loss(self, actor: _Actor, why: str) -> None:
-        log.warning("Lost %s, with %d rollouts; starting another", actor.remote.name, len(actor.held))
-        log.info("How it was lost: %s", why)
-        if actor.is_ready:
-            self._lost_labels.append(actor.label)
-        message = f"{MOST_LOSSES} actors died while they ran this rollout. The last: {why}"
-        outcome = Outcome(grading=Grading(failure=Failure.of(InfraError(message, cause="actor_lost"))))
-        for request in self._backlog.put_back(list(actor.held.values())):
-            for unit in request.units:
-                folder = self._ledger.begin(unit)
-                self._end(finish(Made(unit, outcome, open_record(unit, folder), folder, MOST_LOSSES)))
-
-    async def _stop(self, actor: _Actor) -> None:
-        if actor.host is None:
-            return
-        with suppress(ActorLostError, InfraError, TimeoutError):  # then its sandboxes end with their owner
-            async with asyncio.timeout(_STOP_TIMEOUT):
-                if actor.is_ready:
-                    await self._sweep(actor)
-                self._hear(actor, await actor.remote.call("stop"))
-
-    async def _warn_while_idle(self) -> None:
-        while True:
-            await asyncio.sleep(_PATIENCE)
-            if not self._ready:
-                log.warning(
-                    "No actor is running. Each waits for a node with %g free CPUs: see `ray status`.",
-                    self._cluster.cpus_per_actor,
-                )
-
-
-async def _repeat(step: Callable[[_Actor], Awaitable[None]], actor: _Actor) -> None:
-    while True:
-        await asyncio.sleep(_REPORT_INTERVAL)
-        await step(actor)
-
-
-def _first(error: BaseException) -> BaseException:
-    return _first(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+            self._is_done.set()

@@ -9,15 +9,13 @@ from typing import Any, Self
 
 from mimoagent.config.block import parse_block
 from mimoagent.datasets.task import Task
-from mimoagent.errors import (
-    MimoagentError,
-)
+from mimoagent.errors import MimoagentError
 from mimoagent.rollout.config import Config, as_data, models_in, passed_variables
 from mimoagent.rollout.outcome import Failure
 from mimoagent.rollout.resources import CALL_LIMIT_VARIABLE
 from mimoagent.rollout.unit import Profile, Replay
 from mimoagent.runner.options import RunOptions
-from mimoagent.store.result import Result
+from mimoagent.runner.scheduler import Finished
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,13 +55,19 @@ class Job:
     task_folder: bytes | None = field(repr=False)
     units: list[tuple[int, dict[str, Any]]] = field(repr=False)
     """The number of each one's profile, and its other fields."""
+    is_for_pool: bool
+    deadline: float | None
 
 
 @dataclass(frozen=True, slots=True)
-class Returned:
-    result: Result
-    files: bytes | None = field(repr=False)
-    fatal: Failure | None
+class Answer:
+    """What became of a job."""
+
+    rollouts: list[Finished]
+    files: list[bytes | None] = field(repr=False)
+    """Those of each rollout, if the run is saved."""
+    oldest_version: int | None = None
+    cut_because: str | None = None
 
 
 def stopping(failure: Failure, where: str) -> MimoagentError:
@@ -77,6 +81,9 @@ class Report:
     calls: int
     logs: list[tuple[str, int, str]]
     """The logger, level and text of each record since the last report."""
+    stages: dict[str, int] = field(default_factory=dict)
+    unfinished: dict[str, int] = field(default_factory=dict)
+    """The rollouts of each of a pool's requests, by its id."""
 
 
 def _variables(config: Config) -> list[str]:
