@@ -52,6 +52,7 @@ if TYPE_CHECKING:
     from mimoagent.store.result import Result as Result
     from mimoagent.tools.base import Tool as Tool
     from mimoagent.tools.base import ToolResult as ToolResult
+    from mimoagent.trainers.service.client import RemotePool as RemotePool
     from mimoagent.trajectory.messages import Usage as Usage
 
 _MODULES = {
@@ -78,6 +79,7 @@ _MODULES = {
     "ModelQueryError": "errors",
     "NewSandbox": "datasets.base",
     "ProcessStream": "environments.stream",
+    "RemotePool": "trainers.service.client",
     "Reply": "models.base",
     "Result": "store.result",
     "RewardError": "errors",

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from mimoagent.cli import demo, doctor, export, gc, payload, regrade, run, stats, validate, view
+from mimoagent.cli import demo, doctor, export, gc, payload, regrade, run, serve, stats, validate, view
 from mimoagent.errors import InputError, MimoagentError
 from mimoagent.version import __version__
 
@@ -19,7 +19,7 @@ app = typer.Typer(
 )
 for command in (
     *(run.run, demo.demo, regrade.regrade, validate.validate, stats.stats, view.view),
-    *(export.export, doctor.doctor, gc.gc, payload.payload),
+    *(export.export, serve.serve, doctor.doctor, gc.gc, payload.payload),
 ):
     app.command()(command)
 

@@ -30,6 +30,7 @@ from mimoagent.environments.base import Environment, EnvironmentConfig
 from mimoagent.grading.rewards.config import TASK, Rewards
 from mimoagent.models.base import AnyModelConfig, ModelConfig
 from mimoagent.rollout.hooks import HookEntry
+from mimoagent.rollout.service_config import ServiceConfig
 
 AGENT_BLOCKS = ("agent", "model", "user_agent")
 _SETTING = re.compile(r"(?!.*(api|secret|access|auth))\w*(key|token)", re.I)
@@ -62,6 +63,7 @@ class Config(Block):
     user_agent: UserConfig | None = None
     rewards: Rewards = Field(default=[TASK], validate_default=True)
     hooks: list[HookEntry] = Field(default_factory=list)
+    service: ServiceConfig = Field(default_factory=ServiceConfig)
 
     @model_validator(mode="after")
     def _check_judge_is_used(self) -> Self:
@@ -164,7 +166,7 @@ def behaviour(config: Config) -> dict[str, Any]:
     return {
         ".".join(path): value
         for path, value in _leaves(masked(config))
-        if path != ("hooks",)
+        if path[0] not in ("hooks", "service")
         and not ("model" in path and _CONNECTION_KEYS.intersection(path[path.index("model") :]))
     }
 
