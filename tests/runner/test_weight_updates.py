@@ -25,6 +25,9 @@ class Engine:
         self.busy = self.replies_left = 0
         self._changed, self._contexts = asyncio.Event(), {}
 
+    def is_held(self, requests):
+        return self.replies_left <= 0 and self.busy >= requests
+
     def wake(self):
         self._changed.set()
         self._changed = asyncio.Event()
@@ -71,7 +74,7 @@ async def test_two_hundred_rollouts_outlast_twenty_updates_that_pause_and_abort(
             row = {"instance_id": number, "queries": [f"Say {number}"] * TURNS, "answer": f"answer-{number}"}
             pool.submit(row, num_rollouts=SIZE)
         for update in range(UPDATES):
-            await until(lambda: engine.replies_left <= 0 and engine.busy >= WORKERS // 2)
+            await until(lambda: engine.is_held(WORKERS // 2) or pool.stats()["groups/finished"] == GROUPS)
             await pool.pause()
             engine.is_loading = True
             engine.wake()
