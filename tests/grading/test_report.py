@@ -8,7 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mimoagent.grading.report import Report, ends_in_runner, read_report
+from mimoagent.grading.grade import Grade
+from mimoagent.grading.report import Report, check_verifier, ends_in_runner, read_report, with_full_report
 from tests.support.grading import make, sandbox, shell, started, unified
 from tests.support.task_rollouts import roll_out
 from tests.support.tasks import harbor_task, harbor_test
@@ -156,6 +157,10 @@ def test_the_real_runners_reports_are_read(tmp_path, arguments, code, report):
         ),
         ("app-1 | ==== 3 passed, 1 error, 1 pytest-warnings in 0.12 seconds ====\n", Report(3, 1)),
         ("collected 2 items\n\ntest_calc.py .", None),
+        ("Compiled with 1 warning in 2.3s\n", None),
+        ("running 3 tests\nall is well\n", None),
+        ("     Running unittests src/lib.rs (a)\n\nrunning 3 tests\n", Report(finished=False)),
+        ("\nrunning 3 tests\n", Report(finished=False)),
         ("OK\n3 files compiled in 0.2s\n", None),
     ],
 )
@@ -184,3 +189,38 @@ def test_only_a_plain_call_at_the_end_is_the_runners_own():
         "sh pytest.sh",
     ]
     assert [command for command in plain + others if ends_in_runner(command)] == plain
+
+
+def test_only_calls_of_go_get_the_flag_and_only_where_go_takes_it():
+    command = "grep -q 'go test' Makefile && go test ./a; A=1 go test -C b ./..."
+    expected = "grep -q 'go test' Makefile && go test -v ./a; A=1 go test -C b -v ./..."
+    assert with_full_report(command) == expected
+
+
+@pytest.mark.parametrize(
+    ("line", "reward"),
+    [
+        ("python3 -m pytest --version", 1),
+        ("# cd /app && pytest /tests", 1),
+        ("[ -d more ] && pytest more", 1),
+        ("cd /app && pytest --color=no /tests 2>&1", 0),
+    ],
+)
+def test_a_verifier_owes_a_report_only_if_it_always_runs_tests_in_the_open(line, reward):
+    script = f"{line}\npytest /tests >/logs/verifier/log\n"
+    assert check_verifier(Grade(1.0, ""), script, set(), strict=True).reward == reward
+
+
+@pytest.mark.parametrize(("before", "reward"), [("def", 1), (BROKEN, 0)])
+async def test_a_task_may_be_to_make_the_code_load(tmp_path, before, reward):
+    runner = tmp_path / "cargo"
+    report = "running 0 tests\ntest result: ok. 0 passed; 0 failed; 0 ignored"
+    runner.write_text(f"#!/bin/sh\n{sys.executable} -S calc.py && echo '{report}'")
+    runner.chmod(0o755)
+    before = before.removesuffix("\n") + "\n"
+    row = {"files": {"calc.py": before}, "test_command": f"{runner} test"}
+    dataset = make(row | {"patch": unified("calc.py", before, RIGHT)})
+    async with started("local", dataset) as environment:
+        await environment.write_file("calc.py", RIGHT.encode())
+        grade = await dataset.grade(environment, lambda spec: sandbox("local", spec))
+    assert (grade.reward, dataset.flags) == (reward, {"no_test_passed"})

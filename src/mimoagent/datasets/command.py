@@ -56,6 +56,8 @@ class CommandGraded(Dataset):
             if not strict:
                 return grade
             if report and not report.failed:
+                if report.finished and await self._reference_passes_alike(report, environment, new_sandbox):
+                    return grade
                 # After a script's runner, something else may be what decides.
                 untouched = None if is_plain else await self._trial(environment, new_sandbox)
                 decides = not untouched or untouched.succeeded or untouched.report != report
@@ -78,6 +80,17 @@ class CommandGraded(Dataset):
         if not report.finished:
             return "test_report_missing"
         return "no_test_passed" if report.is_empty else None
+
+    async def _reference_passes_alike(
+        self, report: Report, environment: Environment, new_sandbox: NewSandbox
+    ) -> bool:
+        """Whether the task is solved with no passing test, as when it is to make the code compile."""
+        if not self.has_reference or report.unrun:
+            return False
+        if await self._trial(environment, new_sandbox, solved=True) != _Trial(True, report):
+            return False
+        untouched = await self._trial(environment, new_sandbox)
+        return bool(untouched and not untouched.succeeded)
 
     async def _skips_replace_passes(
         self, report: Report, environment: Environment, new_sandbox: NewSandbox
@@ -122,7 +135,8 @@ class CommandGraded(Dataset):
     async def _read_report(self, grade: Grade) -> Report | None:
         """Where the number of runs is known, any report before theirs is only something a test printed."""
         command = self.row.test_command
-        runs = runner_calls(command) if ends_in_runner(command) and "npm" not in command else 0
+        runs_a_script = "npm" in command or "yarn" in command
+        runs = runner_calls(command) if ends_in_runner(command) and not runs_a_script else 0
         if len(grade.output) < 1 << 14:
             return read_report(grade.output, runs)
         return await asyncio.to_thread(read_report, grade.output, runs)

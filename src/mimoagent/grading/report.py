@@ -44,8 +44,9 @@ def _from_words(counts: str) -> Report:
 
 _PYTEST = re.compile(
     r"(?P<start>= test session starts =)|(?P<exit>! _pytest\.outcomes\.Exit\b)"
-    r"|(?<![\w.])(?P<counts>no tests ran"
-    r"|\d{1,9} (x?passed|x?failed|skipped|deselected|error|warning|subtests)[\w ,-]{0,300}?) in [\d.]+ ?s"
+    # Compilers and linters also count errors and warnings, but in the middle of a sentence.
+    r"|(?<![\w.])(?P<counts>no tests ran|((^|(?<== ))\d{1,9} (error|warning)"
+    r"|\d{1,9} (x?passed|x?failed|skipped|deselected|subtests))[\w ,-]{0,300}?) in [\d.]+ ?s"
     r"|^Results \([\d.]+s\):(?P<table>(\n +\d+ \w+)+)"
     r"|(?P<collected>\btests? collected\b.{0,40} in [\d.]+s)",
     re.MULTILINE,
@@ -121,7 +122,9 @@ def _go(output: str) -> Iterator[Report]:
 def _cargo(output: str) -> Iterator[Report]:
     """Each test program has a result of its own, unless it left early."""
     results = re.findall(r"^test result: \w+\. (\d+ passed; \d+ failed; \d+ ignored)", output, re.MULTILINE)
-    if started := len(re.findall(r"^running \d+ tests?$", output, re.MULTILINE)):
+    started = len(re.findall(r"^running \d+ tests?$", output, re.MULTILINE))
+    # Any script may say how many tests it runs.
+    if started and (results or re.search(r"^ +Running |^\nrunning \d+ tests?\n\Z", output, re.MULTILINE)):
         yield replace(_from_words(" ".join(results)), finished=len(results) >= started)
 
 
@@ -138,9 +141,14 @@ _CALLS_RUNNER = re.compile(
     r"|npx( +--?\w[\w-]*)* +)?(\S*/)?"
     rf"((python[\d.]*( +-[A-Za-z]+)*|coverage +run) +-m +)?{_NAMES_RUNNER.pattern}( [^|&<>()`]*)?"
 )
+# A call, and not quoted text. Go takes -C only as the first flag.
+_GO_TEST = re.compile(
+    r"(^|&&|;)\s*(\w+=\S* +)*(timeout +\d+\w? +)?(\S*/)?go +test\b( +-C[ =]+[^\s;&]+)?", re.MULTILINE
+)
 _MAY_HIDE_PYTEST = re.compile(
     r"<<|-qq|no:terminal|\bexec\b|\bexit\b(?! +[1-9$])|^([})]|done|fi) *\d?[>|&]", re.MULTILINE
 )
+_MAY_RUN_NO_TEST = re.compile(r"^([\s#\[]|test )|pytest.* (--version|--help|--collect-only)\b")
 
 
 def read_report(output: str, runs: int = 0) -> Report | None:
@@ -179,7 +187,7 @@ def ends_in_runner(command: str) -> bool:
 
 def with_full_report(command: str) -> str:
     """Without -v, Go says `ok` whether its tests passed, were skipped or never started."""
-    return re.sub(r"\bgo +test\b", "go test -v", command) if ends_in_runner(command) else command
+    return _GO_TEST.sub(r"\g<0> -v", command) if ends_in_runner(command) else command
 
 
 def refused(grade: Grade) -> Grade:
@@ -206,4 +214,6 @@ def _always_shows_pytest(script: str) -> bool:
     if _MAY_HIDE_PYTEST.search(script):
         return False
     lines = script.replace("\\\n", " ").split("\n")
-    return any("pytest" in line and not line[0].isspace() and ends_in_runner(line) for line in lines)
+    return any(
+        "pytest" in line and not _MAY_RUN_NO_TEST.search(line) and ends_in_runner(line) for line in lines
+    )

@@ -26,6 +26,7 @@ def read_json(path: Path) -> Iterator[tuple[Any, str]]:
             if number and not text.take(","):
                 raise text.error("not valid JSON: Expecting ',' or ']'")
             number += 1
+            text.peek()
             yield text.row(f", row {number}")
         if text.peek():
             raise text.error("not valid JSON: Expecting nothing after the array")
@@ -37,32 +38,33 @@ class _Text:
     """A window that moves over a file. The parser never sees more than one row may take."""
 
     def __init__(self, path: Path) -> None:
-        self._path, self._blocks = path, read_blocks(path)
+        self._path, self._blocks = str(path), read_blocks(path)
         self._window, self._beyond, self._position = "", "", 0
-        self._line, self._column = 1, 1
+        self._counted, self._line, self._first_column = 0, 1, 1
 
     def peek(self) -> str:
         """Skips blank space, and gives the next character if there is one."""
         skipped = 0
         while blank := _BLANK.match(self._window, self._position):
-            if (skipped := skipped + len(blank[0])) > MAX_BLANK:
+            end = blank.end()
+            if (skipped := skipped + end - self._position) > MAX_BLANK:
                 raise self.error(f"more than the limit of {MAX_BLANK >> 20} MiB of blank space")
-            self._move_to(blank.end())
-            if self._position < len(self._window) or not self._widen():
+            self._position = end
+            if end < len(self._window) or not self._widen():
                 break
         return self._window[self._position : self._position + 1]
 
     def take(self, mark: str) -> bool:
         found = self.peek() == mark
-        self._move_to(self._position + found)
+        self._position += found
         return found
 
     def row(self, label: str) -> tuple[Any, str]:
-        self.peek()
-        place = f"{self._path}:{self._line}{label}"
+        """Follows a `peek`."""
+        place = f"{self._path}:{self._count_lines()}{label}"
         while True:
             try:
-                row, end = _DECODER.raw_decode(self._window, self._position)
+                row, self._position = _DECODER.raw_decode(self._window, self._position)
             except json.JSONDecodeError as error:
                 is_cut = error.msg.startswith("Unterminated") or len(self._window) - error.pos < 16
                 if is_cut and self._widen():
@@ -72,22 +74,25 @@ class _Text:
                         f"{place}: {TOO_BIG if len(error.doc) == MAX_ROW else TOO_MANY}"
                     ) from None
                 found = repr(error.doc[error.pos : error.pos + 20]) if error.doc[error.pos :] else "the end"
-                self._move_to(error.pos)
-                problem = f"{error.msg.removesuffix(' at')} at column {self._column} (found {found})"
+                self._position = error.pos
+                problem = f"{error.msg.removesuffix(' at')} at column {self._column()} (found {found})"
                 raise self.error(f"not valid JSON: {problem}") from None
             except (RecursionError, ValueError) as error:
                 raise self.error(TOO_DEEP if isinstance(error, RecursionError) else str(error)) from None
-            self._move_to(end)
             return row, place
 
     def error(self, problem: str) -> InputError:
-        return InputError(f"{self._path}:{self._line}: {problem}")
+        return InputError(f"{self._path}:{self._count_lines()}: {problem}")
 
-    def _move_to(self, position: int) -> None:
-        self._line += self._window.count("\n", self._position, position)
-        newline = self._window.rfind("\n", self._position, position)
-        self._column = position - newline if newline >= 0 else self._column + position - self._position
-        self._position = position
+    def _count_lines(self) -> int:
+        """The number of the present line."""
+        self._line += self._window.count("\n", self._counted, self._position)
+        self._counted = self._position
+        return self._line
+
+    def _column(self) -> int:
+        newline = self._window.rfind("\n", 0, self._position)
+        return self._position - newline if newline >= 0 else self._first_column + self._position
 
     def _widen(self) -> bool:
         """Doubles what lies ahead, so that a long row is parsed only a few times. False if it cannot."""
@@ -99,6 +104,8 @@ class _Text:
         text = ahead + "".join(more)
         window = within_limits(text)
         if grew := len(window) > len(ahead):
-            self._window, self._position = window, 0
+            self._count_lines()
+            self._first_column = self._column()
+            self._window, self._position, self._counted = window, 0, 0
         self._beyond = text[len(window) :]
         return grew
