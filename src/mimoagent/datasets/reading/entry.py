@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
+from mimoagent.datasets.families.marks import derived_id
 from mimoagent.datasets.limits import parse_field
 from mimoagent.errors import InputError
 
@@ -26,6 +27,8 @@ def entry_of(row: Any, place: str) -> Entry:
         raise InputError(f"{place}: a row must be an object with an instance_id, not {found}")
     if row.get("extra_info") is not None:
         row = _unwrap(row, place)
+    if row.get("instance_id") is None and (derived := derived_id(row)):
+        row = {**row, "instance_id": derived}
     if row.get("instance_id") is None:
         fields = ", ".join(map(str, list(row)[:12])) or "none"
         raise InputError(f"{place}: the row has no instance_id (its fields: {fields})")
@@ -60,7 +63,7 @@ def _unwrap(row: Mapping[str, Any], place: str) -> Mapping[str, Any]:
     info = _nested(row, "extra_info", place)
     inner = _nested(_nested(info, "interaction_kwargs", place), "instance", place)
     inner = inner or _nested(info, "instance_json", place)
-    if not inner and row.get("instance_id") is None:
+    if not inner and row.get("instance_id") is None and not derived_id(row):
         raise InputError(
             f"{place}: the row has no instance_id, and no task in extra_info.instance_json or "
             "extra_info.interaction_kwargs.instance"

@@ -11,6 +11,7 @@ from pydantic import ValidationError
 
 from mimoagent import registry
 from mimoagent.config.block import describe
+from mimoagent.datasets.families.marks import family_of
 from mimoagent.datasets.reading.entry import Entry
 from mimoagent.datasets.task import Row, Task
 from mimoagent.errors import InputError
@@ -19,6 +20,7 @@ log = logging.getLogger(__name__)
 
 _SLIP_LIKENESS = 0.86
 _DEEPSWE_IMAGE = "swe-bench-202605"
+_NOT_FAMILIES = ("generic", "opensource-code", "swebench", "deepswe")
 _GENERIC_ONLY = ("setup_command", "test_report", "required_tests", "partial_credit")
 _GENERIC_FIELDS = {"test_files", "verifier_timeout_sec", *_GENERIC_ONLY}
 _VERIFIER_FIELD = re.compile(
@@ -106,17 +108,38 @@ def _dataset_type(declared: Any, row: Mapping[str, Any]) -> str:
         if has_deepswe_image and "." not in name and ":" not in name:
             return "deepswe"
         raise
+    if name in _NOT_FAMILIES and (family := family_of(row, _present(row))):
+        _warn_of_other_type(name, family)
     return name
 
 
+@functools.cache
+def _warn_of_other_type(declared: str, family: str) -> None:
+    log.warning(
+        "Some rows look like %s tasks, but their dataset_type is %s. That family's set-up is not run, so "
+        "the answer or the tests may be in the agent's view, and doing nothing may pass.",
+        family,
+        declared,
+    )
+
+
 def _type_from_shape(row: Mapping[str, Any]) -> str:
-    return _type_from_fields(frozenset([key for key, value in row.items() if _is_set(value)]))
+    present = _present(row)
+    if family := family_of(row, present):
+        raise InputError(f"this is a {family} row, and that family is not supported")
+    return _type_from_fields(present)
+
+
+def _present(row: Mapping[str, Any]) -> frozenset[str]:
+    return frozenset([key for key, value in row.items() if _is_set(value)])
 
 
 @functools.lru_cache(maxsize=1024)
 def _type_from_fields(present: frozenset[str]) -> str:
     if "FAIL_TO_PASS" in present and ("eval_script" in present or {"repo", "version"} <= present):
         return "swebench"
+    if "image_name" in present and "test_command" in present and "docker_image" not in present:
+        raise InputError("image_name is not used by a row with a test_command; call it docker_image")
     if {"test_sh", "base_commit"} <= present:
         return "deepswe"
     if {"test_patch", "test_command"} <= present:

@@ -1,0 +1,1 @@
+"""Published sets of repository tasks."""
