@@ -1,92 +1,106 @@
-"""Collects groups as a training loop does, and gives each sequence the field names of verl, TRL and slime.
+"""Teaches SmolLM2-135M-Instruct a task of two turns, with TRL's GRPOTrainer, on a CPU.
 
-The scripted model answers as vLLM does. For a real engine, put its address in the `model` block.
+A sandbox holds one file, which names another. The policy has to read the first and create the second.
+It needs Docker, the `tokens` extra and TRL.
 """
 
-import asyncio
-import itertools
+import argparse
+import random
 from typing import Any
 
-import mimoagent
-from mimoagent.testing import Call, ScriptedModel
+import torch
+from transformers import AutoModelForCausalLM
+from trl import GRPOConfig, GRPOTrainer
 
-Json = dict[str, Any]
-TASKS = [
-    {"instance_id": name, "problem_statement": "Create done.txt.", "test_command": "test -f done.txt"}
-    for name in ("first", "second")
+from mimoagent.trainers import prompts
+from mimoagent.trainers.trl import RolloutFunction, reward
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+TRAINED_LAYERS = 6
+TRAINING_WORDS = "apple river stone cloud horse table green music paper light bread train chair water glass"
+HELD_OUT_WORDS = "tiger lemon ocean plant sugar metal brain shirt dream north queen radio snake tower wheel"
+EXAMPLE = [
+    {"role": "user", "content": "Read box"},
+    {"role": "assistant", "content": "```bash\ncat box\n```"},
+    {"role": "user", "content": "Create pear"},
+    {"role": "assistant", "content": "```bash\ntouch pear\n```"},
 ]
 
 
-def split(row: Json) -> tuple[list[int], list[int], list[int], list[float]]:
-    """Trainers take the prompt apart from all that follows it, tool results included."""
-    start = row["loss_mask"].index(1)
-    return (
-        row["input_ids"][:start],
-        row["input_ids"][start:],
-        row["loss_mask"][start:],
-        row["logprobs"][start:],
+def make_tasks(words: str, count: int) -> list[dict[str, Any]]:
+    """The second name is only in the sandbox, so no reward comes without reading the first file."""
+    pairs = [(note, name) for note in words.split() for name in words.split() if note != name]
+    return [
+        {
+            "instance_id": f"{note}-{name}",
+            "system_prompt": "Use bash.",
+            "messages": EXAMPLE,
+            "problem_statement": f"Read {note}",
+            "cwd": "/task",
+            "setup_command": f"printf 'Create {name}' > {note}",
+            "test_command": f"test -f {name}",
+        }
+        for note, name in random.Random(0).sample(pairs, count)
+    ]
+
+
+def train(seed: int, steps: int, image: str, output: str) -> None:
+    config = {
+        "agent": {
+            "type": "fenced-agent",
+            "step_limit": 2,
+            "format_template": "",
+            "instance_template": "{{ task }}",
+            "show_tool_metadata": False,
+        },
+        "environment": {"environment_class": "docker", "image": image, "block_network": True},
+        "model": {"max_sequence_length": 92},
+    }
+    training, held_out = make_tasks(TRAINING_WORDS, 200), make_tasks(HELD_OUT_WORDS, 24)
+
+    # Training only the last layers saves most of the backward pass.
+    model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32).requires_grad_(False)
+    model.model.layers[-TRAINED_LAYERS:].requires_grad_(True)
+    arguments = GRPOConfig(
+        output_dir=f"{output}/trainer",
+        seed=seed,
+        max_steps=steps,
+        learning_rate=2e-4,
+        lr_scheduler_type="constant",
+        per_device_train_batch_size=16,
+        num_generations=8,
+        num_generations_eval=1,
+        temperature=0.7,
+        max_completion_length=9,
+        logging_steps=1,
+        save_strategy="no",
+        use_cpu=True,
+        bf16=False,
+        gradient_checkpointing=False,
+        disable_tqdm=True,
     )
+    with RolloutFunction(config, training + held_out, batch_wait=120, output=output) as rollouts:
+        trainer = GRPOTrainer(
+            model, args=arguments, train_dataset=prompts(training), rollout_func=rollouts, reward_funcs=reward
+        )
 
+        def evaluate(when: str) -> None:
+            model.eval()
+            rewards = rollouts([task["instance_id"] for task in held_out], trainer)["mimoagent_reward"]
+            graded = [each for each in rewards if each is not None]
+            print(f"Seed {seed}, {when} training: {sum(graded):g} of {len(graded)} held-out tasks pass.")
 
-def for_verl(row: Json) -> Json:
-    """The arguments of the `AgentLoopOutput` that an `AgentLoopBase.run` returns."""
-    prompt, response, mask, logprobs = split(row)
-    return {
-        "prompt_ids": prompt,
-        "response_ids": response,
-        "response_mask": mask,
-        "response_logprobs": logprobs,
-        "reward_score": row["reward"],
-        "metrics": {},
-    }
-
-
-def for_trl(rows: list[Json]) -> Json:
-    """What the `rollout_func` of `GRPOTrainer` returns. Other keys reach the reward functions."""
-    prompts, completions, masks, logprobs = map(list, zip(*map(split, rows), strict=True))
-    return {
-        "prompt_ids": prompts,
-        "completion_ids": completions,
-        "env_mask": masks,
-        "logprobs": logprobs,
-        "reward": [row["reward"] for row in rows],
-    }
-
-
-def for_slime(row: Json, group: int, size: int) -> Json:
-    """The fields of a `Sample`. The sequences of one rollout share `rollout_id`, so that it counts once."""
-    _, response, mask, logprobs = split(row)
-    return {
-        "tokens": row["input_ids"],
-        "response_length": len(response),
-        "loss_mask": mask,
-        "rollout_log_probs": logprobs,
-        "reward": row["reward"],
-        "group_index": group,
-        "rollout_id": group * size + row["rollout"],
-    }
-
-
-async def main() -> None:
-    commands = itertools.cycle(["touch done.txt", "touch oops.txt"])  # a policy that is right half the time
-    with ScriptedModel(
-        lambda request: "Done." if request.turn else Call("bash", {"command": next(commands)})
-    ) as model:
-        config = {"environment": {"environment_class": "local"}, "model": model.config(token_capture="vllm")}
-        async with mimoagent.RolloutPool(config, workers=1) as pool:
-            for task in TASKS:
-                pool.submit(task, num_rollouts=2, sampling={"temperature": 1.0, "max_tokens": 4096})
-            async for group in pool.groups():
-                if not group.sequences:
-                    print(group.instance_id, "has nothing to train on:", group.left_out)
-                    continue
-                verl = [for_verl(row) for row in group.sequences]
-                trl = for_trl(group.sequences)
-                slime = [for_slime(row, group.request, len(group.results)) for row in group.sequences]
-                print(group.instance_id, "advantages:", group.advantages, "merged:", group.merges.merged)
-                print("  verl", [sum(output["response_mask"]) for output in verl], "sampled tokens")
-                print("  TRL", trl["reward"], "slime", [sample["rollout_id"] for sample in slime])
+        evaluate("before")
+        trainer.train()
+        evaluate("after")
 
 
 if __name__ == "__main__":
-    asyncio.run(main())
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("output", help="a new folder, which gets a run of rollouts for each seed")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--steps", type=int, default=5)
+    parser.add_argument("--image", default="busybox")
+    options = parser.parse_args()
+    for seed in options.seeds:
+        train(seed, options.steps, options.image, f"{options.output}/seed-{seed}")

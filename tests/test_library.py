@@ -14,11 +14,6 @@ from tests.support.runs import LOCAL, arguments, cli, config, lines
 PRINTED = {
     "compose.py": "Idle - Pass 1.0 5\n",
     "groups.py": "".join(f"{done} of 4\n" for done in range(5)) + "[1.0, 1.0, 1.0, 1.0]\n",
-    "trainers.py": "".join(
-        f"{name} advantages: [0.5, -0.5] merged: 2\n"
-        f"  verl [55, 55] sampled tokens\n  TRL [1.0, 0.0] slime {ids}\n"
-        for name, ids in [("first", [0, 1]), ("second", [2, 3])]
-    ),
     "rewards.py": "1.75 [('brevity', 1.0), ('fewest_steps', 1.0), ('task', 1.0), ('tidiness', 0.0)]\n",
     "tensorboard_hook.py": "[1.0, 1.0]\n",
     "plugins.py": "Idle - Pass\nIdle - Fail\nIdle - Pass\n",
@@ -44,7 +39,7 @@ def test_example(name, tmp_path):
 def test_the_examples_import_only_public_names():
     imports = re.compile(r"^(?:from|import) (mimoagent\S*)", re.M)
     found = {name for path in ROOT.glob("examples/**/*.py") for name in imports.findall(path.read_text())}
-    assert found == {"mimoagent", "mimoagent.testing"}
+    assert found == {"mimoagent", "mimoagent.testing", "mimoagent.trainers", "mimoagent.trainers.trl"}
 
 
 def test_plugins_by_dotted_path_and_by_entry_point(tmp_path):
