@@ -65,6 +65,9 @@ def _new_agent(attempt: Attempt, environment: Environment, tell_hooks: Callable[
         resources.tokens += reply.usage.total_tokens
         tell_hooks(reply)
 
+    def agents_time() -> float:
+        return resources.unpaused_time() - environment.outage
+
     seconds = min(filter(None, [config.agent.time_limit, attempt.dataset.time_limit]), default=0)
     model, sampling = resources.model(config.model), unit.own_sampling()
     model = model.with_sampling(sampling) if sampling else model
@@ -72,7 +75,7 @@ def _new_agent(attempt: Attempt, environment: Environment, tell_hooks: Callable[
         model,
         environment,
         attempt.recorder,
-        Budget(config.agent.step_limit, config.agent.token_limit, seconds, resources.unpaused_time),
+        Budget(config.agent.step_limit, config.agent.token_limit, seconds, agents_time),
         attempt.flags,
         row=dict(unit.task.row),
         briefing=unit.briefing(),

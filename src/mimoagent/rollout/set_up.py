@@ -19,7 +19,8 @@ async def set_up(attempt: Attempt) -> Environment:
     attempt.watch.restart()
     with before_any_agent():
         async with limits.starting(backend):
-            with attempt.timing("start"):
+            # Start-up files that were cut short on a busy machine would leave the tests without their PATH.
+            with attempt.timing("start"), attempt.watch.allowing_for_load():
                 spec = await attempt.act.adapt(attempt, attempt.dataset.sandbox())
                 environment = attempt.resources.sandbox_factory(config, attempt.unit.task.row.routing)(spec)
                 await attempt.held.enter_async_context(environment)
