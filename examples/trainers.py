@@ -28,7 +28,7 @@ EXAMPLE = [
 
 
 def make_tasks(words: str, count: int) -> list[dict[str, Any]]:
-    """The second name is only in the sandbox, so no reward comes without reading the first file."""
+    """The second name is only in the sandbox, so the policy has to read the first file or guess."""
     pairs = [(note, name) for note in words.split() for name in words.split() if note != name]
     return [
         {
