@@ -45,6 +45,34 @@ def test_validate_sorts_tasks_and_its_ids_select_them(tmp_path):
     assert [line["instance_id"] for line in lines(tmp_path / "out")] == ["valid", "unverified"]
 
 
+def test_validate_finds_a_leak_and_lists_skipped_tasks(tmp_path):
+    answer = "the answer is 42"
+    fields = {"patch": REFERENCE.replace("42", answer), "test_files": {"check.sh": "grep -q 42 answer"}}
+    rows = [
+        task("valid", **fields),
+        task("leaky", **fields, setup_command=f"echo {answer} >notes"),
+        task("skipped", problem_statement=""),
+    ]
+    printed = cli("validate", *arguments(tmp_path, {"environment": LOCAL}, rows), "--skip-invalid").stdout
+    findings = map(json.loads, (tmp_path / "out/validation.jsonl").read_text().splitlines())
+    assert [finding["verdict"] for finding in findings] == [row["instance_id"] for row in rows]
+    assert "/notes" in printed
+    assert (tmp_path / "out/valid_ids.txt").read_text() == "valid\n"
+
+
+def test_skipped_tasks_are_listed_and_counted_beside_the_score(tmp_path):
+    needs_docker = {"docker_image": "x", "cwd": "/x", "test_patch": REFERENCE, "verifier_timeout_sec": 9}
+    rows = [task("good", patch=REFERENCE), task("refused", patch=REFERENCE, **needs_docker)]
+    words = [*arguments(tmp_path, {"environment": LOCAL}, rows), "--recalc-input", "gt"]
+    assert "--skip-invalid" in cli(*words, expect=2).stderr
+
+    arguments(tmp_path, {"environment": LOCAL}, [*rows, task("empty", problem_statement="")])
+    assert "Skipped as invalid, and in no figure here: 2 tasks" in cli(*words, "--skip-invalid").stdout
+    listed = map(json.loads, (tmp_path / "out/skipped.jsonl").read_text().splitlines())
+    assert [each["instance_id"] for each in listed] == ["empty", "refused"]
+    assert "2 invalid tasks, not in the score" in cli("stats", tmp_path / "out").stdout
+
+
 def test_doctor_passes_a_sound_config(tmp_path):
     with ScriptedModel([Call("ping", {"word": "hello"})]) as model:
         printed = cli("doctor", *arguments(tmp_path, config(model), [])[:2]).stdout

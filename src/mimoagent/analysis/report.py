@@ -23,6 +23,8 @@ _ALIASES = {"model": "model_name_or_path", "task": "instance_id", "flag": "flags
 class RunReport(msgspec.Struct):
     figures: Figures
     unreadable_lines: int
+    skipped: dict[str, int]
+    """The tasks that `--skip-invalid` left out, by cause. They are in no figure."""
     configs: list[Figures]
     """Empty unless there are several."""
     comparisons: list[Comparison]
@@ -56,6 +58,7 @@ def _run_report(run: Run, by: str | None) -> RunReport:
     return RunReport(
         figures(run.name, results, run.manifest, run.unrun),
         run.unreadable,
+        run.manifest.skipped,
         [figures(*side) for side in configs],
         _against_first(configs),
         [figures(*side) for side in _split(run, by)] if by and results else [],

@@ -29,6 +29,7 @@ class ConfigUsed(msgspec.Struct):
 
 class Manifest(msgspec.Struct):
     rollouts: int = 0
+    skipped: dict[str, int] = {}
     configs: dict[str, ConfigUsed] = {}
     """By digest."""
 

@@ -38,7 +38,7 @@ def _run(run: RunReport, by: str | None) -> Iterator[str]:
     yield from (f"  WARNING: {warning}" for warning in figures.warnings)
     if figures.rollouts:
         yield ""
-        yield from (f"  {label:<{_LABEL_WIDTH}}{text}" for label, text in _rows(figures) if text)
+        yield from (f"  {label:<{_LABEL_WIDTH}}{text}" for label, text in _rows(figures, run.skipped) if text)
     if run.configs:
         yield ""
         yield from _table("config", run.configs)
@@ -49,13 +49,18 @@ def _run(run: RunReport, by: str | None) -> Iterator[str]:
         yield from _table(by, run.by)
 
 
-def _rows(figures: Figures) -> Iterator[tuple[str, str]]:
+def _rows(figures: Figures, skipped: Mapping[str, int]) -> Iterator[tuple[str, str]]:
     if figures.score is not None:
         score = _estimate(figures.score, figures.score_interval, _percent)
         whole = figures.rollouts + figures.unrun
         yield (
             "Score",
             f"{score}  {figures.passed:,} passed of all {whole:,}, errors as 0: the figure to publish",
+        )
+    if skipped:
+        yield (
+            "Skipped",
+            f"{_count(sum(skipped.values()), 'invalid task')}, not in the score: {_counts(skipped)}",
         )
     if figures.graded:
         rate = _estimate(figures.pass_rate, figures.pass_rate_interval, _percent)

@@ -6,6 +6,7 @@ import shlex
 import sys
 from collections.abc import Awaitable, Iterator
 from contextlib import ExitStack, contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,6 +16,7 @@ from mimoagent.store.layout import RESULTS_FILE
 
 T = TypeVar("T")
 _ERROR_CHARS = 300
+_CAUSES = 10
 
 
 class Display:
@@ -80,6 +82,9 @@ def _summary(progress: Progress, output: str | Path | None, results_file: str) -
         if progress.graded < progress.total:
             rates += f"; {progress.passed / progress.total:.1%} of all {progress.total}"
         yield rates
+    if progress.skipped:
+        yield f"Skipped as invalid, and in no figure here: {_count(sum(progress.skipped.values()), 'task')}"
+        yield from (f"  {number:>6}  {cause}" for cause, number in islice(progress.skipped.items(), _CAUSES))
     if progress.mean_reward is not None:
         yield f"Mean reward: {progress.mean_reward:.3f}"
     if errors:

@@ -29,6 +29,10 @@ Ids = Annotated[Path | None, Option(metavar="FILE", help="Keep the ids that this
 Slice = Annotated[
     str, Option(metavar="A:B:C", help="Then keep this Python slice; a bare 5 is the first five.")
 ]
+SkipInvalid = Annotated[
+    bool,
+    Option("--skip-invalid", help="Leave out the tasks that cannot run, and list them in skipped.jsonl."),
+]
 Workers = Annotated[int, Option("-w", "--workers", min=1, help="How many agents work at once.")]
 MaxStarting = Annotated[
     int | None, Option(min=1, help="Sandboxes that start and set up at once: the workers, on Docker up to 8.")

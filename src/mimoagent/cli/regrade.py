@@ -25,6 +25,7 @@ def regrade(
     filter: options.Filter = "",
     ids: options.Ids = None,
     slice: options.Slice = "",
+    skip_invalid: options.SkipInvalid = False,
     results_file: options.ResultsFile = "results.jsonl",
     workers: options.Workers = 1,
     max_starting: options.MaxStarting = None,
@@ -52,6 +53,7 @@ def regrade(
         filter=filter,
         ids=ids,
         slice=slice,
+        skip_invalid=skip_invalid,
     )
     with display.shown(output, results_file=results_file) as show:
         work = regrade_async(

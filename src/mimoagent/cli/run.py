@@ -18,6 +18,7 @@ def run(
     filter: options.Filter = "",
     ids: options.Ids = None,
     slice: options.Slice = "",
+    skip_invalid: options.SkipInvalid = False,
     output: Annotated[str, Option("-o", "--output", metavar="DIR", help="The run directory.")] = ".",
     results_file: options.ResultsFile = "results.jsonl",
     workers: options.Workers = 1,
@@ -69,6 +70,7 @@ def run(
         filter=filter,
         ids=ids,
         slice=slice,
+        skip_invalid=skip_invalid,
     )
     with display.shown(output or ".", results_file=results_file) as show:
         work = run_rollouts_async(

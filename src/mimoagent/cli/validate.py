@@ -22,13 +22,14 @@ def validate(
     filter: options.Filter = "",
     ids: options.Ids = None,
     slice: options.Slice = "",
+    skip_invalid: options.SkipInvalid = False,
     workers: options.Workers = 1,
     max_sandboxes: options.MaxSandboxes = None,
     retries: options.Retries = 2,
     environment_class: options.EnvironmentClass = None,
     override_config: options.OverrideConfig = "",
 ) -> None:
-    """Find the broken, trivial and flaky tasks of a dataset.
+    """Find the broken, trivial, flaky and leaky tasks of a dataset.
 
     Grades each task with its reference and untouched, and lists the ids worth training on. No agent runs.
     """
@@ -49,6 +50,7 @@ def validate(
         filter=filter,
         ids=ids,
         slice=slice,
+        skip_invalid=skip_invalid,
     )
     with display.shown(output, summary=False) as show:
         settings = RunOptions(

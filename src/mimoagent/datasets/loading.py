@@ -13,6 +13,7 @@ from mimoagent.datasets.reading.entry import Entry
 from mimoagent.datasets.reading.hugging_face import DEFAULT_SPLIT, Part
 from mimoagent.datasets.reading.sources import Source, Sources, open_sources
 from mimoagent.datasets.reading.validation import make_task, warn_of_slips
+from mimoagent.datasets.skipping import ADVICE, Skipped, Tasks
 from mimoagent.datasets.task import Task
 from mimoagent.errors import InputError
 
@@ -30,25 +31,39 @@ def load_tasks(
     filter: str = "",
     slice: str = "",
     ids: Collection[str] | Path | None = None,
-) -> list[Task]:
+    skip_invalid: bool = False,
+) -> Tasks:
     """The tasks of a file, a folder, a Hugging Face dataset, a list of those, or rows in memory.
 
     Selection is over all sources, in this order: `shuffle` (the same way each time), `filter` (a regular
     expression that matches the start of an id), `ids` (or the `Path` of a file with one per line), `slice`
-    (`a:b:c`; a bare `5` is the first five). Raises `InputError`.
+    (`a:b:c`; a bare `5` is the first five). Then `skip_invalid` leaves out the rows that make no task, and
+    lists them in the result's `skipped`. Raises `InputError`.
     """
     selection = _Selection(shuffle, _parse_filter(filter), ids, _parse_slice(slice))
     sources = open_sources(source, Part(split, subset or None, revision or None))
     names = ", ".join(each.name for each in sources.values())
+
+    def make(name: str, entry: Entry) -> Task | Skipped:
+        try:
+            return make_task(entry, name, sources[name].revision)
+        except InputError as error:
+            if not skip_invalid:
+                raise InputError(f"{error}\n{ADVICE}") from None
+            return Skipped.because(str(error), entry.id, entry.place)
+
     if not filter and not slice and ids is None:
-        by_id = {
-            entry.id: make_task(entry, name, sources[name].revision) for name, entry in _distinct(sources)
-        }
+        by_id = {entry.id: make(name, entry) for name, entry in _distinct(sources)}
         chosen = selection.apply(list(by_id), names)
     else:  # Reading twice keeps the rows that are not selected out of memory.
         chosen = selection.apply([entry.id for _, entry in _distinct(sources)], names)
-        by_id = _fetch(sources, set(chosen), names)
-    tasks = [by_id[task_id] for task_id in chosen]
+        by_id = {entry.id: make(name, entry) for name, entry in _fetch(sources, set(chosen), names)}
+    made = [by_id[task_id] for task_id in chosen]
+    tasks = Tasks(each for each in made if isinstance(each, Task))
+    if skip_invalid:
+        tasks.skipped = [each for each in made if isinstance(each, Skipped)]
+        if not tasks:
+            raise InputError(f"{names}: none of the selected rows is valid. {tasks.skipped[0].message}")
     warn_of_slips(tasks)
     return tasks
 
@@ -146,11 +161,11 @@ def _distinct(sources: Mapping[str, Source]) -> Iterator[tuple[str, Entry]]:
         yield name, entry
 
 
-def _fetch(sources: Mapping[str, Source], wanted: set[str], names: str) -> dict[str, Task]:
-    tasks: dict[str, Task] = {}
+def _fetch(sources: Mapping[str, Source], wanted: set[str], names: str) -> Iterator[tuple[str, Entry]]:
     for name, entry in _entries(sources):
         if entry.id in wanted:
-            tasks[entry.id] = make_task(entry, name, sources[name].revision)
-            if len(tasks) == len(wanted):
-                return tasks
+            yield name, entry
+            wanted.remove(entry.id)
+            if not wanted:
+                return
     raise InputError(f"{names}: changed while it was being read")

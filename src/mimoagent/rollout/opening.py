@@ -9,7 +9,7 @@ from mimoagent.rollout.act import AgentWorks
 from mimoagent.rollout.attempt import Act, not_restorable
 from mimoagent.rollout.earlier import Earlier
 from mimoagent.rollout.outcome import NOT_RESTORABLE, Failure, Grading, Outcome
-from mimoagent.rollout.replay import RECALCULATED, Reference, Restore, Untouched
+from mimoagent.rollout.replay import RECALCULATED, Reference, Restore, Search
 from mimoagent.rollout.unit import Unit
 from mimoagent.store import layout
 from mimoagent.store.saved import SavedRollout
@@ -45,7 +45,7 @@ def choose_act(unit: Unit, earlier: Outcome | None, kept: Collection[str]) -> Ac
         return Restore(submission, parts, earlier.flags if unit.profile.task_part in parts else frozenset())
     if replay is None:
         return AgentWorks()
-    return Reference() if replay.kind == "reference" else Untouched()
+    return Reference() if replay.kind == "reference" else Search()
 
 
 def open_record(unit: Unit, folder: Folder, earlier: Earlier | None = None) -> Recorder:

@@ -8,6 +8,7 @@ from mimoagent import registry
 from mimoagent.agents.template_check import template_warnings
 from mimoagent.agents.user import SimulatedUser
 from mimoagent.datasets.base import Dataset
+from mimoagent.datasets.skipping import ADVICE, Skipped
 from mimoagent.errors import InputError
 from mimoagent.grading.rewards.built_in import AgainstReference
 from mimoagent.rollout.config import backend_for
@@ -17,16 +18,40 @@ _SHOWN = 10
 
 
 def check_units(units: Sequence[Unit]) -> None:
-    problems = []
+    refused = _refused(units)
+    if refused:
+        raise _refusal(refused, advise=len(refused) < len({unit.task.id for unit in units}))
+
+
+def without_invalid(
+    units: Sequence[Unit], skipped: Sequence[Skipped] | None
+) -> tuple[Sequence[Unit], Sequence[Skipped]]:
+    """The units whose task can run, and `skipped` with the other tasks. With None, nothing is left out."""
+    if skipped is None:
+        return units, ()
+    refused = _refused(units)
+    left_out = {each.instance_id for each in refused}
+    if kept := [unit for unit in units if unit.task.id not in left_out]:
+        return kept, [*skipped, *refused]
+    raise _refusal(refused, advise=False)
+
+
+def _refused(units: Sequence[Unit]) -> list[Skipped]:
+    refused: dict[str, Skipped] = {}
     for unit in {(unit.task.id, unit.profile): unit for unit in units}.values():
         try:
             check_unit(unit)
         except InputError as error:
-            problems.append(f"{unit.task.id}: {str(error).removeprefix(f'{unit.task.id}: ')}")
-    if len(problems) > _SHOWN:
-        problems[_SHOWN:] = [f"... and {len(problems) - _SHOWN} more tasks"]
-    if problems:
-        raise InputError("\n".join(problems))
+            message = f"{unit.task.id}: {str(error).removeprefix(f'{unit.task.id}: ')}"
+            refused.setdefault(unit.task.id, Skipped.because(message, unit.task.id))
+    return list(refused.values())
+
+
+def _refusal(refused: Sequence[Skipped], *, advise: bool) -> InputError:
+    lines = [each.message for each in refused[:_SHOWN]]
+    if len(refused) > _SHOWN:
+        lines.append(f"... and {len(refused) - _SHOWN} more tasks")
+    return InputError("\n".join([*lines, *[ADVICE] * advise]))
 
 
 def template_slips(units: Sequence[Unit]) -> Iterator[str]:

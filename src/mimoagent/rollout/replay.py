@@ -7,9 +7,14 @@ from mimoagent.agents.base import AgentResult
 from mimoagent.datasets.base import has_patches
 from mimoagent.environments.base import Environment
 from mimoagent.grading.grade import Grade
+from mimoagent.grading.verifier import before_the_agent
 from mimoagent.rollout.attempt import Act, Attempt, not_restorable
 from mimoagent.rollout.outcome import AGENT_MAY_HAVE_CAUSED, NO_REPOSITORY, Doubt, Submission, Work
+from mimoagent.worktree.repository import work_root
+from mimoagent.worktree.script import encode
+from mimoagent.worktree.search import find_leaks
 
+LEAK_FLAG = "reference_found_in:"
 RECALCULATED = AgentResult(status="Recalculated", stop_reason="recalculated")
 
 
@@ -25,6 +30,20 @@ class Untouched(Act):
 
     async def apply(self, attempt: Attempt, environment: Environment) -> None:
         pass
+
+
+class Search(Untouched):
+    """Changes nothing, and flags each place where an agent could read the reference."""
+
+    async def apply(self, attempt: Attempt, environment: Environment) -> None:
+        if attempt.unit.rollout or not environment.runs_commands:  # One search for each task is enough.
+            return
+        dataset = attempt.dataset
+        with before_the_agent():
+            places = await find_leaks(
+                environment, dataset._reference_patch, work_root(dataset.repository, environment)
+            )
+        attempt.flags |= {LEAK_FLAG + encode(place).decode(errors="replace") for place in places}
 
 
 class Reference(Untouched):

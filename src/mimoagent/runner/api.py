@@ -1,6 +1,7 @@
 """The library's entry points. The command line is their client."""
 
 import asyncio
+import dataclasses
 import functools
 from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -8,9 +9,11 @@ from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
 from mimoagent.datasets.loading import load_tasks
+from mimoagent.datasets.skipping import Tasks
 from mimoagent.datasets.task import Task
 from mimoagent.errors import InputError
 from mimoagent.rollout.config import AGENT_BLOCKS, Config, as_data, load_config
+from mimoagent.rollout.preflight import without_invalid
 from mimoagent.rollout.unit import Profile, label_configs, plan_units
 from mimoagent.runner.options import RunOptions, require_at_least
 from mimoagent.runner.progress import Progress
@@ -43,6 +46,7 @@ async def run_rollouts_async(
     config_seed: int = 42,
     redo_existing: bool = False,
     keep_changed: bool = False,
+    skip_invalid: bool = False,
     no_retry: str | Sequence[str] = (),
     skip_reward: bool = False,
     recalc_input: str | Path | None = None,
@@ -81,7 +85,9 @@ async def run_rollouts_async(
         raise InputError("--recalc-input would overwrite the run that it reads. Choose another -o.")
     configs = load_configs(sources, overrides, agent=replay is None)
     profiles = [Profile(label, config, replay, skip_reward) for label, config in configs.items()]
-    units = plan_units(as_tasks(tasks), profiles, num_rollouts, config_seed)
+    loaded = as_tasks(tasks, skip_invalid=skip_invalid)
+    units, skipped = without_invalid(plan_units(loaded, profiles, num_rollouts, config_seed), loaded.skipped)
+    options = dataclasses.replace(options, skipped=skipped)
     return await run_units(replayable(units, replay, results_file) if replay else units, options, execute)
 
 
@@ -100,6 +106,7 @@ async def regrade_async(
     retries: int = 2,
     redo_existing: bool = False,
     keep_changed: bool = False,
+    skip_invalid: bool = False,
     on_progress: Callable[[Progress], None] | None = None,
 ) -> list[Result]:
     """Grades the saved submissions of `run` on `tasks`, with no call to the policy, and returns the results.
@@ -124,8 +131,10 @@ async def regrade_async(
         raise InputError(f"regrade runs no agent, so an override of `{ignored[0]}` would change nothing")
     sources = [] if config is None else config if isinstance(config, list) else [config]
     configs = load_configs(sources, overrides, agent=False) if sources else {}
-    units = plan_regrade(Path(run), results_file, as_tasks(tasks), configs, overrides or {})
-    return await run_units(units, options)
+    loaded = as_tasks(tasks, skip_invalid=skip_invalid)
+    planned = plan_regrade(Path(run), results_file, loaded, configs, overrides or {})
+    units, skipped = without_invalid(planned, loaded.skipped)
+    return await run_units(units, dataclasses.replace(options, skipped=skipped))
 
 
 def _executor(address: str | None, actors: int | None, cpus: float | None) -> Executor | None:
@@ -152,17 +161,20 @@ def load_configs(
     }
 
 
-def as_tasks(source: TaskSource) -> list[Task]:
+def as_tasks(source: TaskSource, *, skip_invalid: bool = False) -> Tasks:
     if isinstance(source, str | Path):
-        return load_tasks(source)
+        return load_tasks(source, skip_invalid=skip_invalid)
     items: list[Any] = list(source)
-    tasks = [item for item in items if isinstance(item, Task)]
+    tasks = Tasks(item for item in items if isinstance(item, Task))
     if not tasks:
-        return load_tasks(items)
+        return load_tasks(items, skip_invalid=skip_invalid)
     if len(tasks) < len(items):
         raise InputError("give either rows or tasks from load_tasks, not both")
     if len({task.id for task in tasks}) < len(tasks):
         raise InputError("two tasks have the same id; use num_rollouts to repeat a task")
+    tasks.skipped = source.skipped if isinstance(source, Tasks) else None
+    if skip_invalid and tasks.skipped is None:
+        tasks.skipped = []
     return tasks
 
 

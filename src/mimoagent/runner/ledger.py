@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from mimoagent.datasets.skipping import by_cause
 from mimoagent.errors import RolloutError
 from mimoagent.rollout.logs import log_line, run_logging
 from mimoagent.rollout.preflight import check_units, template_slips
@@ -25,7 +26,7 @@ log = logging.getLogger(__name__)
 class Ledger:
     def __init__(self, units: Sequence[Unit], options: RunOptions) -> None:
         self.options = options
-        self.progress = Progress(total=len(units))
+        self.progress = Progress(total=len(units), skipped=by_cause(options.skipped))
         self.results: dict[str, Result] = {}
         self._units = units
         self._profiles = profiles_of(units)
@@ -52,7 +53,9 @@ class Ledger:
                 configs = {profile.digest: profile.described() for profile in self._profiles}
                 revisions = {(unit.task.dataset, unit.task.revision) for unit in self._units}
                 datasets = {name: {"revision": revision or None} for name, revision in revisions if name}
-                directory.write_manifest(configs, datasets, (unit.id for unit in self._units))
+                unit_ids = (unit.id for unit in self._units)
+                directory.write_manifest(configs, datasets, unit_ids, self.progress.skipped)
+                directory.write_skipped(self.options.skipped)
                 stack.callback(directory.tidy)
             stack.enter_context(run_logging(self._folder))
             for slip in template_slips(self._units):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from numbers import Integral
 from pathlib import Path
 
+from mimoagent.datasets.skipping import Skipped
 from mimoagent.errors import InputError
 from mimoagent.rollout.limits import Limits
 from mimoagent.runner.progress import Progress
@@ -24,6 +25,8 @@ class RunOptions:
     keep_changed: bool = False
     no_retry: Sequence[str] = ()
     """An earlier error is kept if its status holds one of these, in any case."""
+    skipped: Sequence[Skipped] = ()
+    """The tasks that were left out as invalid, for the record."""
     on_progress: Callable[[Progress], None] | None = None
 
     def __post_init__(self) -> None:

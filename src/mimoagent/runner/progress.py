@@ -20,6 +20,8 @@ class Progress:
     statuses: Counter[str] = field(default_factory=Counter)
     errors: Counter[str] = field(default_factory=Counter)
     """By cause."""
+    skipped: dict[str, int] = field(default_factory=dict)
+    """The tasks that were left out as invalid, by cause."""
     latest: Result | None = None
     _rewards: list[float] = field(default_factory=list, repr=False)
     _tokens: Callable[[], int] = field(default=int, repr=False)

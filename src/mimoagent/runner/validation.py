@@ -4,9 +4,12 @@ import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from mimoagent.datasets.skipping import Tasks
 from mimoagent.datasets.task import Task
 from mimoagent.rollout.config import Config
 from mimoagent.rollout.grade import JUDGE_FAULTS
+from mimoagent.rollout.preflight import without_invalid
+from mimoagent.rollout.replay import LEAK_FLAG
 from mimoagent.rollout.unit import Profile, Unit
 from mimoagent.runner.options import RunOptions
 from mimoagent.runner.recalc import REFERENCE, UNTOUCHED
@@ -20,7 +23,7 @@ WORTH_TRAINING_ON = ("valid", "unverified")
 class Validation:
     instance_id: str
     verdict: str
-    """`valid`, `unverified` (there is no reference), `broken`, `trivial`, `flaky` or `error`."""
+    """`valid`, `unverified` (no reference), `broken`, `trivial`, `flaky`, `leaky`, `skipped` or `error`."""
     reason: str
 
 
@@ -30,18 +33,21 @@ async def validate(
     # Where the task's own reward decides a pass, the others only shape it, and may need a conversation.
     config = config.model_copy(update={"rewards": [e for e in config.rewards if e.is_task] or config.rewards})
     reference, untouched = (Profile(replay.kind, config, replay) for replay in (REFERENCE, UNTOUCHED))
-    units = []
+    skipped = tasks.skipped if isinstance(tasks, Tasks) else None
+    runnable, skipped = without_invalid([Unit(task, untouched) for task in tasks], skipped)
+    tasks, units = [unit.task for unit in runnable], []
     for task in tasks:
         profiles = (
             [reference, untouched] if Unit(task, reference).new_dataset().has_reference else [untouched]
         )
         units += [Unit(task, p, k, f"/{p.label}_{k}") for p in profiles for k in range(repeats)]
     # Mending tasks and validating again is the point, so nothing is resumed.
-    options = dataclasses.replace(options, redo_existing=True, keep_changed=True)
+    options = dataclasses.replace(options, redo_existing=True, keep_changed=True, skipped=skipped)
     by_task: dict[str, list[Result]] = {task.id: [] for task in tasks}
     for result in await run_units(units, options):
         by_task[result.instance_id].append(result)
-    return [Validation(instance_id, *_verdict(results)) for instance_id, results in by_task.items()]
+    findings = [Validation(instance_id, *_verdict(results)) for instance_id, results in by_task.items()]
+    return findings + [Validation(each.instance_id, "skipped", each.cause) for each in skipped]
 
 
 def _says_nothing_of_the_task(result: Result) -> bool:
@@ -63,4 +69,7 @@ def _verdict(results: list[Result]) -> tuple[str, str]:
         return "unverified", "the untouched task fails, but there is no reference to try"
     if not reference[0].passed:
         return "broken", f"the reference gives {reference[0].reward}"
+    flags = (flag for result in untouched for flag in result.flags)
+    if places := [flag.removeprefix(LEAK_FLAG) for flag in flags if flag.startswith(LEAK_FLAG)]:
+        return "leaky", f"an agent can read the reference's added lines in {', '.join(places[:3])}"
     return "valid", "the reference passes and the untouched task fails"

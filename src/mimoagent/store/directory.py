@@ -60,7 +60,11 @@ class RunDirectory:
         return read_manifest(self.path)
 
     def write_manifest(
-        self, configs: Mapping[str, Any], datasets: Mapping[str, Any], unit_ids: Iterable[str]
+        self,
+        configs: Mapping[str, Any],
+        datasets: Mapping[str, Any],
+        unit_ids: Iterable[str],
+        skipped: Mapping[str, int] | None = None,
     ) -> None:
         """Keeps every config that ever gave a result here, and how many rollouts make the run complete."""
         earlier = self.manifest
@@ -70,8 +74,16 @@ class RunDirectory:
             "rollouts": len({*self.results, *unit_ids}),
             "configs": {**earlier["configs"], **configs},
             "datasets": {**earlier.get("datasets", {}), **datasets},
+            **({"skipped": skipped} if skipped else {}),
         }
         self.folder.write(layout.RUN_FILE, to_json(manifest, indent=2) + "\n")
+
+    def write_skipped(self, skipped: Iterable[Any]) -> None:
+        """The tasks that this run left out as invalid, in place of an earlier run's."""
+        if lines := "".join(to_json(each) + "\n" for each in skipped):
+            self.folder.write(layout.SKIPPED_FILE, lines)
+        elif "skipped" in self.manifest:
+            (self.path / layout.SKIPPED_FILE).unlink(missing_ok=True)
 
     def begin(self, unit_id: str, directory: str) -> Folder:
         """Where a rollout writes its files."""

@@ -9,6 +9,7 @@ from mimoagent.trajectory.recorder import RECORD_FILE
 
 RESULTS_FILE = "results.jsonl"
 RUN_FILE = "run.json"
+SKIPPED_FILE = "skipped.jsonl"
 RUN_LOG = "mimoagent.log"
 STAGING = ".staging"
 
