@@ -56,7 +56,7 @@ async def test_a_conversation_with_reasoning_parallel_calls_and_an_image(client,
 
 
 async def test_stop_reasons(client, model, stream):
-    endings = ["length", "content_filter", "stop"]
+    endings = ["length", "stop", "content_filter"]  # A filter ends the rollout, so it comes last.
     async with bench([Turn(f"Up to {ending}", finish_reason=ending) for ending in endings], model) as b:
         cli = b.cli(client, stream=stream)
         assert [(await cli.say("Go on.").ask()).ending for _ in endings] == endings
