@@ -1,10 +1,11 @@
 """How a CLI's rollout ends, and what its commands see."""
 
+import dataclasses
 import sys
 
 import pytest
 
-from mimoagent.environments.docker import environment as docker
+from mimoagent.environments.docker import facts
 from mimoagent.errors import InfraError
 from mimoagent.testing import Call, Fault, ScriptedModel, Turn
 from tests.agents.blackbox.stand_in import StandIn, make_payload
@@ -180,10 +181,10 @@ async def test_docker_mounts_the_payload_read_only(attempt):
 
 
 async def test_a_backend_that_cannot_mount_uploads_it_for_any_user(attempt, monkeypatch):
-    async def nothing(client, mounts):
-        return {}
+    async def on_another_machine(engine, ask=facts.of):
+        return dataclasses.replace(await ask(engine), is_local=False)
 
-    monkeypatch.setattr(docker, "mountable", nothing)
+    monkeypatch.setattr(facts, "of", on_another_machine)
     monkeypatch.setattr("mimoagent.environments.mounts._PIECE", 100)
     environment = {"run_args": [*engines.RUN_ARGS, "--user=1234"]}
     rollout = await attempt(

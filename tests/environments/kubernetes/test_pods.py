@@ -60,7 +60,7 @@ async def test_shared_memory_holds_more_than_the_runtimes_64_mib(space):
 async def test_an_images_own_user_holds_and_root_is_still_at_hand(space):
     who = 'printf "%s %s" "$(id -u)" "$HOME"'
     async with space.sandbox(image="testbed/nobody") as sandbox:
-        assert (await sandbox.execute(f"touch mine && {who}")).output == "65534 /"
+        assert (await sandbox.execute(f"touch mine && {who}")).output == "65534 /tmp/home-65534"
         assert (await sandbox.execute(who, user="root")).output == "0 /root"
         await sandbox.execute("sleep 600 &", user="root")
         assert await sandbox.stop_processes() == 1
