@@ -111,6 +111,10 @@ class Channel:
         return self._stream.outage
 
     @property
+    def reopens(self) -> bool:
+        return self._stream.reopens
+
+    @property
     def complaint(self) -> str:
         """Why the shell may not have answered."""
         return self._stream.stderr or self._noise.decode(errors="replace").strip() or "no answer"

@@ -79,7 +79,7 @@ class ChannelPool(CommandRunner):
                 # A cancelled call stays cancelled, whatever has become of the sandbox.
                 with contextlib.suppress(*([] if result else [MimoagentError])):
                     await killing
-        if result.reason == "timeout" and channel.outage > outage:
+        if result.reason == "timeout" and channel.outage > outage and not channel.reopens:
             # The outage had begun unnoticed, so the command may well have ended in time.
             raise InfraError("a command's time ran out in an outage", cause="sandbox_lost")
         return result

@@ -18,6 +18,9 @@ class Stream(ABC):
     has_heartbeat = False
     """Whether a dead connection breaks within seconds, so that a longer silence is the process's own."""
 
+    reopens = False
+    """True if it opens again whenever it ends. Then even killing its process counts as a short outage."""
+
     @abstractmethod
     async def read(self) -> bytes:
         """The next bytes of stdout, or none when the stream has ended or broken."""

@@ -54,6 +54,8 @@ class _Input:
 class ResumingShell(Stream):
     """It mends its connection within `read`, so somebody must be reading, as a channel always is."""
 
+    reopens = True
+
     def __init__(self, open_shell: scripts.OpenShell, lease: Lease, stopping: Callable[[], bool]) -> None:
         self._open_shell = open_shell
         self._lease = lease
