@@ -26,6 +26,18 @@ def no_cluster(monkeypatch, tmp_path_factory):
         monkeypatch.delenv(name, raising=False)
 
 
+@pytest.fixture(autouse=True)
+def no_load(request, monkeypatch, tmp_path_factory):
+    """The tests beside this one load the machine, and a timeout under load gets no reward."""
+    if not request.node.get_closest_marker("alone"):
+        monkeypatch.setattr("mimoagent.rollout.machine.LOADAVG", tmp_path_factory.getbasetemp() / "no-load")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("slow") and not os.environ.get("MIMOAGENT_TEST_SLOW"):
+        pytest.skip("slow: set MIMOAGENT_TEST_SLOW=1")
+
+
 @pytest.fixture(scope="session")
 def debian():
     return engines.need_image("testbed/debian")

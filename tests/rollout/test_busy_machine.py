@@ -57,6 +57,7 @@ def memory(tmp_path, monkeypatch, load):
     return Reading(machine.MEMINFO, *(f"MemTotal: 1000 kB\nMemAvailable: {free} kB" for free in (500, 10)))
 
 
+@pytest.mark.alone
 @pytest.mark.parametrize("max_grading", [None, 32])
 def test_tests_that_need_the_processor_pass_however_many_want_it(max_grading):
     """Side by side they would need twice their limit. MIMOAGENT_TEST_SOAK=1 makes it 32 tests of 1 s."""
@@ -125,6 +126,7 @@ def test_an_endless_loop_gets_0_for_two_gradings_and_a_control(tmp_path, load, c
     assert (count(tmp_path / "runs"), len(model.requests)) == (3, 2)
 
 
+@pytest.mark.alone
 def test_a_loop_that_overloads_the_machine_by_itself_gets_0(tmp_path):
     """The load is real here, so other work on this machine can cost it a retry."""
     code = f"for _ in $(seq {12 * CORES}); do while :; do :; done & done; wait"

@@ -4,10 +4,13 @@ import json
 import subprocess
 import sys
 
+import pytest
+
 from tests.support.disks import need_mounts
 from tests.support.engines import ROOT
 
 
+@pytest.mark.alone
 def test_no_disturbance_of_the_machine_changes_a_reward():
     need_mounts()
     argv = [sys.executable, "-m", "tests.rollout.soak", "24"]

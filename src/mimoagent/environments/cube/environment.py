@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mappin
 from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from mimoagent.config import extras
 from mimoagent.environments.base import RUN_LABEL, EnvironmentConfig
@@ -40,6 +40,8 @@ class Snapshot:
     env: Mapping[str, str] = field(repr=False)
     provided: Mapping[str, Path] = field(repr=False)
     tags: Tags = field(repr=False)
+    profiles: Mapping[str | None, Any] = field(default_factory=dict, repr=False)
+    """What each user's start-up files had set."""
 
 
 class CubeEnvironment(RemoteEnvironment):
@@ -139,7 +141,9 @@ class CubeEnvironment(RemoteEnvironment):
         async with self._detached():
             snapshot_id = await self._insist(lambda: self._api().snapshot(self.sandbox_id))
         tags = copy.copy(self._started().tags)
-        return Snapshot(snapshot_id, self.cwd, dict(self.env), dict(self._provided), tags)
+        return Snapshot(
+            snapshot_id, self.cwd, dict(self.env), dict(self._provided), tags, dict(self._profiles)
+        )
 
     async def rollback(self, snapshot: Snapshot) -> None:
         """Puts this sandbox back as it was. Call it between commands."""
@@ -171,6 +175,13 @@ class CubeEnvironment(RemoteEnvironment):
             new.exclusive, new.spare_untagged = old.exclusive, old.spare_untagged
             await new.connect()
             new.tags = old.tags
+
+    async def _bring_image_up(self, pool: ChannelPool) -> None:
+        """A clone's services run already, and the agent may have changed its start-up files."""
+        if self._origin:
+            self._profiles = dict(self._origin.profiles)
+        else:
+            await super()._bring_image_up(pool)
 
     def _adopt(self, snapshot: Snapshot) -> None:
         self.cwd, self.env, self._provided = snapshot.cwd, dict(snapshot.env), dict(snapshot.provided)
