@@ -33,8 +33,8 @@ async def validate(
     # Where the task's own reward decides a pass, the others only shape it, and may need a conversation.
     config = config.model_copy(update={"rewards": [e for e in config.rewards if e.is_task] or config.rewards})
     reference, untouched = (Profile(replay.kind, config, replay) for replay in (REFERENCE, UNTOUCHED))
-    skipped = tasks.skipped if isinstance(tasks, Tasks) else None
-    runnable, skipped = without_invalid([Unit(task, untouched) for task in tasks], skipped)
+    skipped_on_loading = tasks.skipped if isinstance(tasks, Tasks) else None
+    runnable, skipped = without_invalid([Unit(task, untouched) for task in tasks], skipped_on_loading)
     tasks, units = [unit.task for unit in runnable], []
     for task in tasks:
         profiles = (
