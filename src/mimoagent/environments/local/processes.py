@@ -12,7 +12,9 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,11 +22,10 @@ TAG_VARIABLE = "MIMOAGENT_COMMAND_TAG"
 HAS_PROC = sys.platform == "linux"
 _TAG_IN_ENVIRONMENT = re.compile(rf"\b{TAG_VARIABLE}=(\d+)".encode())
 _RLIMIT_LOCKS = 10
-_LIKELY_A_TAG = 1 << 32  # Such a limit is another sandbox's, as tags are drawn from 52 bits.
+_LIKELY_A_TAG = 1 << 32  # Such a limit is a tag, since tags are drawn from 52 bits.
 _DEATH_TIMEOUT = 5
 _LONGEST_STEP = 0.25
 
-Wanted = Callable[[int], bool]
 _strangers: set[int] = set()
 _groups: dict[int, int] = {}
 """The tag of each ended command that left processes in its group. macOS hides its own programs' variables."""
@@ -35,6 +36,13 @@ class Process(NamedTuple):
     parent: int
     group: int
     """The session, or without /proc the process group."""
+
+
+class Target(NamedTuple):
+    tags: range
+    root: int | None = None
+    """A process that counts whatever its tag is."""
+    kill: bool = True
 
 
 def own_lock_limit() -> int | None:
@@ -61,42 +69,79 @@ def note_group(group: int, tag: int) -> bool:
     return group in _groups
 
 
-def find(wanted: Wanted, root: int | None = None) -> set[int]:
-    """The living processes with a wanted tag, `root`, and their descendants and sessions."""
-    if HAS_PROC:
-        pids = _list_pids()
-        untagged = resource.getrlimit(_RLIMIT_LOCKS)[1]
-        seeds = {pid for pid in pids if pid == root or _is_tagged(pid, wanted, untagged)}
-        living = [process for pid in pids if (process := _read_stat(pid))] if seeds else []
-    else:
+class Census:
+    """The processes of one moment. Reading them all is the cost, so many searches share one census."""
+
+    def __init__(self) -> None:
+        if HAS_PROC:
+            self._pids, untagged = _list_pids(), resource.getrlimit(_RLIMIT_LOCKS)[1]
+            self._tagged = sorted((tag, pid) for pid in self._pids for tag in _read_tags(pid, untagged))
+            return
         noted, listed = dict(_groups), list(_ask_ps())
         # A group that has emptied, or has a leader again, may be a stranger's by now.
         leaderless = {process.group for process, _ in listed} - {process.pid for process, _ in listed}
         for group in noted.keys() - leaderless:
             del noted[group]
             _groups.pop(group, None)
-        listed = [(process, noted.get(process.group, tag)) for process, tag in listed]
-        seeds = {process.pid for process, tag in listed if process.pid == root or wanted(tag)}
-        living = [process for process, _ in listed]
-    while more := {p.pid for p in living if p.parent in seeds or p.group in seeds} - seeds:
-        seeds |= more
-    return seeds & {process.pid for process in living}
+        self._tagged = sorted((noted.get(process.group, tag), process.pid) for process, tag in listed)
+        self._living = {process.pid: process for process, _ in listed}
+
+    def find(self, target: Target) -> set[int]:
+        """The living processes with one of the tags, the root, and their descendants and sessions."""
+        first, last = (bisect_left(self._tagged, (tag,)) for tag in (target.tags.start, target.tags.stop))
+        waiting = [pid for _, pid in self._tagged[first:last]] + ([target.root] if target.root else [])
+        found: set[int] = set()
+        while waiting:
+            if (pid := waiting.pop()) not in found:
+                found.add(pid)
+                waiting += self._families.get(pid, ())
+        return {pid for pid in found if pid in self._living}
+
+    @cached_property
+    def _living(self) -> dict[int, Process]:
+        return {pid: process for pid in self._pids if (process := _read_stat(pid))}
+
+    @cached_property
+    def _families(self) -> dict[int, list[int]]:
+        """The children of each process, and the members of its session."""
+        families: dict[int, list[int]] = {}
+        for process in self._living.values():
+            for head in (process.parent, process.group):
+                families.setdefault(head, []).append(process.pid)
+        return families
 
 
-def kill(wanted: Wanted, root: int | None = None) -> int:
-    """Freezes them until no new one appears, kills them, and waits until they are gone."""
+def sweep(targets: Sequence[Target]) -> list[int]:
+    """How many processes each target has.
+
+    Those to be killed are frozen until no new one appears, then killed, and it waits until they are gone.
+    """
+    census = Census()
+    found = [census.find(target) for target in targets]
+    doomed = [(target, pids) for target, pids in zip(targets, found, strict=True) if target.kill and pids]
+    new = {pid for _, pids in doomed for pid in pids}
     frozen: set[int] = set()
     for _ in _for_a_while():
-        if not (new := find(wanted, root) - frozen):
+        if not new:
             break
         _signal(new, signal.SIGSTOP)
         frozen |= new
-    _signal(frozen, signal.SIGKILL)
+        census = Census()
+        for target, pids in doomed:
+            pids |= census.find(target)
+        new = {pid for _, pids in doomed for pid in pids} - frozen
+    _signal(frozen | new, signal.SIGKILL)
     for _ in _for_a_while():
-        if not (frozen and frozen & find(wanted)):
+        if not (frozen := _still_living(frozen)):
             break
         time.sleep(0.005)
-    return len(frozen)
+    return list(map(len, found))
+
+
+def _still_living(pids: set[int]) -> set[int]:
+    if HAS_PROC or not pids:
+        return set(filter(_read_stat, pids))
+    return pids & {process.pid for process, _ in _ask_ps()}
 
 
 def _for_a_while() -> Iterator[None]:
@@ -118,18 +163,15 @@ def _signal(pids: set[int], number: int) -> None:
             os.kill(pid, number)
 
 
-def _is_tagged(pid: int, wanted: Wanted, untagged: int) -> bool:
-    """By the limit, which survives `env -i`, or by the variable, which survives `ulimit`."""
-    try:
+def _read_tags(pid: int, untagged: int) -> Iterator[int]:
+    """From the limit, which survives `env -i`, and from the variable, which survives `ulimit`."""
+    with contextlib.suppress(OSError):
         limit = resource.prlimit(pid, _RLIMIT_LOCKS)[1]
-        if wanted(limit):
-            return True
+        yield limit
         if limit >= _LIKELY_A_TAG or (limit == untagged and pid in _strangers):
-            return False
-        tag = _TAG_IN_ENVIRONMENT.search(Path(f"/proc/{pid}/environ").read_bytes())
-    except OSError:
-        return False
-    return bool(tag and wanted(int(tag[1])))
+            return
+        if tag := _TAG_IN_ENVIRONMENT.search(Path(f"/proc/{pid}/environ").read_bytes()):
+            yield int(tag[1])
 
 
 def _read_stat(pid: int) -> Process | None:
@@ -153,4 +195,4 @@ def _ask_ps() -> Iterator[tuple[Process, int]]:
 if __name__ == "__main__":
     ranges = [range(*map(int, argument.split(":"))) for argument in sys.argv[1:] if ":" in argument]
     _groups.update((int(argument), ranges[0].start) for argument in sys.argv[1:] if ":" not in argument)
-    kill(lambda tag: any(tag in tags for tags in ranges))
+    sweep([Target(tags) for tags in ranges])

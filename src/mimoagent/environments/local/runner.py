@@ -13,7 +13,7 @@ from weakref import WeakValueDictionary
 from mimoagent.environments.commands import START_SHELL, Command, CommandRunner, Tags, encode
 from mimoagent.environments.framing import Capture
 from mimoagent.environments.host import HostProcess, Pipe
-from mimoagent.environments.local import processes
+from mimoagent.environments.local import processes, sweeper
 from mimoagent.environments.spec import CommandResult
 from mimoagent.environments.waiting import uninterrupted
 from mimoagent.environments.watchdog import CleanUp
@@ -72,16 +72,13 @@ class LocalRunner(CommandRunner):
         return capture.result(status if status >= 0 else 128 - status)
 
     async def sweep(self, *, kill: bool) -> int:
-        wanted = self.tags.unkept.__contains__
-        if kill:
-            return await asyncio.to_thread(processes.kill, wanted)
-        return len(await asyncio.to_thread(processes.find, wanted))
+        return await sweeper.sweep(self.tags.unkept, kill=kill)
 
     async def close(self) -> None:
         if self._closed:
             return
         self._closed = True
-        await asyncio.to_thread(processes.kill, self.tags.all.__contains__)
+        await sweeper.sweep(self.tags.all)
         for clean_up in self._clean_ups:
             clean_up.cancel()
         for reader in self._readers:
@@ -137,5 +134,6 @@ async def _feed(pipe: Pipe, data: bytes) -> None:
 
 
 async def _kill(process: HostProcess, tag: int) -> None:
-    await asyncio.to_thread(processes.kill, tag.__eq__, None if process.exited.done() else process.pid)
+    root = None if process.exited.done() else process.pid
+    await asyncio.to_thread(processes.sweep, [processes.Target(range(tag, tag + 1), root)])
     await process.wait(5)
