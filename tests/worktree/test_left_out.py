@@ -33,8 +33,9 @@ async def test_each_kind_of_change_that_a_patch_lacks_is_found():
 
 
 @pytest.mark.parametrize("cancel", [True, False])
-async def test_a_script_that_is_killed_leaves_no_directory(tmp_path, cancel):
-    async with sandbox("local", env={"TMPDIR": str(tmp_path)}) as environment:
+async def test_a_script_that_is_killed_leaves_no_directory(tmp_path, monkeypatch, cancel):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    async with sandbox("local") as environment:
         script = 'while :; do mkdir -p "$T/made"; done'
         task = asyncio.create_task(run_script(environment, script, cause="x", timeout=60 if cancel else 1))
         while cancel and not list(tmp_path.glob("*/made")):

@@ -5,34 +5,41 @@ import io
 import posixpath
 import secrets
 import shlex
+import shutil
 import tarfile
+import tempfile
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from pathlib import Path
 
 from mimoagent.environments.base import Environment
 from mimoagent.environments.spec import CommandResult
 from mimoagent.environments.waiting import uninterrupted
-from mimoagent.errors import InconclusiveError, MimoagentError
+from mimoagent.errors import InconclusiveError
 
 MAX_RESULT = 256 << 20
 TEMP_PREFIX = "mimoagent-script."
-_TEMP_PLACES = '"${TMPDIR:-/tmp}" /var/tmp /dev/shm'
 
 # System directories come first, so that a `git` or `find` planted earlier on the task's PATH never runs.
-_FRAME = f"""
+_OPENING = """
 TASK_PATH=$PATH PATH=/usr/bin:/bin:/usr/sbin:/sbin:$PATH
 export LC_ALL=C COPYFILE_DISABLE=1
 unset TAR_OPTIONS CDPATH
-for T in {_TEMP_PLACES}; do
+"""
+_RUN = """
+(set -e; . "$T/script") >"$T/out/log" 2>&1 </dev/null
+status=$?
+[ $status = 0 ] || { tail -c 4000 "$T/out/log"; exit $status; }
+"""
+_RUN_FROM_ARCHIVE = f"""
+for T in "${{TMPDIR:-/tmp}}" /var/tmp /dev/shm; do
   mkdir -m 700 "$T/$NAME" 2>/dev/null && T=$T/$NAME && break
   T=
 done
 [ "$T" ] || {{ echo "no writable temporary directory"; exit 1; }}
 trap 'rm -rf "$T"' EXIT
 tar -xmof - -C "$T" || exit
-(set -e; . "$T/script") >"$T/out/log" 2>&1 </dev/null
-status=$?
-if [ $status = 0 ]; then tar -cf - -C "$T/out" . 2>/dev/null; else tail -c 4000 "$T/out/log"; exit $status; fi
+{_RUN}
+tar -cf - -C "$T/out" . 2>/dev/null
 """
 
 
@@ -65,40 +72,62 @@ async def run_script(
     variables = {"CWD": environment.cwd, **(variables or {})}
     assignments = "".join(f"{name}={shlex.quote(value)}\n" for name, value in variables.items())
     files = {**(inputs or {}), "script": encode(assignments + script), "out/log": b""}
-    result = await _execute(environment, _pack(files), as_root, timeout)
+    if not environment.isolated:
+        return _Results(await _run_on_host(environment, files, timeout, cause), cause)
+    result = await environment.execute(
+        f"NAME={TEMP_PREFIX}{secrets.token_hex(8)}{_OPENING}{_RUN_FROM_ARCHIVE}",
+        cwd="/",
+        user="root" if as_root else None,
+        stdin=_pack(files),
+        timeout=timeout,
+        max_output=MAX_RESULT,
+    )
+    _check(result, cause)
+    return _Results(await unpack(result.data, cause=cause), cause)
+
+
+async def _run_on_host(
+    environment: Environment, files: Mapping[str, bytes], timeout: float, cause: str
+) -> dict[str, bytes]:
+    """On our own file system we move the files ourselves, which saves four processes."""
+    directory = Path(tempfile.gettempdir(), TEMP_PREFIX + secrets.token_hex(8))
+    try:
+        await uninterrupted(asyncio.to_thread(_write_directory, directory, files))
+        command = f"T={shlex.quote(str(directory))}{_OPENING}{_RUN}"
+        _check(await environment.execute(command, cwd="/", timeout=timeout), cause)
+        return await asyncio.to_thread(_read_directory, directory / "out", cause)
+    except OSError as error:
+        raise InconclusiveError(f"{cause}: {error}", cause=cause) from error
+    finally:
+        await uninterrupted(asyncio.to_thread(shutil.rmtree, directory, ignore_errors=True))
+
+
+def _write_directory(directory: Path, files: Mapping[str, bytes]) -> None:
+    directory.mkdir(0o700)
+    for parent in {posixpath.dirname(name) for name in files}:
+        (directory / parent).mkdir(parents=True, exist_ok=True)
+    for name, data in files.items():
+        (directory / name).write_bytes(data)
+
+
+def _read_directory(directory: Path, cause: str) -> dict[str, bytes]:
+    paths = [path for path in directory.rglob("*") if path.is_file()]
+    if sum(path.stat().st_size for path in paths) > MAX_RESULT:
+        raise _too_large(cause)
+    return {str(path.relative_to(directory)): path.read_bytes() for path in paths}
+
+
+def _check(result: CommandResult, cause: str) -> None:
     if result.omitted:
-        raise InconclusiveError(f"{cause}: the result is over {MAX_RESULT >> 20} MiB", cause=cause)
+        raise _too_large(cause)
     if not result.ok:
         said = result.data[-4000:].decode(errors="replace").strip()
         why = result.reason if result.returncode is None else said or f"exit status {result.returncode}"
         raise InconclusiveError(f"{cause}: {why}", cause=cause, output=said)
-    return _Results(await unpack(result.data, cause=cause), cause)
 
 
-async def _execute(environment: Environment, archive: bytes, as_root: bool, timeout: float) -> CommandResult:
-    """A script that is killed cannot remove its directory, which on `local` would outlive the sandbox."""
-    name = TEMP_PREFIX + secrets.token_hex(8)
-    result = None
-    try:
-        result = await environment.execute(
-            f"NAME={name}{_FRAME}",
-            cwd="/",
-            user="root" if as_root and environment.isolated else None,
-            stdin=archive,
-            timeout=timeout,
-            max_output=MAX_RESULT,
-        )
-        return result
-    finally:
-        if not environment.isolated and (result is None or result.returncode is None):
-            await uninterrupted(_remove_directory(environment, name))
-
-
-async def _remove_directory(environment: Environment, name: str) -> None:
-    with suppress(MimoagentError, OSError):
-        await environment.execute(
-            f'for T in {_TEMP_PLACES}; do rm -rf "$T/{name}"; done', cwd="/", timeout=60
-        )
+def _too_large(cause: str) -> InconclusiveError:
+    return InconclusiveError(f"{cause}: the result is over {MAX_RESULT >> 20} MiB", cause=cause)
 
 
 async def unpack(archive: bytes, *, cause: str) -> dict[str, bytes]:
