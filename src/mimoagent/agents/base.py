@@ -26,9 +26,14 @@ log = logging.getLogger(__name__)
 
 class AgentConfig(Block):
     type: str = "default"
+    """A native agent, a coding CLI, an entry point of `mimoagent.agents`, or the dotted path of a class."""
     step_limit: NonNegativeInt = 0
+    """The most model calls in a rollout, over all turns, subagents and summaries. 0 is no limit."""
     token_limit: NonNegativeInt = 0
+    """The most input and output tokens, summed over a rollout's calls. 0 is no limit."""
     time_limit: NonNegativeFloat = 0
+    """Seconds that the agent may work; 0 is no limit. A task's own limit applies if it is lower. The clock
+    stops while the endpoint is failing, a pool is paused or our process stands still."""
 
     def default_protocol(self) -> str:
         """The model's, if the config names none."""

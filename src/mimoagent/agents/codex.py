@@ -27,7 +27,7 @@ class CodexConfig(CodeModeConfig, NativeConfig):
     show_tool_metadata: bool = False
     max_observation_length: NonNegativeInt = 48_000
     ptc: bool = True
-    """Programmatic tool calling: code mode."""
+    """Turns on code mode, in which the model calls its tools from JavaScript."""
 
 
 class CodexAgent(NativeAgent):

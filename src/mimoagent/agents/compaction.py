@@ -51,21 +51,34 @@ class CompactionConfig(Block):
     """What precedes the summary: the task in a frame, or the newest user turns as they were."""
 
     compaction_enabled: bool = False
-    """Compacts at the trigger, without being asked."""
+    """Compacts by itself when the context reaches the trigger or overflows."""
     compaction_context_window: PositiveInt = 100_000
+    """The model's context in tokens. The budget is this, less the buffer."""
     compaction_buffer_tokens: NonNegativeInt = 10_000
+    """Tokens of the context that are kept free."""
     compaction_threshold_tokens: PositiveInt | None = None
+    """Sets the budget directly."""
     compaction_trigger_tokens: PositiveInt | None = None
+    """Where automatic compaction starts, by default at the budget. Without a threshold, it is the budget
+    too."""
     compaction_user_message_tokens: PositiveInt = 20_000
+    """`codex-agent` keeps the newest user turns that fit in this many tokens, and always the last one."""
     compaction_summary_template: Template = SUMMARY_TEMPLATE
+    """The request for a summary."""
     compaction_summary_prompt: str = ""
-    """Follows the template."""
+    """Text to add to that request."""
     show_context_usage: bool = False
+    """Ends tool results with a `<context_usage>` note once the context is nearly full."""
     context_usage_warn_fraction: float = Field(0.8, ge=0)
+    """The share of the budget from which that note is shown."""
     wrap_up_hint: bool = False
+    """Tells the model to finish, in a user turn after each step at which the context is nearly full."""
     wrap_up_hint_fraction: float = Field(0.9, gt=0)
+    """The share of the window from which that hint is given."""
     wrap_up_hint_context_window: PositiveInt | None = None
+    """That window in tokens, by default the budget."""
     wrap_up_hint_template: Template = WRAP_UP_TEMPLATE
+    """The text of the hint."""
 
     @property
     def context_budget(self) -> int:

@@ -47,7 +47,7 @@ _NO_TOOL_CALLS = "there are no tool calls here, so nothing was run. Write the co
 class FencedConfig(BashOnlyConfig):
     system_template: Template = prompts.FENCED_SYSTEM_TEMPLATE
     format_template: Template = FORMAT_TEMPLATE
-    """Follows the system prompt, a row's too."""
+    """Explains how to write commands. It follows the system prompt, also one that a row gives."""
 
     @field_validator("tools")
     @classmethod

@@ -35,14 +35,17 @@ def _distinct(entries: list[ToolEntry]) -> list[ToolEntry]:
 
 class SubagentConfig(Block):
     description: str
-    """Tells the parent what it is good for."""
+    """Tells the parent what this kind of subagent is good for."""
     system_template: Template
+    """Its system prompt."""
     instance_template: Template = INSTANCE_TEMPLATE
+    """Its first user turn, in which `task` is the parent's request."""
     tools: Annotated[list[ToolEntry], AfterValidator(_distinct)]
-    """One that has no config here takes the parent's."""
+    """Its tools. One that has no config here takes the parent's."""
     step_limit: NonNegativeInt = 500
+    """Its most model calls, within the rollout's own limit."""
     read_only: bool = False
-    """A promise that it changes no file, so that several may run together."""
+    """Promises that it changes no file, so that several may run together."""
 
     @field_validator("tools")
     @classmethod
@@ -58,16 +61,25 @@ class NativeConfig(CompactionConfig, AgentConfig):
     built_in_subagents: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
 
     system_template: Template
+    """The system prompt, as a Jinja template."""
     instance_template: Template
+    """The first user turn, as a Jinja template in which `task` is the task's statement."""
     tools: list[ToolEntry]
+    """Replaces the default tools. An empty list makes a plain conversation."""
     show_tool_metadata: bool = True
+    """Appends `Tool metadata: {...}`, such as the exit code, to each result."""
     max_observation_length: NonNegativeInt = 40_000
+    """A result with more characters keeps its start and its end. 0 keeps everything."""
     tool_parallel_workers: PositiveInt = 8
+    """How many calls of one reply run at once, among those that change no files."""
     subagents: dict[Annotated[str, Field(pattern=r"^[\w-]{1,64}$")], SubagentConfig] = Field(
         default_factory=dict, validate_default=True
     )
+    """Changes a kind of subagent, or adds one, by its name."""
     actor_max_concurrency: PositiveInt = 8
+    """How many read-only subagents run together. If you set it, that many of any kind do."""
     antihack: AntihackConfig = Field(default_factory=AntihackConfig)
+    """Blocks calls that look for the answer."""
 
     @field_validator("tools", mode="before")
     @classmethod

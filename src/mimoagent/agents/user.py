@@ -62,15 +62,25 @@ FOLLOWUP_PROMPT_TEMPLATE = (
 
 class UserConfig(DefaultConfig):
     enabled: bool = True
+    """With false, there is no simulated user."""
     rounds: NonNegativeInt = 1
+    """The most turns that it adds. An empty query ends the conversation sooner."""
     model: AnyModelConfig | None = None
+    """Its own `model` block, which is required."""
     name: str = Field("user_agent", pattern=r"^[\w-]{1,64}$")
+    """The name of its segment in the record."""
     workspace_dir: str = Field("/tmp/.mimo-user-agent", pattern=r"^/[^\n]*[^/\n]$")
+    """Its directory in the sandbox. If that exists already, a new one beside it is used."""
     step_limit: NonNegativeInt = 500
+    """Its most model calls, over all rounds."""
     tools: list[ToolEntry] = catalogue("bash", "read")
     system_template: Template = SYSTEM_TEMPLATE
+    """Its system prompt. Its three templates also get `trajectory_files`, `workspace_dir`, `query_file`,
+    `round` and `rounds`."""
     first_prompt_template: Template = FIRST_PROMPT_TEMPLATE
+    """What it is asked in the first round."""
     followup_prompt_template: Template = FOLLOWUP_PROMPT_TEMPLATE
+    """What it is asked in later rounds."""
 
     @model_validator(mode="after")
     def _check_usable(self) -> Self:

@@ -22,12 +22,19 @@ _MODEL_VARIABLES = (
 
 class ClaudeCodeConfig(CliConfig):
     max_turns: PositiveInt | None = None
+    """Passed as `--max-turns`."""
     effort: str = "high"
+    """Passed as `--effort`."""
     append_system_prompt: str = ""
+    """Text to add to the CLI's system prompt."""
     claudemd: str = ""
+    """The text of the user's `CLAUDE.md`. A row's field of the same name wins."""
     cli_args: dict[str, str | bool | None] = Field({})
+    """More flags, named without their dashes."""
     disallowed_tools: list[str] = Field(["WebSearch"])
+    """Tools that the model does not get."""
     debug: bool = False
+    """Adds the CLI's debug log to its saved output."""
 
 
 class ClaudeCode(CliAgent):

@@ -12,10 +12,13 @@ from mimoagent.agents.blackbox.payloads.packages import Npm
 
 class CodexConfig(CliConfig):
     effort: str = "high"
+    """The CLI's `model_reasoning_effort`."""
     unified_exec: bool = True
+    """The CLI's feature of that name."""
     instruction_path: FilePath | None = None
+    """A file on the host that replaces the CLI's system prompt."""
     wire_api: Literal["responses", "chat"] = "responses"
-    """Of the model: codex itself speaks only Responses."""
+    """What the endpoint speaks, unless `model.protocol` says. The CLI itself speaks only Responses."""
 
     def default_protocol(self) -> str:
         return self.wire_api

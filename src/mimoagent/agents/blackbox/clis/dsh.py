@@ -43,7 +43,9 @@ _PEERS = (
 
 class DshConfig(WindowConfig):
     effort: str | None = None
+    """The reasoning effort."""
     extra_rows: list[dict[str, Any]] = Field([])
+    """More rows for the CLI's patch file."""
 
 
 class Dsh(CliAgent):

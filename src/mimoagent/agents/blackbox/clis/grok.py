@@ -16,10 +16,15 @@ _TITLE_MODEL = "session-title"
 
 class GrokConfig(WindowConfig):
     effort: str | None = None
+    """Passed as `--reasoning-effort`, with `xhigh` for `max`."""
     max_turns: PositiveInt | None = None
+    """Passed as `--max-turns`."""
     max_retries: NonNegativeInt = 2
+    """How often the CLI retries a model call."""
     disallowed_tools: str = ""
+    """Tools that the model does not get, with commas between them."""
     skills_ignore: list[str] = Field([])
+    """The CLI's setting `skills.ignore`."""
 
 
 class Grok(CliAgent):

@@ -10,11 +10,17 @@ from mimoagent.agents.blackbox.payloads.packages import PyPI
 
 class HermesConfig(CliConfig):
     effort: str | None = None
+    """The reasoning effort."""
     context_limit: PositiveInt = 200_000
+    """The model's context in tokens. The CLI compacts by it, so give the real size."""
     max_tokens: PositiveInt | None = None
+    """The most tokens in a reply."""
     max_turns: PositiveInt | None = None
+    """Passed as `--max-turns`."""
     clarify_timeout: PositiveInt = 5
+    """Seconds that the `clarify` tool waits for an answer."""
     toolsets: str = "terminal,file,todo,code_execution,delegation,debugging,memory,context_engine,clarify"
+    """The sets of tools that the model gets, with commas between them."""
 
 
 class Hermes(CliAgent):

@@ -22,9 +22,13 @@ def _settings(turn: Turn, context: int, chat_type: str, **model: Any) -> dict[st
 
 class KimiCodeConfig(WindowConfig):
     thinking: bool = True
+    """Whether the model is asked to think."""
     effort: str | None = None
+    """The reasoning effort."""
     thinking_keep: str | Literal[False] = "off"
+    """The CLI's setting `thinking.keep`."""
     tools: list[str] | None = None
+    """The tools that the model gets. By default it gets all of the CLI's."""
 
 
 class KimiCode(CliAgent):
@@ -66,8 +70,11 @@ class KimiCode(CliAgent):
 
 class KimiCliConfig(CliConfig):
     context_limit: PositiveInt = 1_000_000
+    """The model's context in tokens. The CLI compacts by it, so give the real size."""
     thinking: bool = True
+    """Whether the model is asked to think."""
     max_steps_per_turn: PositiveInt | None = None
+    """Passed as `--max-steps-per-turn`."""
 
 
 class KimiCli(CliAgent):

@@ -15,14 +15,21 @@ from mimoagent.trajectory.messages import Message
 class MiniSweAgentConfig(CliConfig):
     step_limit: NonNegativeInt = 100
     reasoning_effort: str | None = None
+    """Sent with each request."""
     max_tokens: PositiveInt | None = None
+    """The most tokens in a reply."""
     cost_limit: NonNegativeFloat = 0
+    """The CLI's own limit in dollars. 0 is no limit."""
     wall_time_limit_seconds: NonNegativeInt = 0
+    """The CLI's own limit of time. 0 is no limit."""
     max_consecutive_format_errors: NonNegativeInt = 3
+    """How many malformed replies in a row end the CLI's work."""
     command_timeout: PositiveInt = 300
+    """Seconds for one command."""
     retry_attempts: PositiveInt = 3
+    """How often the CLI tries a model call."""
     provider_prefix: str = ""
-    """Without effect: the prefix follows from the protocol."""
+    """Accepted without effect, because the prefix follows from the protocol."""
 
     def default_protocol(self) -> str:
         return "chat"

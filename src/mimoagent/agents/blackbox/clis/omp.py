@@ -13,10 +13,15 @@ from mimoagent.agents.blackbox.payloads.packages import Npm
 
 class OmpConfig(WindowConfig):
     thinking: str | Literal[False] | None = None
+    """The level of thinking, passed as `--thinking`."""
     thinking_mode: Literal["anthropic-adaptive", "budget"] = "anthropic-adaptive"
+    """How thinking is requested on the `anthropic` protocol."""
     thinking_budgets: dict[str, PositiveInt] | None = None
+    """Tokens of thinking for each level."""
     tools: str = "read,bash,edit,write,grep,glob,todo,task,web_search"
+    """The tools that the model gets, with commas between them."""
     tool_strict: bool = False
+    """Whether the CLI may declare its tools as strict."""
 
 
 class Omp(CliAgent):

@@ -11,6 +11,7 @@ from mimoagent.agents.blackbox.payloads.packages import Npm
 
 class OpenclawConfig(WindowConfig):
     thinking: str | Literal[False] | None = None
+    """The level of thinking."""
 
 
 class Openclaw(CliAgent):

@@ -15,14 +15,23 @@ _SWITCHED_OFF = ("MODELS_FETCH", "AUTOUPDATE", "LSP_DOWNLOAD", "DEFAULT_PLUGINS"
 
 class OpencodeConfig(CliConfig):
     context_limit: PositiveInt = 200_000
+    """The model's context in tokens. The CLI compacts by it, so give the real size."""
     output_limit: PositiveInt = 32000
+    """The most tokens in a reply."""
     thinking_budget: PositiveInt | None = None
+    """Tokens of thinking. It makes the CLI speak Messages, the only protocol with a budget."""
     thinking_effort: str | None = None
+    """The reasoning effort, in place of a budget."""
     todo_tool: bool = False
+    """Whether the model gets the tool `todowrite`."""
     project_config: bool = False
+    """Whether the CLI reads settings from the task's repository."""
     session_title: str = "mimo-rollout"
+    """The session's title. Without one, the CLI would spend a model call on making it."""
     variant: str | None = None
+    """Passed as `--variant`."""
     max_turns: PositiveInt | None = None
+    """The most steps of the CLI's main agent in one user turn."""
 
     @model_validator(mode="after")
     def _check_thinking(self) -> Self:
@@ -141,6 +150,7 @@ class Kilocode(Opencode):
 
 class MimocodeConfig(OpencodeConfig):
     protocol: Literal["anthropic", "completions", "responses"] | None = None
+    """What the CLI speaks, and so the default of `model.protocol`."""
     todo_tool: bool = True
 
     def named_protocol(self) -> Protocol | None:

@@ -41,13 +41,19 @@ def provider(
 
 class PiConfig(CliConfig):
     api: Literal["openai-completions", "openai-responses", "anthropic-messages"] | None = None
+    """What the CLI speaks, and so the default of `model.protocol`."""
     thinking: str | Literal[False] | None = None
-    """YAML reads a bare `off` as false."""
+    """The level of thinking, passed as `--thinking`. YAML reads a bare `off` as false, which works too."""
     adaptive_thinking: bool = False
+    """Asks for adaptive thinking on the `anthropic` protocol."""
     thinking_budgets: dict[str, PositiveInt] | None = None
+    """Tokens of thinking for each level."""
     context_window: PositiveInt = 262144
+    """The model's context in tokens. The CLI compacts by it, so give the real size."""
     max_tokens: PositiveInt = 32768
+    """The most tokens in a reply."""
     input_modalities: list[Literal["text", "image"]] = Field(["text", "image"])
+    """What the model can read."""
 
     def named_protocol(self) -> Protocol | None:
         return next((protocol for protocol, api in APIS.items() if api == self.api), None)
