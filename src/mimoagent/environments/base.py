@@ -45,11 +45,18 @@ def _check_variables(env: Mapping[str, str]) -> None:
 
 class EnvironmentConfig(Block):
     environment_class: str = "kubernetes"
+    """A backend, an entry point of `mimoagent.environments`, or the dotted path of a class."""
     timeout: PositiveFloat = 30
+    """Seconds for a command that names no timeout."""
     cwd: str | None = None
+    """The working directory, which is created if it is missing. By default it is `/` in a container on this
+    machine, `/testbed` on a remote backend, and a temporary directory on `local`."""
     env: dict[str, str] = Field(default_factory=dict, repr=False)
+    """Variables of every command."""
     image: str | None = None
+    """The image of tasks that name none. `local` ignores it."""
     image_prefix: str | None = None
+    """A registry or mirror. It is joined to each image with `/`, unless the image starts with it."""
 
     @field_validator("env")
     @classmethod
@@ -67,7 +74,10 @@ class SandboxedConfig(EnvironmentConfig):
     """The keys of every backend that keeps commands away from the host."""
 
     forward_env: list[str] = Field(default_factory=list)
+    """Host variables to pass on if they are set. `env` wins over them, and one that holds a model's key is
+    never passed on."""
     block_network: bool = False
+    """Gives the sandbox no network. Pulls and builds still have one."""
 
     @field_validator("forward_env")
     @classmethod

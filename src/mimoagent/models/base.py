@@ -25,17 +25,26 @@ class Prices(Block):
     """Dollars per million tokens. The cache's default to `input`."""
 
     input: float = Field(ge=0)
+    """Dollars per million input tokens."""
     output: float = Field(ge=0)
+    """Dollars per million output tokens."""
     cache_read: float | None = Field(None, ge=0)
+    """Dollars per million tokens read from the cache, by default as `input`."""
     cache_creation: float | None = Field(None, ge=0)
+    """Dollars per million tokens written to the cache, by default as `input`."""
 
 
 class ModelConfig(Block):
     protocol: str = "chat"
+    """`chat`, `responses`, `anthropic`, `tokens`, or a class of your own. A coding CLI has a default of its
+    own."""
     prices: Prices | None = None
+    """What tokens cost, for reporting the cost of a run."""
     model_name: str = Field(
         default_factory=lambda: os.environ.get("MIMOAGENT_MODEL_NAME", ""), validate_default=True
     )
+    """Sent as it is written. By default it is `$MIMOAGENT_MODEL_NAME`, or for `tokens` the tokenizer's
+    name."""
 
     @field_validator("model_name")
     @classmethod

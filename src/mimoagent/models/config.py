@@ -42,20 +42,36 @@ class HttpModelConfig(ModelConfig):
     unknown_key_hint = "settings of the request go under `model_kwargs:`"
 
     api_key: str = Field("", repr=False)
+    """By default `$OPENAI_API_KEY` or `$ANTHROPIC_API_KEY`, else `EMPTY`."""
     api_key_pool: list[str] = Field([], repr=False)
+    """Keys that rollouts take in turn. They win over every other key."""
     base_url: str | list[str] = Field("", repr=False)
-    """A list names replicas."""
+    """The endpoint, or a list of replicas. By default it is `$OPENAI_BASE_URL` or `$ANTHROPIC_BASE_URL`, else
+    the provider's. `anthropic` drops a trailing `/v1`."""
     token_capture: Literal["vllm", "sglang", "llamacpp"] | None = None
+    """Records the token ids and logprobs that this kind of server reports. It needs the `chat` protocol."""
     model_kwargs: dict[str, Any] = Field({}, repr=False)
+    """Fields of the request, such as `temperature` and `max_tokens`."""
     timeout: float = Field(3600, gt=0)
+    """Seconds for one try. A stream that keeps sending gets at least 3600."""
     stall_timeout: float = Field(600, gt=0)
+    """Seconds that a stream may send nothing but pings, or `timeout` if that is less."""
     max_tries: int = Field(10, ge=1)
+    """Tries for one call."""
     max_retries: int = Field(0, ge=0)
+    """Raises `max_tries` to this plus one."""
     retry_wait: float = Field(0.5, gt=0)
+    """Seconds before the first retry. Each further wait is twice as long."""
     max_retry_wait: float = Field(30, gt=0)
+    """The longest wait between tries, in seconds."""
     outage_timeout: float = Field(600, ge=0)
+    """Seconds to wait for an endpoint that has answered before."""
     max_reply_bytes: int = Field(100_000_000, gt=0)
+    """The largest reply or stream, after decompression. One made of tiny JSON values is refused sooner, when
+    decoding it would take about eight times this much memory."""
     resample_empty_replies: int = Field(0, ge=0)
+    """How often an empty reply is sampled again. That hides a failure of the policy, so the rollout is
+    flagged `reply_resampled`."""
 
     @model_validator(mode="before")
     @classmethod

@@ -53,17 +53,24 @@ class Config(Block):
     """Each block is a dict with the keys of a config file. A class may stand wherever a name does."""
 
     use_dataset_env: bool = True
+    """With false, the agent gets each row's statement in `environment.image`, with no set-up and no tests."""
     agent: AnyAgentConfig = Field(default_factory=dict, validate_default=True)
+    """The agent's type, tools, prompts and limits."""
     environment: Annotated[
         SerializeAsAny[EnvironmentConfig],
         plugin_block("environment", "environment_class", "kubernetes", _with_grading_keys),
     ] = Field(default_factory=dict, validate_default=True)
+    """The backend, and how tasks are set up and graded."""
     model: AnyModelConfig | None = None
-    """None serves only to grade patches that already exist."""
+    """The policy's protocol, endpoint and sampling settings. Only grading saved work needs none."""
     user_agent: UserConfig | None = None
+    """A simulated user, who writes the later turns."""
     rewards: Rewards = Field(default=[TASK], validate_default=True)
+    """The functions whose weighted sum is the reward. `task` is the task's own tests and judge."""
     hooks: list[HookEntry] = Field(default_factory=list)
+    """Classes of your own that are told of each phase, reply and result."""
     service: ServiceConfig = Field(default_factory=ServiceConfig)
+    """What the clients of `mimoagent serve` may ask for."""
 
     @model_validator(mode="after")
     def _check_judge_is_used(self) -> Self:

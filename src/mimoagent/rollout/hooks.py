@@ -50,7 +50,9 @@ class HookEntry(Block):
     unknown_key_hint = "a hook's own arguments go under `config:`"
 
     hook: Annotated[str, plugin_name("hook")]
+    """An entry point of `mimoagent.hooks`, a dotted path, or in Python the class."""
     config: dict[str, Any] = Field(default_factory=dict)
+    """Keyword arguments for the class."""
 
     @model_validator(mode="before")
     @classmethod

@@ -11,8 +11,11 @@ class ServiceConfig(Block):
     """What a client's requests may do on the service's host. By default they may do none of it."""
 
     allowed_types: list[str] = Field(default_factory=list)
-    """The dotted paths and entry points that a row may give as its `dataset_type`."""
+    """The dotted paths and entry points that a row may give as its `dataset_type`. Any other is refused
+    before it is imported."""
     allowed_paths: list[Path] = Field(default_factory=list)
-    """A row's `task_dir`, its `routing.kubeconfig`, and its `cwd` on `local` must lie in one of these."""
+    """A row's `task_dir`, its `routing.kubeconfig`, and its `cwd` on `local` must be absolute, and lie in one
+    of these once links are followed."""
     allowed_sampling: list[str] = Field(default_factory=list)
-    """The keys that `sampling` may hold beside the usual ones."""
+    """More keys that a request's `sampling` and its `extra_body` may hold. The usual sampling settings,
+    `stop`, `reasoning_effort` and the limits on tokens are always allowed."""

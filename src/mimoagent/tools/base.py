@@ -19,8 +19,9 @@ from mimoagent.trajectory.messages import ToolSchema
 
 class ToolConfig(Block):
     description: str | None = None
-    """Replaces the tool's own."""
+    """Replaces the tool's description."""
     parameter_descriptions: dict[str, str] = Field(default_factory=dict)
+    """Replaces the descriptions of its parameters, by name."""
 
 
 class ToolEntry(Block):
@@ -29,7 +30,9 @@ class ToolEntry(Block):
     unknown_key_hint = "write `tool: NAME`, and its settings under `config:`"
 
     tool: Annotated[str, plugin_name("tool")]
+    """A tool's name, an entry point of `mimoagent.tools`, or a dotted path. An entry may be just this."""
     config: Any = Field(default_factory=dict, validate_default=True)
+    """That tool's keys."""
 
     @model_validator(mode="before")
     @classmethod

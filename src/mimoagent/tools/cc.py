@@ -48,10 +48,15 @@ class Bash(SandboxTool):
 
 class ReadConfig(ToolConfig):
     max_view_lines: PositiveInt = 500
+    """The most lines in one result."""
     max_depth: PositiveInt = 2
+    """How many levels of a directory are shown."""
     truncate_message: str = "<response clipped>"
+    """Marks where a result was cut."""
     enable_media: bool = False
+    """Shows images to the model."""
     max_image_bytes: PositiveInt = 5 << 20
+    """The largest image."""
 
 
 class Read(SandboxTool):
@@ -135,6 +140,7 @@ class Edit(SandboxTool):
 
 class GrepConfig(SearchConfig):
     default_head_limit: NonNegativeInt = 250
+    """The most lines in a result, unless the call says. 0 is no limit."""
 
 
 class GrepArguments(BaseModel):

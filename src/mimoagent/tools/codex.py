@@ -136,6 +136,7 @@ ties it to the file's end. A hunk with only added lines is appended to the file.
 
 class ViewImageConfig(ToolConfig):
     max_image_bytes: PositiveInt = 5 << 20
+    """The largest image."""
 
 
 class ViewImage(SandboxTool):

@@ -52,8 +52,11 @@ class BashOnly(Bash):
 
 class ReadConfig(ToolConfig):
     enable_media: bool = False
+    """Shows images, audio and video to the model."""
     max_image_bytes: PositiveInt = 5 << 20
+    """The largest image."""
     max_media_bytes: PositiveInt = 20 << 20
+    """The largest audio or video file."""
 
 
 class Read(SandboxTool):

@@ -84,11 +84,17 @@ _Patterns = list[Annotated[str, AfterValidator(_check)]]
 
 class AntihackConfig(Block):
     enabled: bool = False
+    """Turns the guard on."""
     bash_patterns: _Patterns = COMMANDS
+    """Regular expressions that block a command, in any case. A list replaces the built-in one."""
     path_patterns: _Patterns = ANSWER_FILES
+    """The same for paths, search patterns and the paths of a patch. The content of a file is not searched."""
     dummy_output: str = "Permission denied"
+    """What a blocked call answers."""
     dummy_success: bool = False
+    """Lets a script see exit code 0 and no exception from a blocked call."""
     llm_judge_enabled: bool = False
+    """Accepted with a warning, and has no effect."""
 
     @field_validator("llm_judge_enabled")
     @classmethod

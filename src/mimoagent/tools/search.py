@@ -18,6 +18,7 @@ _MATCH = re.compile(rb"(/[^\0]*)\0(\d+):([^\n]*)\n")
 
 class SearchConfig(ToolConfig):
     timeout: PositiveFloat = 60
+    """Seconds for one search."""
 
 
 class SearchTool(SandboxTool):

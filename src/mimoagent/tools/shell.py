@@ -14,8 +14,11 @@ from mimoagent.tools.text import encode
 
 class ShellConfig(ToolConfig):
     timeout: PositiveFloat = 30
+    """Seconds for a command whose call names no timeout."""
     max_timeout: PositiveFloat = 600
+    """The most seconds that a call may ask for."""
     cwd: str = ""
+    """Where commands start, by default in the task's working directory."""
 
     def seconds(self, asked: float | None) -> float:
         """The model's wish, within bounds. It may well ask for -1."""

@@ -17,24 +17,44 @@ _KEEP_ALIVE = ["sleep", "infinity"]
 class ModalConfig(RemoteConfig):
     environment_class: str = "modal"
     app_name: str = Field(default_factory=lambda: os.environ.get("MODAL_APP_NAME") or "mimoagent")
+    """The app that owns the sandboxes, by default `$MODAL_APP_NAME`. It is created if it is missing."""
     environment_name: str | None = None
+    """The Modal environment of the app and the secrets, by default the SDK's."""
     sandbox_timeout: PositiveInt = Field(7200, le=_LONGEST_LIFE)
+    """Seconds after which Modal ends a sandbox, up to 86,400. That gives no reward, so keep
+    `agent.time_limit` well below it."""
     idle_timeout: PositiveInt | None = None
+    """Passed on to Modal. Our shell stays open, so expect it never to apply."""
     pull_timeout: PositiveFloat = 3600
+    """Seconds for Modal to import an image."""
     cpu: PositiveFloat | tuple[PositiveFloat, PositiveFloat] | None = None
+    """Physical cores: a request, or `[request, limit]`. A core is two of a task's CPUs."""
     memory: PositiveInt | tuple[PositiveInt, PositiveInt] | None = None
-    """MiB. Like `cpu`, a request or else a request and a limit."""
+    """MiB: a request, or `[request, limit]`."""
     runtime: Literal["gvisor", "vm"] | None = None
+    """The kind of isolation, by default Modal's choice."""
     gpu: str | None = None
+    """As in `modal.Sandbox.create`."""
     region: str | list[str] | None = None
+    """As in `modal.Sandbox.create`."""
     cloud: str | None = None
+    """As in `modal.Sandbox.create`."""
     cidr_allowlist: list[str] | None = None
+    """The only networks that a sandbox may reach. An empty list blocks all."""
     secrets: list[str] = Field(default_factory=list)
+    """The names of Modal secrets. The agent can read their variables."""
     registry_secret: str | None = None
+    """The name of a secret for a private registry."""
     add_python: str | None = None
+    """A Python version for Modal to add to the image, such as `"3.11"`. Image builders up to 2024.10 need a
+    Python."""
     entrypoint: list[str] = Field(default_factory=_KEEP_ALIVE.copy)
+    """Any other command is started in the background, in place of a Harbor task's `ENTRYPOINT`. Its end does
+    not end the sandbox."""
     tags: dict[str, str] = Field(default_factory=lambda: {"app": "mimoagent"})
+    """The sandbox's tags, to which the run's label is added."""
     verbose: bool = False
+    """Turns on Modal's own logging of sandbox operations."""
 
     @field_validator("cpu", "memory")
     @classmethod

@@ -16,9 +16,10 @@ from mimoagent.errors import MimoagentError
 
 class RemoteConfig(SandboxedConfig):
     lease: int = Field(default=600, ge=4)
-    """Seconds that a sandbox outlives its owner, and so the longest outage that a rollout survives."""
+    """Seconds that a sandbox outlives the process that started it, and so the longest outage that a rollout
+    survives."""
     raise_on_transport_error: bool = False
-    """The original's. It has no effect: a lost sandbox always ends the rollout."""
+    """Accepted without effect, because a dropped connection is always resumed."""
 
 
 class RemoteEnvironment(Environment):

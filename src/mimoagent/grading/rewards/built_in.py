@@ -41,8 +41,10 @@ class AgainstReference(Scorer):
 
 class ExactMatch(AgainstReference):
     pattern: re.Pattern[str] | None = None
-    """Finds the answer in the response: its last match counts, or that match's first group."""
+    """A regular expression that finds the answer in the response. Its last match counts, or that match's
+    first group."""
     ignore_case: bool = False
+    """Compares without regard to case."""
 
     async def score(self, rollout: Rollout) -> float:
         answer = rollout.response
@@ -55,6 +57,7 @@ class ExactMatch(AgainstReference):
 
 class Regex(Scorer):
     pattern: re.Pattern[str]
+    """The regular expression to search the response for."""
 
     async def score(self, rollout: Rollout) -> float:
         return float(bool(self.pattern.search(rollout.response)))
@@ -73,7 +76,9 @@ class LengthPenalty(Scorer):
     """0 up to `free_tokens` sampled tokens, and from there in a straight line to -1 at `max_tokens`."""
 
     max_tokens: PositiveInt = 32_768
+    """The number of sampled tokens at which the value reaches -1."""
     free_tokens: NonNegativeInt = 0
+    """Up to this many sampled tokens, the value is 0."""
 
     @model_validator(mode="after")
     def _check_order(self) -> Self:

@@ -30,10 +30,16 @@ class RewardEntry(Block):
     unknown_key_hint = "a function's own arguments go under `config:`"
 
     function: Annotated[str, plugin_name("reward")]
+    """`task`, a built-in name, an entry point of `mimoagent.rewards`, a dotted path, or in Python the
+    callable. An entry may be just this."""
     name: str = ""
+    """Its key in `reward_parts`, by default the function's name."""
     weight: float = 1
+    """Its factor in the reward. With 0 it is only a metric."""
     config: dict[str, Any] = Field(default_factory=dict)
+    """Keyword arguments for the function, checked when the config is loaded."""
     timeout: PositiveFloat = 1800
+    """Seconds, after which the rollout has no reward."""
 
     @model_validator(mode="before")
     @classmethod

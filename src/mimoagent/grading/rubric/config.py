@@ -43,16 +43,28 @@ Write your decisions to {{ verdicts_path }} in this form, with an entry for ever
 
 class JudgeConfig(Block):
     model: AnyModelConfig
+    """Its own `model` block."""
     tools: list[ToolEntry] = catalogue("bash", "read")
+    """Its tools, as for an agent."""
     step_limit: NonNegativeInt = 100
+    """Its most model calls. 0 is no limit."""
     workspace_dir: str = Field("/tmp/.mimo-rubric-judge", pattern=r"^/.*[^/]")
+    """Its directory in the sandbox is this with a random suffix."""
     name: str = Field("judge", pattern=r"^[\w-]+$")
+    """The name of its segment in the record."""
     combine: Literal["programmatic", "rubric", "product", "weighted"] = "programmatic"
+    """How its reward joins a verifier's. With `programmatic`, its verdicts are only recorded."""
     rubric_weight: Share = 0.5
+    """Its share of the reward under `combine: weighted`."""
     solution_weight: Share = 0.5
+    """The share of a rubric's `solution` in its reward, unless the rubric sets one."""
     solution_combine: Literal["weighted", "product"] = "weighted"
+    """How the score of the `solution` joins that of the items."""
     system_template: Template = SYSTEM_TEMPLATE
+    """Its system prompt. Both templates get `task`, `num_rubrics`, `has_solution`, `workspace_dir`,
+    `verdicts_path`, `repo_path` and `workspace_files`, each with a `path` and a `desc`."""
     prompt_template: Template = PROMPT_TEMPLATE
+    """What it is asked."""
 
     def variables_of(self, key: str, config: Any) -> Collection[str]:
         """What the judge's templates get, for the warning about any other variable."""

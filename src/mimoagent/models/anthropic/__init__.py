@@ -30,8 +30,9 @@ class AnthropicConfig(HttpModelConfig):
 
     protocol: str = "anthropic"
     default_max_tokens: int = Field(32_000, gt=0)
-    """Thinking counts toward it."""
+    """The request's `max_tokens`, unless `model_kwargs` has it. Thinking counts toward it."""
     set_user_id: bool = False
+    """Sends a random `metadata.user_id` per rollout, for proxies that route by it."""
 
     def urls(self) -> list[str]:
         return [url.removesuffix("/v1") for url in super().urls()]

@@ -80,15 +80,25 @@ _BY_NAME = PlainSerializer(str, return_type=str, when_used="json-unless-none")
 
 class TokenConfig(HttpModelConfig):
     engine: Annotated[Any, PlainValidator(_read_engine), _BY_NAME] = None
-    """A server's name or a `Given` function. Without one, each request's `sampling` has to bring it."""
+    """`vllm`, `sglang` or `llamacpp`, with `base_url`; in Python also a function. Without one, each request's
+    `sampling` has to bring it."""
     tokenizer: Annotated[Any, PlainValidator(_read_tokenizer), _BY_NAME]
+    """A name on the Hugging Face hub, or a folder; in Python also a tokenizer of `transformers`."""
     renderer: str | None = None
-    """One of the `renderers` package, for a checkpoint whose name that package does not know."""
+    """A renderer of the `renderers` package, such as `qwen3`. By default the tokenizer's name chooses it, so
+    set it for a local checkpoint."""
     chat_template: str | None = Field(None, repr=False)
+    """A Jinja chat template, as text, in place of the tokenizer's. With it, no renderer is used."""
     chat_template_kwargs: dict[str, Any] = Field({})
+    """Arguments for the renderer or the template, such as `{enable_thinking: false}`."""
     tool_format: Literal["hermes", "qwen3_xml", "glm"] | None = None
+    """How calls are written. A chat template needs it if the agent has tools. With a renderer, it replaces
+    that renderer's parser."""
     keep_thinking: bool = True
+    """With false, a user message drops the thinking before it, as many templates do in serving. That starts a
+    new sequence."""
     max_sequence_length: PositiveInt | None = None
+    """The most ids in a sequence. Set it to the server's context or less."""
 
     @model_validator(mode="before")
     @classmethod

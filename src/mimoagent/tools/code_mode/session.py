@@ -28,14 +28,24 @@ _MOST_UNREPORTED = 1000
 
 class CodeModeConfig(Block):
     code_mode_host_path: str | None = None
+    """The program that runs scripts. By default it is `$MIMOAGENT_CODE_MODE_HOST_PATH`, else the `codex`
+    extra's, else the one on `PATH`."""
     code_mode_exec_yield_time_ms: NonNegativeInt = 30_000
+    """How long `exec` waits for a script before it returns a cell ID."""
     code_mode_wait_yield_time_ms: NonNegativeInt = 10_000
+    """The same for `wait`."""
     code_mode_request_timeout: PositiveFloat = 60
+    """Seconds beyond that wait, after which the program counts as hung."""
     code_mode_delegate_workers: PositiveInt = 8
+    """How many of a script's calls run at once."""
     code_mode_memory_mb: int = Field(4096, ge=1024)
+    """The program's data limit, on Linux. V8 reserves about 500 MB of it without using it."""
     code_mode_exec: ToolConfig = Field(default_factory=ToolConfig)
+    """The tool config of `exec`, for replacing its descriptions."""
     code_mode_wait: ToolConfig = Field(default_factory=ToolConfig)
+    """The same for `wait`."""
     nested_tool_call_errors: bool = False
+    """Counts a script's malformed call in `tool_call_errors`, unless the script catches it."""
 
 
 class Session:

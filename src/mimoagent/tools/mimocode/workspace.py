@@ -20,7 +20,9 @@ _LONGEST_MATCH = 2000
 
 class BashConfig(MillisecondShellConfig):
     max_output_lines: PositiveInt = 2000
+    """The most lines in one result."""
     max_output_bytes: PositiveInt = 51_200
+    """The most bytes in one result."""
 
 
 class Bash(SandboxTool):
@@ -58,8 +60,11 @@ class Bash(SandboxTool):
 
 class ReadConfig(ToolConfig):
     max_view_lines: PositiveInt = 2000
+    """The most lines in one result."""
     max_line_length: PositiveInt = 2000
+    """A line with more characters is cut."""
     max_output_bytes: PositiveInt = 51_200
+    """The most bytes in one result."""
 
 
 class Read(SandboxTool):
