@@ -121,6 +121,10 @@ def resolve(kind: Kind, name: str) -> Any:
     return name.plugin if isinstance(name, Given) else _find(kind, name)
 
 
+def built_in_names(kind: Kind) -> list[str]:
+    return list(_BUILT_IN[kind])
+
+
 def name_of(kind: Kind, plugin: Any) -> Any:
     """Lets a class or function stand wherever its name can. Any other value is returned as it is."""
     if not callable(plugin):
