@@ -1,6 +1,7 @@
-"""The docs lead only to files and headings that exist."""
+"""The docs lead only to files and headings that exist, and their reference is that of the code."""
 
 import re
+import runpy
 from urllib.parse import unquote
 
 import pytest
@@ -37,3 +38,24 @@ def test_the_map_names_paths_that_exist():
     assert "rollout/pipeline.py" in paths
     bases = (ROOT, ROOT / "src/mimoagent")
     assert [path for path in paths if not any((base / path).exists() for base in bases)] == []
+
+
+def test_the_code_names_pages_that_exist():
+    """Messages, help texts and comments send users to pages, in forms such as `see docs/ray.md#the-pool`."""
+    folders = ("src", "examples", "example_configs", "scripts", "deploy", "benchmarks")
+    files = [path for folder in folders for path in (ROOT / folder).rglob("*.*")]
+    mention = re.compile(r"(?<!File: )\bdocs/[\w/-]+\.md(?:#[\w-]+)?")  # "File: " is in a sample patch.
+    named = {
+        (path.name, link)
+        for path in files
+        if path.suffix in (".py", ".yaml", ".sh", ".md", ".toml", ".js")
+        for link in mention.findall(path.read_text(encoding="utf-8"))
+    }
+    assert ("swe_kubernetes.yaml", "docs/kubernetes.md") in named
+    assert [(name, link) for name, link in named if not resolves(ROOT / "README.md", link)] == []
+
+
+def test_the_reference_is_current():
+    pages = runpy.run_path(str(ROOT / "scripts/reference.py"))["pages"]()
+    stale = [page.name for page, text in pages.items() if page.read_text(encoding="utf-8") != text]
+    assert not stale, "run `uv run python scripts/reference.py`, and commit what it writes"
