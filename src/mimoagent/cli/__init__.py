@@ -4,7 +4,20 @@ import sys
 
 import typer
 
-from mimoagent.cli import demo, doctor, export, gc, payload, regrade, run, serve, stats, validate, view
+from mimoagent.cli import (
+    demo,
+    doctor,
+    export,
+    gc,
+    payload,
+    regrade,
+    run,
+    search,
+    serve,
+    stats,
+    validate,
+    view,
+)
 from mimoagent.errors import InputError, MimoagentError
 from mimoagent.version import __version__
 
@@ -18,7 +31,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for command in (
-    *(run.run, demo.demo, regrade.regrade, validate.validate, stats.stats, view.view),
+    *(run.run, demo.demo, regrade.regrade, validate.validate, stats.stats, search.search, view.view),
     *(export.export, serve.serve, doctor.doctor, gc.gc, payload.payload),
 ):
     app.command()(command)

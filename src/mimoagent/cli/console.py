@@ -26,6 +26,15 @@ def program() -> str:
     return "uv run mimoagent" if "UV_RUN_RECURSION_DEPTH" in os.environ else "mimoagent"
 
 
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def end_with_the_pipe() -> None:
+    """For a command that only reads: once `| head` has seen enough, the rest of the work is wasted."""
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+
+
 def say(text: str = "") -> None:
     _print(text, sys.stdout)
 
