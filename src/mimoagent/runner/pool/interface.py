@@ -158,13 +158,15 @@ class Pool:
                     self._tally.counts[f"dropped/{group.dropped or 'not_kept'}"] += 1
             if len(accepted) == n:
                 return [self._take(request) for request in accepted]
-            while has_tasks and (len(lane.requests) < n or self._unfinished() < self._site.capacity):
+            room = self._site.capacity - self._unfinished()
+            while has_tasks and (len(lane.requests) < n or room > 0):
                 try:
                     task = next(tasks)
                 except StopIteration:
                     has_tasks = False
                 else:
                     self._start(task, options, lane)
+                    room -= options.get("num_rollouts", 1)
             if len(lane.requests) < n:
                 raise InputError(
                     f"the tasks have run out, and only {len(lane.requests)} of the {n} groups can still "
