@@ -19,6 +19,12 @@ def no_model_settings(monkeypatch, tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
+def no_pytest_options(monkeypatch):
+    """Tasks on `local` run pytest too, and must not inherit the options of this run."""
+    monkeypatch.delenv("PYTEST_ADDOPTS", raising=False)
+
+
+@pytest.fixture(autouse=True)
 def no_cluster(monkeypatch, tmp_path_factory):
     """Kubernetes is the default backend, and no test may reach the developer's own cluster."""
     monkeypatch.setenv("KUBECONFIG", str(tmp_path_factory.getbasetemp() / "no-kubeconfig"))
