@@ -9,7 +9,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mimoagent.grading.grade import Grade
-from mimoagent.grading.report import Report, check_verifier, ends_in_runner, read_report, with_full_report
+from mimoagent.grading.report import (
+    Report,
+    check_verifier,
+    ends_in_runner,
+    read_report,
+    runner_calls,
+    with_full_report,
+)
 from tests.support.grading import make, sandbox, shell, started, unified
 from tests.support.task_rollouts import roll_out
 from tests.support.tasks import harbor_task, harbor_test
@@ -224,3 +231,8 @@ async def test_a_task_may_be_to_make_the_code_load(tmp_path, before, reward):
         await environment.write_file("calc.py", RIGHT.encode())
         grade = await dataset.grade(environment, lambda spec: sandbox("local", spec))
     assert (grade.reward, dataset.flags) == (reward, {"no_test_passed"})
+
+
+def test_a_directory_that_is_named_after_a_runner_is_no_call_of_it():
+    assert runner_calls("cat /tmp/pytest-of-root/pytest-0/a jest.d/b mocha/c") == 0
+    assert runner_calls("pytest-3 tests/a.py && /opt/bin/pytest tests/") == 2

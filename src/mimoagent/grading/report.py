@@ -134,7 +134,7 @@ _READERS = (_pytest, _unittest, _jest_or_vitest, _mocha, _node, _go, _cargo)
 
 _NAMES_RUNNER = re.compile(
     r"\b(pytest|py\.test|unittest|jest|vitest|mocha|node +--test"
-    r"|(go|cargo|npm|yarn|pnpm)( +run)? +test)\b(?!/)"
+    r"|(go|cargo|npm|yarn|pnpm)( +run)? +test)\b(?![\w.-]*/)"
 )
 _CALLS_RUNNER = re.compile(
     r"\s*(\w+=\S* +)*(timeout +\d+\w? +|(uv|poetry) +run +|uvx +([^|&<>()`]* )?"
