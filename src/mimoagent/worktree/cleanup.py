@@ -35,7 +35,12 @@ GRADING_LEFTOVERS = "/tests /logs /tmp/patch.diff /tmp/test_patch.diff /tmp/test
 
 # A task's own directory may be anywhere, /tests included.
 _REMOVE = r"""
-remove() { for path; do case $CWD/ in "$path"/*) ;; *) rm -rf "$path" || : ;; esac; done; }
+remove() {
+  for path; do
+    [ -e "$path" ] || [ -L "$path" ] || continue
+    case $CWD/ in "$path"/*) ;; *) rm -rf "$path" || : ;; esac
+  done
+}
 """
 
 _CLEAN_MACHINE = rf"""

@@ -3,15 +3,17 @@
 import asyncio
 import io
 import posixpath
+import re
 import secrets
 import shlex
 import shutil
 import tarfile
 import tempfile
 from collections.abc import Iterable, Mapping
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from mimoagent.environments.base import Environment
+from mimoagent.environments.commands import LONGEST_ARGUMENT
 from mimoagent.environments.spec import CommandResult
 from mimoagent.environments.waiting import uninterrupted
 from mimoagent.errors import InconclusiveError
@@ -30,17 +32,21 @@ _RUN = """
 status=$?
 [ $status = 0 ] || { tail -c 4000 "$T/out/log"; exit $status; }
 """
-_RUN_FROM_ARCHIVE = f"""
+_IN_SANDBOX = """
 for T in "${{TMPDIR:-/tmp}}" /var/tmp /dev/shm; do
-  mkdir -m 700 "$T/$NAME" 2>/dev/null && T=$T/$NAME && break
+  T=$T/{name}
+  mkdir -m 700 "$T" {directories} 2>/dev/null && break
   T=
 done
 [ "$T" ] || {{ echo "no writable temporary directory"; exit 1; }}
 trap 'rm -rf "$T"' EXIT
-tar -xmof - -C "$T" || exit
-{_RUN}
+{writing}
+{run}
 tar -cf - -C "$T/out" . 2>/dev/null
 """
+# Escaped, this much still fits into one argument of a command.
+_MOST_PRINTED = LONGEST_ARGUMENT // 5
+_ESCAPED_FOR_PRINTF = re.compile(rb"^-|[^\n -~]|[%'\\]")
 
 
 class _Results(dict[str, bytes]):
@@ -74,16 +80,34 @@ async def run_script(
     files = {**(inputs or {}), "script": encode(assignments + script), "out/log": b""}
     if not environment.isolated:
         return _Results(await _run_on_host(environment, files, timeout, cause), cause)
+    command, stdin = _command_for_sandbox(files)
+    user = "root" if as_root else None
     result = await environment.execute(
-        f"NAME={TEMP_PREFIX}{secrets.token_hex(8)}{_OPENING}{_RUN_FROM_ARCHIVE}",
-        cwd="/",
-        user="root" if as_root else None,
-        stdin=_pack(files),
-        timeout=timeout,
-        max_output=MAX_RESULT,
+        command, cwd="/", user=user, stdin=stdin, timeout=timeout, max_output=MAX_RESULT
     )
     _check(result, cause)
     return _Results(await unpack(result.data, cause=cause), cause)
+
+
+def _command_for_sandbox(files: Mapping[str, bytes]) -> tuple[str, bytes]:
+    """A command that writes `files` and runs the script among them, and its input.
+
+    The shell prints small files itself, which saves three processes and a round trip.
+    """
+    if sum(len(name) + len(data) + 20 for name, data in files.items()) > _MOST_PRINTED:
+        directories, writing, stdin = "", 'tar -xmof - -C "$T" || exit', _pack(files)
+    else:
+        parents = {parent for name in files for parent in PurePosixPath(name).parents[:-1]}
+        directories = " ".join(f'"$T"/{shlex.quote(str(parent))}' for parent in sorted(parents))
+        lines = (f'{_printing(data)} >"$T"/{shlex.quote(name)} || exit' for name, data in files.items())
+        writing, stdin = "\n".join(lines), b""
+    name = TEMP_PREFIX + secrets.token_hex(8)
+    return _OPENING + _IN_SANDBOX.format(name=name, directories=directories, writing=writing, run=_RUN), stdin
+
+
+def _printing(data: bytes) -> str:
+    escaped = _ESCAPED_FOR_PRINTF.sub(lambda byte: b"\\%03o" % byte[0][0], data)
+    return f"printf '{escaped.decode()}'"
 
 
 async def _run_on_host(

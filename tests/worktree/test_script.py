@@ -1,0 +1,21 @@
+import random
+
+import pytest
+
+from mimoagent.worktree.script import run_script
+from tests.support.grading import sandbox
+
+PIECES = [bytes([byte]) for byte in range(256)] + [b"%s", b"\\c", b"\\0", b"--", b"-v", b"'\\''", b"$(id)"]
+
+
+@pytest.mark.parametrize("backend", ["local", "debian", "busybox"])
+async def test_a_script_gets_the_exact_bytes_of_its_inputs_whatever_their_size(backend):
+    chance = random.Random(1)
+    samples = [b"".join(chance.choices(PIECES, k=size)) for size in (0, 1, 9, 900, 5000, 9000, 90_000)]
+    async with sandbox(backend) as environment:
+        for data in [*samples, b"-v x", b"\0" * 19_000, b"\0001"]:
+            inputs = {"a b/{c}/it's": data, "out/kept": data[:9]}
+            found = await run_script(
+                environment, 'cp "$T/a b"/*/* "$T/out/copy"', inputs=inputs, cause="test"
+            )
+            assert found == {"log": b"", "copy": data, "kept": data[:9]}
