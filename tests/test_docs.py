@@ -55,7 +55,8 @@ def test_the_code_names_pages_that_exist():
     assert [(name, link) for name, link in named if not resolves(ROOT / "README.md", link)] == []
 
 
-def test_the_reference_is_current():
+def test_the_reference_is_current(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "scripts")
     pages = runpy.run_path(str(ROOT / "scripts/reference.py"))["pages"]()
     stale = [page.name for page, text in pages.items() if page.read_text(encoding="utf-8") != text]
     assert not stale, "run `uv run python scripts/reference.py`, and commit what it writes"

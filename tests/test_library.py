@@ -67,5 +67,5 @@ def test_importing_loads_no_sdk(statement, unwanted):
 
 
 def test_every_exported_name_is_documented():
-    page = (ROOT / "docs/library.md").read_text()
+    page = (ROOT / "docs/library.md").read_text() + (ROOT / "docs/reference/python.md").read_text()
     assert [name for name in mimoagent.__all__ if f"`{name}" not in page] == []

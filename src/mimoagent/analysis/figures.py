@@ -14,40 +14,69 @@ from mimoagent.store.result import Result, many_timeouts, mean_parts
 
 class Figures(msgspec.Struct, kw_only=True):
     name: str
+    """The run, or the part of it, that the figures are of."""
     models: list[str]
+    """The names of its policies."""
     tasks: int
+    """Tasks that have a result."""
     rollouts: int
-    """Those with a result: `graded`, `errors` and `ungraded`."""
+    """Rollouts that have a result: the sum of `graded`, `errors` and `ungraded`."""
     graded: int
+    """Rollouts that have a reward."""
     errors: int
+    """Rollouts that ended in an error."""
     ungraded: int
+    """Rollouts with no reward and no error, as with `--skip-reward`."""
     unrun: int
+    """Rollouts that `run.json` expects and that have no result."""
     passed: int
+    """Rollouts that passed."""
     score: float | None
-    """Passed over all rollouts, the unrun ones too."""
+    """Passed over all rollouts, with errors and unrun ones as failures."""
     score_interval: Interval | None
+    """`[low, high]` at 95%, as are the other intervals. An unfinished run has none."""
     pass_rate: float | None
-    """Passed over graded rollouts."""
+    """Passed over graded rollouts. It differs from pass@1 only when tasks have unequal numbers of those."""
     pass_rate_interval: Interval | None
+    """Its interval."""
     mean_reward: float | None
+    """The mean over graded rollouts."""
     mean_reward_interval: Interval | None
+    """Its interval."""
     reward_parts: dict[str, float]
-    """The mean of each, over the graded rollouts that have it."""
+    """The mean of each part before its weight, over the graded rollouts that have it."""
     pass_at_k: dict[int, float]
+    """For each k, the mean over tasks of 1 - C(failed, k) / C(graded, k)."""
     pass_at_k_interval: dict[int, Interval | None]
+    """Its intervals."""
     pass_at_k_left_out: dict[int, int]
+    """For each k, the tasks that have fewer graded rollouts and so do not count."""
     groups: dict[str, int]
+    """Tasks whose graded rollouts are `all_pass`, `mixed` or `all_fail`."""
     group_shares: dict[str, float]
+    """The same as shares."""
     errors_by_cause: dict[str, int]
+    """Rollouts by `error_cause`."""
     stop_reasons: dict[str, int]
+    """Rollouts by `stop_reason`."""
     flags: dict[str, int]
+    """Rollouts by flag."""
     steps: usage.Spread | None
+    """The policy's `total`, and per rollout its `mean`, `median`, `p90` and `max`."""
     tokens: usage.Spread | None
+    """The same for tokens."""
     tokens_by_role: dict[str, dict[str, int]]
+    """Tokens by kind, for the policy, the judge and the simulated user."""
     cost: usage.Cost | None
+    """`total`, `per_rollout`, `per_pass`, `by_role`, and the `unpriced_tokens` of models without prices. It
+    covers each rollout's last attempt only."""
     seconds: usage.Spread | None
+    """As `steps`, for time."""
     seconds_by_phase: dict[str, float]
+    """The sums of `start`, `setup`, `model`, `waited` (on the endpoint's failures), `tools` (the rest of the
+    agent's time) and `grade`."""
     warnings: list[str]
+    """Reasons to doubt the figures, such as many timeouts."""
 
 
 def figures(name: str, results: Sequence[Result], manifest: Manifest, unrun: int = 0) -> Figures:

@@ -17,12 +17,13 @@ def field_descriptions(block: type[BaseModel]) -> dict[str, str]:
     found = {name: field.description for name, field in block.model_fields.items() if field.description}
     for ancestor in reversed(block.__mro__):
         if issubclass(ancestor, BaseModel) and ancestor is not BaseModel:
-            found |= _own_docstrings(ancestor)
+            found |= own_docstrings(ancestor)
     return {name: found[name] for name in block.model_fields if name in found}
 
 
 @functools.cache
-def _own_docstrings(block: type[BaseModel]) -> dict[str, str]:
+def own_docstrings(block: type) -> dict[str, str]:
+    """The docstrings under the fields that this class itself declares."""
     try:
         (definition,) = ast.parse(textwrap.dedent(inspect.getsource(block))).body
     except (OSError, TypeError, SyntaxError):  # A class that was made at run time has no source.

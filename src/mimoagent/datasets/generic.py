@@ -77,21 +77,30 @@ class GenericRow(Row):
     }
 
     git_url: str | None = None
+    """A repository to clone into the working directory, in up to three tries."""
     base_commit: str | None = Field(default=None, pattern=r"^[^-]")
+    """The commit that the repository is reset to, after a fetch if need be."""
     files: _Files = Field(default_factory=dict)
-    """Written into the working directory and committed as the baseline."""
+    """Relative paths with their text. They are written into the working directory and committed as the
+    baseline."""
     setup_command: str | None = None
-    """Runs after `files` are written. What it makes is part of the baseline."""
+    """Runs after `files` are written. What it makes is part of the baseline, and what it starts keeps
+    running. If it fails, the rollout has no reward."""
     setup_timeout_sec: PositiveFloat = 1800
+    """Seconds for `setup_command`."""
     test_files: _Files = Field(default_factory=dict)
-    """Written only at grading."""
+    """Like `files`, but written only at grading. It needs `test_command`."""
     test_command: str | None = None
+    """Its exit status 0 is a reward of 1, unless the runner's report denies it. Without it the reward is
+    null."""
     test_report: Annotated[str, AfterValidator(inner_path)] | None = None
     """The file that `test_command` writes its results to, or a shell pattern for several."""
     required_tests: list[str] = Field(default_factory=list)
+    """The tests in `test_report` that must pass."""
     partial_credit: bool = False
     """Whether the reward is the share of `required_tests` that passed."""
     verifier_timeout_sec: PositiveFloat = 1800
+    """Seconds for `test_command`."""
     unprotected_files: list[Annotated[str, AfterValidator(inner_path)]] = Field(default_factory=list)
     """Files that `protect_tests` leaves alone, because the task is to change them."""
 

@@ -24,8 +24,11 @@ class OpenSourceCodeRow(Row):
 
     cwd: _Text
     test_patch: str
+    """Applied at grading, after each path that it touches has been restored."""
     test_command: _Text
+    """Its exit status 0 is a reward of 1, unless the runner's report denies it."""
     verifier_timeout_sec: PositiveFloat
+    """Seconds for `test_command`."""
 
     @field_validator("test_patch")
     @classmethod

@@ -41,18 +41,34 @@ class Row(BaseModel):
     """Those that give the reference or the tests away, so no template sees them. A subclass names more."""
 
     instance_id: str
+    """Any text without control characters. No two may be the same, or differ only in case or in the Unicode
+    spelling of an accent."""
     problem_statement: str = ""
+    """The task. A row needs this, `queries` or `user_message`."""
     docker_image: str | None = None
+    """The image of its sandbox."""
     cwd: str | None = None
+    """The working directory. It wins over the config's."""
     patch: str | None = None
+    """The reference solution, which `validate` and `--recalc-input gt` apply."""
     language: str | None = None
+    """Tells `anti_hack_cleanup` which dependencies to keep."""
     queries: list[str] | None = None
+    """Successive user turns, in place of the statement. None may be empty."""
     user_message: dict[str, Any] | None = None
+    """The first turn, as `{"role": "user", "content": ...}`. The content is text, or a list of chat parts
+    that may hold images. Only plain text goes through `instance_template`."""
     rubric: dict[str, Any] | None = None
+    """What the judge grades by."""
     routing: dict[str, Any] | None = None
+    """On Kubernetes, this task's `kubeconfig`, and a `node_selector` to merge over the config's."""
     system_prompt: str | None = None
+    """Replaces `system_template`, word for word. An empty one means no system message."""
     messages: list[dict[str, Any]] | None = None
+    """A conversation that comes before the task, such as worked examples. It is kept through compaction and
+    never trained on. A system message at its start replaces `system_template`."""
     tools: list[str] | None = None
+    """Which of `agent.tools` this task gets, by name and in any case."""
 
     @model_validator(mode="before")
     @classmethod

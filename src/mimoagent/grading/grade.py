@@ -7,7 +7,8 @@ from typing import Any
 @dataclass(frozen=True, slots=True)
 class Grade:
     reward: float
+    """The value, which must be finite."""
     output: str = ""
-    """What the tests printed."""
+    """Text to save with it, such as what the tests printed."""
     extra: dict[str, Any] = field(default_factory=dict)
-    """Goes into reward_extra_info.json."""
+    """Details to save in `reward_extra_info.json`."""

@@ -33,7 +33,7 @@ class Hook:
         """Also after a phase that failed."""
 
     async def on_reply(self, rollout: Rollout, reply: Reply) -> None:
-        """Runs beside the agent, so it uses none of the agent's time."""
+        """After each reply of the policy or the simulated user. It uses none of the agent's time."""
 
     async def on_result(self, result: Result) -> None:
         """Once for each rollout, after its retries and its group's rewards."""

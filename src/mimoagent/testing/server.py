@@ -39,6 +39,10 @@ class ScriptedModel:
     A list is indexed by `request.turn`, and says "Done." past its end. A callable runs on the server's
     thread, and may be async. If it raises, the client gets a 400 and the `with` block raises the error.
     With `strict` it speaks only as that provider does, and refuses what that provider refuses.
+
+    A key or name, if given, is required of clients. `requests` has each `Request` that reached the script,
+    and `rejections` says why each of the others got a 400. That is the answer to mistakes that real APIs
+    refuse, such as an unanswered call or an altered signature. It shares no conversion code with the clients.
     """
 
     def __init__(

@@ -1,6 +1,12 @@
 """Dialects that answer as one provider does, and refuse what it refuses, in its own words.
 
-Each checks what is particular to its provider, and hands the request on to the plain dialect.
+Each checks what is particular to its provider, and hands the request on to the plain dialect. They refuse:
+
+- `anthropic`: thinking after a history other than its own; sampling settings under the newer API version.
+- `openrouter`: a turn whose `reasoning_details` were lost or altered.
+- `deepseek`: calls without their `reasoning_content`, even an empty one; the role `developer`.
+- `mistral`: any field that its SDK lacks; altered thinking; a call id that is not nine letters or digits.
+- `openai`: other servers' settings, such as `top_k`; on `chat`, `max_tokens`, and tools for `gpt-5.6`.
 """
 
 import re

@@ -21,22 +21,31 @@ class DeepSWERow(Row):
 
     docker_image: str = Field(min_length=1)
     base_commit: Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"^[0-9a-fA-F]{4,64}$")]
+    """From `metadata.base_commit_hash` of the task's `task.toml`. It may be shortened."""
     test_sh: str = Field(min_length=1)
+    """From `tests/test.sh`."""
     test_patch: str = ""
+    """From `tests/test.patch`."""
     grader_py: str = ""
+    """From `tests/grader.py`. With this and `config_json` the task is v1.1, and otherwise v1.0."""
     config_json: str = ""
+    """From `tests/config.json`."""
     schema_version: str | None = None
 
     agent_timeout_sec: PositiveFloat | None = None
+    """From `agent.timeout_sec`."""
     allow_internet: bool = True
+    """This, `cpus`, `memory_mb`, `user` and `env` describe the agent's sandbox."""
     cpus: PositiveFloat | None = None
     memory_mb: PositiveInt | None = None
     user: str | None = None
     env: dict[str, str] | None = None
 
     verifier_timeout_sec: PositiveFloat | None = None
+    """From `verifier.timeout_sec`. The tests get at least 3,200 seconds."""
     verifier_allow_internet: bool | None = None
-    """Unset is as for the agent."""
+    """This and the other `verifier_` fields describe the verifier's sandbox. Its network and resources
+    default to the agent's."""
     verifier_cpus: PositiveFloat | None = None
     verifier_memory_mb: PositiveInt | None = None
     verifier_user: str | None = None

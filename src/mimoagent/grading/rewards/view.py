@@ -17,15 +17,18 @@ from mimoagent.trajectory.recorder import Segment
 
 @dataclass(frozen=True, kw_only=True)
 class Rollout:
-    """Its row and messages are copies, so nothing that is done to them changes the record."""
+    """A rollout as reward functions and hooks see it. Changing what it gives changes no record."""
 
     instance_id: str
+    """The task."""
     number: int
     """Its place in its group."""
     response: str = field(default="", repr=False)
     """The agent's last word. Empty if a limit or a crash ended the agent before it had one."""
     patch: str = field(default="", repr=False)
+    """All changes to the repository since the baseline."""
     stop_reason: str | None = None
+    """Why the agent stopped, as in the result."""
     reward_parts: Mapping[str, float] = field(default_factory=dict)
     """For a group reward: what the other reward functions gave."""
     _row: Any = field(repr=False)
@@ -42,6 +45,7 @@ class Rollout:
 
     @cached_property
     def flags(self) -> frozenset[str]:
+        """Those known before the tests run. A group reward also sees those of grading."""
         return self._flags()
 
     @cached_property
@@ -61,6 +65,7 @@ class Rollout:
 
     @cached_property
     def steps(self) -> int:
+        """The number of the policy's model calls."""
         return sum(1 for _ in views.model_calls(self._record))
 
     @property

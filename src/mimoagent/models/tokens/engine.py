@@ -10,7 +10,7 @@ Ending = Literal["stop", "length", "abort"]
 @dataclass(frozen=True, slots=True)
 class EngineRequest:
     prompt: Sequence[int] = field(repr=False)
-    """A compact array, which must not be changed. Use `list(prompt)` where a list is needed."""
+    """The ids, as a compact array that must not be changed. Use `list(prompt)` where a list is needed."""
     max_tokens: int | None
     """The most ids to sample. None leaves it to the engine's context."""
     sampling: Mapping[str, Any]
@@ -24,6 +24,7 @@ class EngineRequest:
 @dataclass(frozen=True, slots=True)
 class EngineReply:
     ids: Sequence[int]
+    """What was sampled."""
     logprobs: Sequence[float]
     """One for each id."""
     ending: Ending | None = None

@@ -18,6 +18,11 @@ __all__ = ["Group", "RolloutPool"]
 
 
 class RolloutPool(Pool):
+    """Takes tasks while it runs, and gives each group as soon as it is complete.
+
+    Use it with `async with`, from one event loop. Leaving the block cancels what still runs.
+    """
+
     def __init__(
         self,
         config: ConfigSource,
@@ -35,9 +40,11 @@ class RolloutPool(Pool):
         num_actors: int | None = None,
         actor_num_cpus: float | None = None,
     ) -> None:
-        """With `own_thread`, rollouts go on while the caller blocks.
+        """The options are those of `mimoagent serve`, and the limits hold over all requests.
 
-        That is the default, unless the config holds Python objects, which may belong to the caller's loop.
+        With `own_thread`, rollouts go on while the caller blocks. That is the default, unless the config
+        holds an agent, tool, model or backend as a Python object, which may belong to the caller's loop. Turn
+        it off for a reward, hook or dataset type that uses that loop's connections.
         """
         options = RunOptions(
             output=output,

@@ -53,7 +53,14 @@ class Pool:
         await uninterrupted(close())
 
     def submit(self, task: TaskOrRow, **options: Unpack[OrderOptions]) -> int:
-        """Queues a group for `groups` to give, and returns its `request`. Bad input raises at once."""
+        """Queues a group for `groups` to give, and returns its `request`. Bad input raises at once.
+
+        The options are also those of `run` and `batch`. `num_rollouts` is the group's size. `sampling` holds
+        fields of the policy's requests, which win over the config's and a CLI's. `metadata` is JSON that
+        comes back on the group and its results. `deadline` is in seconds from when the first agent gets to
+        work, and rollouts that are unfinished then have no reward. A group with fewer than `min_graded`
+        graded rollouts is dropped.
+        """
         return self._start(task, options, self._submitted)
 
     async def groups(self, *, until_closed: bool = False) -> AsyncIterator[Group]:
@@ -125,7 +132,12 @@ class Pool:
         await self._site.resume(None if policy_version is None else int(policy_version))
 
     def stats(self, *, reset: bool = False) -> dict[str, float]:
-        """Flat numbers for a trainer's log. With `reset`, the next call's counts and means begin now."""
+        """Flat numbers for a trainer's log. With `reset`, the next call's counts and means begin now.
+
+        `rollouts/PHASE` and `rollouts/queued` describe this moment. `dropped/REASON`, `errors/CAUSE` and
+        `seconds/paused` are totals. `seconds/PHASE`, `seconds/queued`, `reward`, `pass_rate` and
+        `reward_parts/NAME` are means.
+        """
         if not self._was_opened:
             self._need_open()
         figures = self._tally.figures() | self._site.activity()
