@@ -10,6 +10,7 @@ from mimoagent.cli import (
     export,
     gc,
     payload,
+    project,
     regrade,
     run,
     search,
@@ -21,18 +22,20 @@ from mimoagent.cli import (
 from mimoagent.errors import InputError, MimoagentError
 from mimoagent.version import __version__
 
+_OWN_FLAGS = ("-h", "--help", "--install-completion", "--show-completion")
+
 app = typer.Typer(
     help="Run agent rollouts, record them, and grade the result.\n\n"
-    "`mimoagent -c CONFIG ...` is short for `mimoagent run -c CONFIG ...`. New here? Try `mimoagent demo`.",
-    add_completion=False,
+    "`mimoagent -c CONFIG ...` is short for `mimoagent run -c CONFIG ...`. New here? "
+    "Try `mimoagent demo`, or `mimoagent init DIR`.",
     no_args_is_help=True,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,  # they can show variables, and so keys
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for command in (
-    *(run.run, demo.demo, regrade.regrade, validate.validate, stats.stats, search.search, view.view),
-    *(export.export, serve.serve, doctor.doctor, gc.gc, payload.payload),
+    *(run.run, demo.demo, project.init, regrade.regrade, validate.validate, stats.stats, search.search),
+    *(view.view, export.export, project.schema, serve.serve, doctor.doctor, gc.gc, payload.payload),
 ):
     app.command()(command)
 
@@ -42,7 +45,7 @@ def main(**run_defaults: object) -> None:
     if arguments == ["--version"]:
         print(f"mimoagent {__version__}")
         return
-    if run_defaults or (arguments and arguments[0].startswith("-") and arguments[0] not in ("-h", "--help")):
+    if run_defaults or (arguments and arguments[0].startswith("-") and arguments[0] not in _OWN_FLAGS):
         arguments = ["run", *arguments]
     try:
         app(arguments, prog_name="mimoagent", default_map={"run": run_defaults})

@@ -49,10 +49,10 @@ def _print(text: str, stream: Any) -> None:
         print(printable(text).encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
 
 
-def prepare() -> None:
+def prepare(*configs: str) -> None:
     """What the command line does and the library must not: take over logging, and read the user's .env."""
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    from mimoagent.config.files import load_global_env
+    from mimoagent.config.files import find_config, load_global_env
 
     logger = logging.getLogger("mimoagent")
     logger.setLevel(logging.INFO)
@@ -61,6 +61,8 @@ def prepare() -> None:
     # As with `python -m`, a dotted class path may name a module in the current directory.
     sys.path.append("")
     load_global_env()
+    # It may also name one beside its config, so that a project runs from anywhere.
+    sys.path += (str(find_config(config).absolute().parent) for config in configs)
 
 
 class _ConsoleHandler(logging.Handler):

@@ -20,7 +20,7 @@ def doctor(
     from mimoagent.cli import console
     from mimoagent.runner.doctor import examine
 
-    console.prepare()
+    console.prepare(config)
     loaded = load_config(config, options.overrides(model, environment_class, override_config))
     console.say(f"{'ok':8}config: {config} is valid")
 

@@ -21,7 +21,7 @@ def gc(
     from mimoagent.cli import console
     from mimoagent.rollout.config import backend_for
 
-    console.prepare()
+    console.prepare(*filter(None, [config]))
     source = config or {"environment": {"environment_class": "docker"}}
     loaded = load_config(source, options.overrides(None, environment_class, override_config), agent=False)
 

@@ -42,7 +42,7 @@ def regrade(
     from mimoagent import regrade_async
     from mimoagent.cli import console, display
 
-    console.prepare()
+    console.prepare(*config or ())
     overrides = options.overrides(None, environment_class, override_config)
     tasks = options.select_tasks(
         dataset,

@@ -59,7 +59,7 @@ def run(
     from mimoagent import run_rollouts_async
     from mimoagent.cli import console, display
 
-    console.prepare()
+    console.prepare(*config)
     overrides = options.overrides(model, environment_class, override_config)
     tasks = options.select_tasks(
         dataset,

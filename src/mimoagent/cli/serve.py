@@ -54,7 +54,7 @@ def serve(
     from mimoagent.trainers.service.server import Limits, Service
     from mimoagent.trainers.service.sessions import SharedPool
 
-    console.prepare()
+    console.prepare(config)
     token = wire.checked_token(None)
     del os.environ[wire.TOKEN_VARIABLE]  # The commands of a `local` sandbox would inherit it.
     if not host.strip():  # An unset variable would otherwise open the service on every address.

@@ -39,7 +39,7 @@ def validate(
     from mimoagent.runner.options import RunOptions
     from mimoagent.trajectory.storage import Folder, to_json
 
-    console.prepare()
+    console.prepare(config)
     loaded = load_config(config, options.overrides(None, environment_class, override_config), agent=False)
     tasks = options.select_tasks(
         dataset,

@@ -33,6 +33,7 @@ from mimoagent.rollout.hooks import HookEntry
 from mimoagent.rollout.service_config import ServiceConfig
 
 AGENT_BLOCKS = ("agent", "model", "user_agent")
+DEFAULT_BACKEND = "kubernetes"
 _SETTING = re.compile(r"(?!.*(api|secret|access|auth))\w*(key|token)", re.I)
 _KEY_VARIABLES = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY")
 # How a model is reached or billed does not change what it says, so these may differ when a run is resumed.
@@ -44,7 +45,7 @@ _CONNECTION_KEYS = {
 
 
 @functools.cache
-def _with_grading_keys(backend: type[Environment]) -> type[BaseModel]:
+def with_grading_keys(backend: type[Environment]) -> type[BaseModel]:
     """`environment:` holds the keys of two layers that do not know each other."""
     return create_model(backend.Config.__name__, __base__=(backend.Config, GradingConfig))
 
@@ -58,7 +59,7 @@ class Config(Block):
     """The agent's type, tools, prompts and limits."""
     environment: Annotated[
         SerializeAsAny[EnvironmentConfig],
-        plugin_block("environment", "environment_class", "kubernetes", _with_grading_keys),
+        plugin_block("environment", "environment_class", DEFAULT_BACKEND, with_grading_keys),
     ] = Field(default_factory=dict, validate_default=True)
     """The backend, and how tasks are set up and graded."""
     model: AnyModelConfig | None = None
