@@ -8,7 +8,7 @@ from urllib.parse import urlencode, urlsplit
 import pytest
 
 from mimoagent import InputError
-from mimoagent.store import layout
+from mimoagent.store import layout, lock
 from mimoagent.trajectory.recorder import Recorder
 from mimoagent.trajectory.storage import Folder
 from tests.analysis.support import result, results, write_run
@@ -113,7 +113,10 @@ def test_the_loss_mask_is_the_one_that_is_exported(sample_run, sample_url):
     shown = ask(sample_url, "masks", **RICH)["sequences"]
     assert [sequence["length"] for sequence in shown] == [len(row["input_ids"]) for row in rows]
     replies = [
-        (reply["start"], reply["ids"], reply["logprobs"]) for each in shown for reply in each["replies"]
+        (block["start"], block["ids"], block["logprobs"])
+        for each in shown
+        for block in each["blocks"]
+        if "ids" in block
     ]
     assert replies == [(len(prompt), ids, logprobs) for prompt, ids, logprobs in calls_in(rows)]
     assert len(replies) == 7
@@ -149,15 +152,16 @@ def test_an_answer_is_sent_again_only_when_it_has_changed(tmp_path):
 
 def test_rollouts_in_progress_include_those_that_run_again(tmp_path):
     write_run(tmp_path, results({"a": [1, None]}), rollouts=4)
-    for directory, unit in [
-        ("a/rollout_0", "a/rollout_0"),
-        ("a/rollout_2", "a/rollout_2"),
-        (f"{layout.STAGING}/x", "a/rollout_1"),
-    ]:
-        recorder = Recorder(Folder(tmp_path / directory), instance_id="a", unit_id=unit)
-        recorder.append(recorder.segment(), {"role": "user", "content": f"{directory} \ud800"})
-    with viewer(tmp_path) as url:
-        assert [row["outcome"] for row in ask(url, "table")["rows"]] == ["pass", "running", "running"]
+    with lock.holding(tmp_path), viewer(tmp_path) as url:
+        for directory, unit in [
+            ("a/rollout_0", "a/rollout_0"),
+            ("a/rollout_2", "a/rollout_2"),
+            (f"{layout.STAGING}/x", "a/rollout_1"),
+        ]:
+            recorder = Recorder(Folder(tmp_path / directory), instance_id="a", unit_id=unit)
+            recorder.append(recorder.segment(), {"role": "user", "content": f"{directory} \ud800"})
+        expected = ["pass", "running", "running"]
+        wait_until(lambda: [row["outcome"] for row in ask(url, "table")["rows"]] == expected)
         [thread] = ask(url, "rollout", run=tmp_path.name, unit="a/rollout_1")["threads"]
     assert thread["items"][0]["parts"] == [{"text": ".staging/x \ud800"}]
 

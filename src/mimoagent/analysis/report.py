@@ -22,6 +22,8 @@ _ALIASES = {"model": "model_name_or_path", "task": "instance_id", "flag": "flags
 
 class RunReport(msgspec.Struct):
     figures: Figures
+    outdated: int
+    """The results that an unfinished rerun has yet to replace. They are in the figures."""
     unreadable_lines: int
     skipped: dict[str, int]
     """The tasks that `--skip-invalid` left out, by cause. They are in no figure."""
@@ -57,6 +59,7 @@ def _run_report(run: Run, by: str | None) -> RunReport:
     configs = _split(run, "config") if len({result.config for result in results}) > 1 else []
     return RunReport(
         figures(run.name, results, run.manifest, run.unrun),
+        len(run.outdated),
         run.unreadable,
         run.manifest.skipped,
         [figures(*side) for side in configs],

@@ -9,7 +9,7 @@ from typing import Any, BinaryIO, Literal
 import msgspec
 
 from mimoagent.errors import InputError
-from mimoagent.store import layout
+from mimoagent.store import layout, outdated
 from mimoagent.store.result import Result, from_line
 from mimoagent.store.saved import SavedRollout, SavedRun, damage_in, named_runs, with_reward
 from mimoagent.trajectory.recorder import check_format_version
@@ -55,6 +55,8 @@ class Run:
         self.results_path = saved.path / results_file
         self.manifest = Manifest()
         self.results: dict[Key, Result] = {}
+        self.outdated: set[str] = set()
+        """The units whose results a rerun has yet to replace. They count until it does."""
         self.unreadable = 0
         self.revision = 0
         """Grows whenever any of the above changes."""
@@ -74,9 +76,10 @@ class Run:
     def refresh(self) -> None:
         self.check(self.results_path)
         self.check(self.saved.path / layout.RUN_FILE)
-        manifest = _read_manifest(self.saved.path / layout.RUN_FILE)
-        if manifest != self.manifest:
-            self.manifest = manifest
+        self.check(outdated_path := outdated.path_beside(self.results_path))
+        manifest, unit_ids = _read_manifest(self.saved.path / layout.RUN_FILE), outdated.read(outdated_path)
+        if (manifest, unit_ids) != (self.manifest, self.outdated):
+            self.manifest, self.outdated = manifest, unit_ids
             self.revision += 1
         try:
             with self.results_path.open("rb") as file:

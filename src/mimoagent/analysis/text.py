@@ -33,12 +33,14 @@ def _run(run: RunReport, by: str | None) -> Iterator[str]:
     yield f"{figures.name}{models}: {_count(figures.rollouts, 'rollout')} of {_count(figures.tasks, 'task')}"
     if figures.unrun:
         yield f"  UNFINISHED: {figures.unrun:,} more have no result yet, and count as 0 in the score."
+    if run.outdated:
+        yield f"  UNFINISHED: a rerun has yet to replace {_count(run.outdated, 'old result')} counted here."
     if run.unreadable_lines:
         yield f"  WARNING: {_count(run.unreadable_lines, 'unreadable line')} of results left out."
     yield from (f"  WARNING: {warning}" for warning in figures.warnings)
     if figures.rollouts:
         yield ""
-        yield from (f"  {label:<{_LABEL_WIDTH}}{text}" for label, text in _rows(figures, run.skipped) if text)
+        yield from (f"  {label:<{_LABEL_WIDTH}}{text}" for label, text in _rows(run) if text)
     if run.configs:
         yield ""
         yield from _table("config", run.configs)
@@ -49,14 +51,13 @@ def _run(run: RunReport, by: str | None) -> Iterator[str]:
         yield from _table(by, run.by)
 
 
-def _rows(figures: Figures, skipped: Mapping[str, int]) -> Iterator[tuple[str, str]]:
+def _rows(run: RunReport) -> Iterator[tuple[str, str]]:
+    figures, skipped = run.figures, run.skipped
     if figures.score is not None:
         score = _estimate(figures.score, figures.score_interval, _percent)
         whole = figures.rollouts + figures.unrun
-        yield (
-            "Score",
-            f"{score}  {figures.passed:,} passed of all {whole:,}, errors as 0: the figure to publish",
-        )
+        standing = "provisional" if figures.unrun or run.outdated else "the figure to publish"
+        yield "Score", f"{score}  {figures.passed:,} passed of all {whole:,}, errors as 0: {standing}"
     if skipped:
         yield (
             "Skipped",

@@ -51,8 +51,8 @@ def export(
     """Turn runs into training data, ATIF trajectories or SWE-bench predictions."""
     from mimoagent import export as library
     from mimoagent.cli import console
-    from mimoagent.export.base import DAMAGED
     from mimoagent.export.selection import Filters
+    from mimoagent.store.demands import DAMAGED
 
     console.prepare()
     if min_reward is not None and math.isnan(min_reward):

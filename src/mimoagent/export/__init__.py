@@ -37,7 +37,7 @@ def export(
     writer = FORMATS[format](output, filters, summary)
     with writer.files:
         for group in read_groups(runs, results_file):
-            for rollout, advantage, refusal in select(group, filters, writer.refuses):
+            for rollout, advantage, refusal in select(group, filters, writer.demands.refuses):
                 summary.count(refusal or writer.try_to_add(rollout, advantage))
         writer.finish()
     return summary

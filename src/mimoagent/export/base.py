@@ -3,23 +3,23 @@
 import logging
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar
 
 from mimoagent.errors import InputError
 from mimoagent.export.files import Columns, Files, open_table
 from mimoagent.export.selection import Filters
-from mimoagent.store.result import Result, labels
+from mimoagent.store.demands import DAMAGED, FOR_TEXT, NO_SEGMENT, Demands
+from mimoagent.store.result import labels
 from mimoagent.store.saved import SavedRollout, Trajectory, damage_in
 from mimoagent.trajectory.recorder import Segment
-from mimoagent.trajectory.sequences import SECRET_MASKED, Merges
+from mimoagent.trajectory.sequences import Merges
 
 log = logging.getLogger(__name__)
 
 Json = dict[str, Any]
-DAMAGED = "damaged files"
 
 
 @dataclass
@@ -41,17 +41,17 @@ class Summary:
 
 
 class Format(ABC):
-    roles: ClassVar[Sequence[str]] = ("policy", "side", "judge", "user")
+    usual_demands: ClassVar[Demands] = Demands()
 
     def __init__(self, output: Path, filters: Filters, summary: Summary) -> None:
         self.output = output
         self.filters = filters
         self.summary = summary
         self.files = Files(output)
-
-    def refuses(self, result: Result) -> str | None:
-        """Why this format never takes such a rollout."""
-        return None
+        usual = self.usual_demands
+        self.demands = replace(
+            usual, roles=filters.roles or usual.roles, reward=usual.reward and not filters.keep_ungraded
+        )
 
     @abstractmethod
     def add(self, rollout: SavedRollout, advantage: float | None) -> str | None:
@@ -79,14 +79,13 @@ class Format(ABC):
         return chosen
 
     def refuses_segment(self, segment: Segment) -> str | None:
-        return self.filters.refuses_segment(segment, self.roles)
+        return self.demands.refuses_segment(segment) or self.filters.refuses_segment(segment)
 
 
 class TrainingFormat(Format):
     """Rows of one table, by default only of what the policy said and was rewarded for."""
 
-    roles = ("policy",)
-    unfit_flags: ClassVar[Sequence[str]] = (SECRET_MASKED,)
+    usual_demands = FOR_TEXT
     columns: ClassVar[Columns]
 
     def __init__(self, output: Path, filters: Filters, summary: Summary) -> None:
@@ -97,19 +96,10 @@ class TrainingFormat(Format):
     def rows(self, rollout: SavedRollout, segments: list[Segment]) -> Iterable[Json]:
         """Damage has to show before the first row is given."""
 
-    def refuses(self, result: Result) -> str | None:
-        if result.reward is None and not self.filters.keep_ungraded:
-            return "no reward"
-        return next((flag for flag in self.unfit_flags if flag in result.flags), None)
-
-    def refuses_segment(self, segment: Segment) -> str | None:
-        has_reply = any("usage" in note for note in segment.notes)
-        return super().refuses_segment(segment) or (None if has_reply else "no reply")
-
     def add(self, rollout: SavedRollout, advantage: float | None) -> str | None:
         segments = self.segments(rollout.trajectory())
         if not segments:
-            return "no segment is left"
+            return NO_SEGMENT
         about = {**labels(rollout.result, advantage), "run": rollout.run.name}
         for row in self.rows(rollout, segments):
             self._table.add(row | about)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
+from mimoagent.store.demands import peers_key
 from mimoagent.store.result import Result
 from mimoagent.store.saved import SavedRollout
 from mimoagent.trajectory.recorder import Segment
@@ -39,9 +40,7 @@ class Filters:
             return "no --with-flag"
         return None
 
-    def refuses_segment(self, segment: Segment, default_roles: Sequence[str]) -> str | None:
-        if segment.role not in (self.roles or default_roles):
-            return f"role {segment.role}"
+    def refuses_segment(self, segment: Segment) -> str | None:
         if self.agents and not _matching([segment.agent], self.agents):
             return "another --agent"
         return None
@@ -55,10 +54,9 @@ def select(
     Only rollouts of the same config and the same version of the task are compared, and no filter changes
     an advantage.
     """
-    alike: dict[tuple[str, str, str], list[SavedRollout]] = {}
+    alike: dict[object, list[SavedRollout]] = {}
     for rollout in group:
-        result = rollout.result
-        alike.setdefault((result.config, result.config_digest, result.task_digest), []).append(rollout)
+        alike.setdefault(peers_key(rollout.result), []).append(rollout)
     for peers in alike.values():
         results = [rollout.result for rollout in peers]
         rewards = [result.reward for result in results]

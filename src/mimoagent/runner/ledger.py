@@ -56,6 +56,7 @@ class Ledger:
                 unit_ids = (unit.id for unit in self._units)
                 directory.write_manifest(configs, datasets, unit_ids, self.progress.skipped)
                 directory.write_skipped(self.options.skipped)
+                directory.mark_outdated(unit.id for unit in pending)
                 stack.callback(directory.tidy)
             stack.enter_context(run_logging(self._folder))
             for slip in template_slips(self._units):

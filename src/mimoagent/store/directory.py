@@ -4,7 +4,6 @@ A rollout's files are written first and its line last. One that replaces an earl
 `.staging/`; once complete it is marked, then moved into place, and the next start finishes a broken-off move.
 """
 
-import fcntl
 import hashlib
 import os
 from collections.abc import Iterable, Iterator, Mapping
@@ -15,7 +14,7 @@ from typing import Any
 
 from mimoagent.config.secrets import Masker
 from mimoagent.errors import InputError
-from mimoagent.store import layout
+from mimoagent.store import layout, lock, outdated
 from mimoagent.store.result import Result, from_line, to_line
 from mimoagent.store.results_file import append_line, drop_replaced, tidy
 from mimoagent.trajectory.recorder import check_format_version
@@ -34,6 +33,8 @@ class RunDirectory:
         self._results_path = path / results_file
         self._staging = path / layout.STAGING
         self._has_replaced = False
+        self._outdated_path = outdated.path_beside(self._results_path)
+        self._outdated: set[str] = set()
 
     @property
     def has_results(self) -> bool:
@@ -41,7 +42,11 @@ class RunDirectory:
 
     @contextmanager
     def opened(self) -> Iterator[None]:
-        with self._lock():
+        try:
+            self._results_path.parent.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"{self.path}: cannot be the output directory: {error.strerror}") from None
+        with lock.holding(self.path):
             self.results = tidy(self._results_path)
             if self._finish_moves():
                 self.results = tidy(self._results_path)
@@ -51,6 +56,7 @@ class RunDirectory:
         """Drops the lines that this run has replaced."""
         if self._has_replaced:
             drop_replaced(self._results_path)
+            outdated.write(self._outdated_path, self._outdated)
         with suppress(OSError):
             self._finish_moves()
 
@@ -85,6 +91,11 @@ class RunDirectory:
         elif "skipped" in self.manifest:
             (self.path / layout.SKIPPED_FILE).unlink(missing_ok=True)
 
+    def mark_outdated(self, unit_ids: Iterable[str]) -> None:
+        """Tells readers which of the earlier results this run is going to replace."""
+        self._outdated = self.results.keys() & unit_ids
+        outdated.write(self._outdated_path, self._outdated)
+
     def begin(self, unit_id: str, directory: str) -> Folder:
         """Where a rollout writes its files."""
         path = self._stage(unit_id) if unit_id in self.results else self.path / directory
@@ -103,6 +114,9 @@ class RunDirectory:
         results_file = str(self._results_path.relative_to(self.path))
         Folder(stage).write(_READY, to_json({"line": line, "files": names, "results_file": results_file}))
         self._move_into_place(stage)
+        if result.unit_id in self._outdated:
+            self._outdated.remove(result.unit_id)
+            outdated.strike(self._outdated_path, result.unit_id)
 
     def _stage(self, unit_id: str) -> Path:
         return self._staging / hashlib.sha256(unit_id.encode(errors="replace")).hexdigest()[:24]
@@ -129,24 +143,6 @@ class RunDirectory:
             self._move_into_place(marker.parent)
         layout.remove(self._staging)
         return bool(ready)
-
-    @contextmanager
-    def _lock(self) -> Iterator[None]:
-        """The kernel releases it when we die, so it cannot go stale."""
-        try:
-            self._results_path.parent.mkdir(parents=True, exist_ok=True)
-            descriptor = os.open(self.path / ".lock", os.O_RDWR | os.O_CREAT, 0o666)
-        except OSError as error:
-            raise InputError(f"{self.path}: cannot be the output directory: {error.strerror}") from None
-        try:
-            with suppress(OSError):  # a file system without locks is no reason to refuse
-                try:
-                    fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                except BlockingIOError:
-                    raise InputError(f"{self.path}: another run is writing to this directory") from None
-            yield
-        finally:
-            os.close(descriptor)
 
 
 def read_manifest(run: Path) -> dict[str, Any]:

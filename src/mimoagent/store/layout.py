@@ -12,6 +12,7 @@ RUN_FILE = "run.json"
 SKIPPED_FILE = "skipped.jsonl"
 RUN_LOG = "mimoagent.log"
 STAGING = ".staging"
+LOCK = ".lock"
 
 TRAJECTORY_FILE = "traj.json"
 EXTRA_FILE = "reward_extra_info.json"

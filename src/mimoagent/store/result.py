@@ -21,9 +21,13 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     rollout: int = 0
     request: int | None = None
     """In a pool's run, the group that it belongs to."""
+    policy_version: int | None = None
+    """In a pool's run, the oldest version of the weights that sampled its group."""
     metadata: dict[str, Any] = {}
     config: str = ""
     dataset: str = ""
+    row: dict[str, Any] = {}
+    """The short fields of the task's row, such as a difficulty."""
     reward: float | None = None
     """None unless the policy earned it."""
     reward_parts: dict[str, float] = {}

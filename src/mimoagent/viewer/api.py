@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from mimoagent.viewer import listing, plots
 from mimoagent.viewer.listing import Query
+from mimoagent.viewer.progress import IN_PROGRESS, STOPPED
 from mimoagent.viewer.rollouts import RolloutFiles
 from mimoagent.viewer.shelf import Shelf
 
@@ -24,10 +25,12 @@ def _runs(shelf: Shelf, query: Query) -> Answer:
         {
             "name": run.name,
             "path": str(run.saved.path),
-            "done": len(run.results),
+            "done": len(run.results) - len(run.outdated),
             "unrun": run.unrun,
-            "running": len(shelf.begun[run.name]),
-            "written": max((found.written for found in shelf.begun[run.name].values()), default=None),
+            "outdated": len(run.outdated),
+            "live": shelf.activity[run.name].is_live,
+            "running": shelf.activity[run.name].count(IN_PROGRESS),
+            "stopped": shelf.activity[run.name].count(STOPPED),
         }
         for run in shelf.runs
     ]
@@ -63,7 +66,7 @@ def _log(shelf: Shelf, query: Query) -> Answer:
 
 def _masks(shelf: Shelf, query: Query) -> Answer:
     files = rollout_files(shelf, query)
-    return Answer(files.stamps(), files.masks)
+    return Answer((files.entry.brief(), files.stamps()), files.masks)
 
 
 QUESTIONS: dict[str, Callable[[Shelf, Query], Answer]] = {

@@ -23,6 +23,13 @@ def threads(segments: Mapping[str, Segment]) -> list[Json]:
     return _Arranger(segments).roots()
 
 
+def separate_items(segment: Segment) -> list[Json]:
+    """An item for each message, with no result joined to its call."""
+    return [
+        _item(item_id(segment.name, index), message, {}) for index, message in enumerate(segment.messages)
+    ]
+
+
 def item_id(segment: str, index: int) -> str:
     return f"{segment}:{index}"
 
@@ -103,21 +110,26 @@ def _place(name: str, message: Message, note: Json, items: list[Json], calls: di
         if items[-1]["count"] <= _PREVIEWS:
             items[-1]["previews"].append([message["role"], _preview(message)])
         return None
-    item: Json = {"id": name, "parts": _parts(message), "marks": _marks(note), "seconds": note.get("seconds")}
-    if nested := nested_calls(note):
-        item["nested"] = [_nested(call) for call in nested]
+    item = _item(name, message, note)
     call = calls.get(message.get("tool_call_id", ""))
     if message["role"] == "tool" and call and call["result"] is None:
         call["result"] = item
         return None
+    calls.update((call["id"], call) for call in item["calls"])
+    items.append(item)
+    return item
+
+
+def _item(name: str, message: Message, note: Json) -> Json:
+    item: Json = {"id": name, "parts": _parts(message), "marks": _marks(note), "seconds": note.get("seconds")}
+    if nested := nested_calls(note):
+        item["nested"] = [_nested(call) for call in nested]
     if message["role"] == "assistant" and "usage" in note:
         item |= {"type": "step", **_reply_notes(note)}
     else:
         item |= {"type": "message", "role": message["role"]}
     item["reasoning"] = str(message.get("reasoning_content") or "")
     item["calls"] = [_call(call) for call in message.get("tool_calls") or ()]
-    calls.update((call["id"], call) for call in item["calls"])
-    items.append(item)
     return item
 
 

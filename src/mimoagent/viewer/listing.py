@@ -12,7 +12,7 @@ from mimoagent.analysis.runs import Run, cause_of
 from mimoagent.errors import InputError
 from mimoagent.store.result import Result
 from mimoagent.viewer.plots import MEASURES
-from mimoagent.viewer.shelf import Entry, Shelf
+from mimoagent.viewer.shelf import Entry, Shelf, in_group_order
 
 T = TypeVar("T")
 Query = Mapping[str, str]
@@ -79,8 +79,7 @@ class _Column(NamedTuple):
     tasks: dict[str, list[Result]]
 
     def cells(self, task: str) -> list[dict[str, Any]]:
-        group = sorted(self.tasks.get(task, ()), key=lambda result: result.rollout)
-        return [Entry(self.run, result).brief() for result in group]
+        return [Entry(self.run, result).brief() for result in in_group_order(self.tasks.get(task, ()))]
 
 
 def _columns(shelf: Shelf, run: Run) -> list[_Column]:

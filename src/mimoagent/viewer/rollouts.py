@@ -13,7 +13,7 @@ from mimoagent.trajectory import views
 from mimoagent.trajectory.recorder import RECORD_FILE, read_record
 from mimoagent.viewer import files
 from mimoagent.viewer.conversation import threads
-from mimoagent.viewer.masks import loss_masks
+from mimoagent.viewer.masks import left_out, loss_masks
 from mimoagent.viewer.progress import record_header
 from mimoagent.viewer.shelf import Entry, NotFoundError
 from mimoagent.viewer.timeline import timeline
@@ -23,7 +23,7 @@ _LOG_BYTES = 2_000_000
 
 class RolloutFiles:
     def __init__(self, entry: Entry) -> None:
-        self._entry = entry
+        self.entry = entry
         self._saved = SavedRollout(entry.run.saved, entry.result)
         self._names = [self._saved.trajectory_file, RECORD_FILE, layout.EXTRA_FILE, layout.ROLLOUT_LOG]
 
@@ -41,12 +41,12 @@ class RolloutFiles:
         return {name: stamp for name, stamp in found.items() if stamp[0]}
 
     def page(self) -> dict[str, Any]:
-        result, problems = self._entry.result, list[str]()
-        page: dict[str, Any] = self._entry.brief() | {
+        result, problems = self.entry.result, list[str]()
+        page: dict[str, Any] = self.entry.brief() | {
             "result": result,
             "steps": result.steps,
             "tokens": result.tokens.get("total_tokens"),
-            "cost": usage.cost([result], self._entry.run.manifest),
+            "cost": usage.cost([result], self.entry.run.manifest),
             "files": list(self.stamps()),
             "problems": problems,
             "threads": [],
@@ -58,15 +58,15 @@ class RolloutFiles:
         }
         with _noting(problems):
             page |= self._conversation(self._trajectory(problems))
-        if self._entry.outcome != "running":
+        if self.entry.has_result:
             with _noting(problems):
                 self.path(layout.EXTRA_FILE)
                 page["extra"] = self._saved.extra()
         return page
 
     def masks(self) -> dict[str, Any]:
-        with damage_in(self._saved.path):
-            return loss_masks(self._trajectory([]).segments)
+        self.path(self._saved.trajectory_file)
+        return loss_masks(self._saved) if self.entry.has_result else left_out("no result")
 
     def log(self) -> dict[str, Any]:
         path = self.path(layout.ROLLOUT_LOG)
@@ -74,7 +74,7 @@ class RolloutFiles:
         return {"text": text, "skipped": skipped}
 
     def _conversation(self, trajectory: Trajectory) -> dict[str, Any]:
-        segments, result = trajectory.segments, self._entry.result
+        segments, result = trajectory.segments, self.entry.result
         with damage_in(self._saved.path):
             started = record_header(self.path(RECORD_FILE)).get("time")
             shown = {
@@ -86,14 +86,14 @@ class RolloutFiles:
                 "settings": trajectory.config,
                 "captured": any("tokens" in note for note in views.model_calls(segments)),
             }
-            if self._entry.outcome == "running":
+            if not self.entry.has_result:
                 counts = views.model_stats(segments)
                 shown |= {"steps": counts["api_calls"], "tokens": counts["total_tokens"]}
         return shown
 
     def _trajectory(self, problems: list[str]) -> Trajectory:
         """The record stands in while there is no finished trajectory, or no readable one."""
-        if self._entry.outcome != "running":
+        if self.entry.has_result:
             with _noting(problems):
                 self.path(self._saved.trajectory_file)
                 if trajectory := self._saved.trajectory():

@@ -1,20 +1,21 @@
 """The runs that are being viewed, kept up to date with the disk."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 from mimoagent.analysis.report import Report, report
-from mimoagent.analysis.runs import Key, Run, key_of, outcome_of
+from mimoagent.analysis.runs import Key, Run, outcome_of
 from mimoagent.errors import InputError
 from mimoagent.store.result import Result
 from mimoagent.viewer.files import confined
-from mimoagent.viewer.progress import IN_PROGRESS, Begun, begun
+from mimoagent.viewer.progress import IN_PROGRESS, STOPPED, Activity, activity
 
 _REST = 10
 """After a look at the disk, the next waits this many times as long, so that a run keeps its CPU."""
 _LEAST_REST_SECONDS = 0.2
+_UNFINISHED = {IN_PROGRESS: "running", STOPPED: "stopped"}
 
 
 class NotFoundError(InputError):
@@ -27,7 +28,22 @@ class Entry(NamedTuple):
 
     @property
     def outcome(self) -> str:
-        return "running" if self.result.exit_status is IN_PROGRESS else outcome_of(self.result)
+        return _UNFINISHED.get(self.result.exit_status) or outcome_of(self.result)
+
+    @property
+    def has_result(self) -> bool:
+        return self.result.exit_status not in _UNFINISHED
+
+    @property
+    def is_outdated(self) -> bool:
+        return self.has_result and self.result.unit_id in self.run.outdated
+
+    @property
+    def number(self) -> str:
+        """What follows the task in the rollout's name. A pool may sample one task in many groups."""
+        result = self.result
+        group = "" if result.request is None else f"{result.request}."
+        return "" if result.unit_id == result.instance_id else f"#{group}{result.rollout}"
 
     def brief(self) -> dict[str, Any]:
         """Enough to draw it as a cell, and to link to it."""
@@ -37,7 +53,9 @@ class Entry(NamedTuple):
             "unit": result.unit_id,
             "task": result.instance_id,
             "rollout": result.rollout,
+            "number": self.number,
             "config": result.config,
+            "outdated": self.is_outdated,
             "outcome": self.outcome,
             "status": result.exit_status,
             "reward": result.reward,
@@ -49,14 +67,14 @@ class Shelf:
         self.runs = list(runs)
         for run in runs:
             run.check = partial(confined, run.saved.path)
-        self.begun: dict[str, dict[Key, Begun]] = {run.name: {} for run in runs}
+        self.activity = {run.name: Activity(False, {}) for run in runs}
         self._next_look = 0.0
         self._report: tuple[list[int], Report] | None = None
 
     @property
     def revision(self) -> object:
-        """Changes when a rollout begins or ends."""
-        return [(run.revision, sorted(self.begun[run.name])) for run in self.runs]
+        """Changes when a rollout begins, ends or is stopped."""
+        return [run.revision for run in self.runs], self.activity
 
     def refresh(self) -> None:
         if time.monotonic() < self._next_look:
@@ -65,7 +83,7 @@ class Shelf:
         for run in self.runs:
             run.refresh()
             started = time.monotonic()
-            self.begun[run.name] = {key_of(found.result): found for found in begun(run)}
+            self.activity[run.name] = activity(run)
             spent += time.monotonic() - started
         self._next_look = time.monotonic() + max(_LEAST_REST_SECONDS, _REST * spent)
 
@@ -79,12 +97,12 @@ class Shelf:
         for run in self.runs:
             if run.name == name:
                 return run
-        raise NotFoundError(f"No run named {name!r} is open. These are: {', '.join(self.begun)}.")
+        raise NotFoundError(f"No run named {name!r} is open. These are: {', '.join(self.activity)}.")
 
     def results(self, run: Run) -> dict[Key, Result]:
         """A rollout that is being run again is shown as in progress."""
-        running = {key: found.result for key, found in self.begun[run.name].items()}
-        return run.results | running if running else run.results
+        begun = self.activity[run.name].begun
+        return run.results | begun if begun else run.results
 
     def entries(self, name: str = "") -> Iterator[Entry]:
         """Of one run, or of all."""
@@ -102,5 +120,9 @@ class Shelf:
         return [
             Entry(run, result)
             for run in self.runs
-            for _, result in sorted(item for item in self.results(run).items() if item[0][0] == task)
+            for result in in_group_order(each for key, each in self.results(run).items() if key[0] == task)
         ]
+
+
+def in_group_order(results: Iterable[Result]) -> list[Result]:
+    return sorted(results, key=lambda result: (result.request or 0, result.rollout, result.unit_id))

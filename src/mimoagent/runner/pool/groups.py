@@ -4,11 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import msgspec
+
 from mimoagent.runner.pool.orders import Order
 from mimoagent.runner.scheduler import Finished
+from mimoagent.store.demands import FOR_TOKENS
 from mimoagent.store.result import Result, labels
 from mimoagent.trajectory import sequences
-from mimoagent.trajectory.sequences import NOT_TRAINABLE, SECRET_MASKED, Merges
+from mimoagent.trajectory.sequences import Merges
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +51,7 @@ def rewards_differ(group: Group) -> bool:
 
 def assemble(order: Order, rollouts: Sequence[Finished], oldest_version: int | None) -> Group:
     """Blocks for as long as it takes to unpack the tokens."""
-    results = [rollout.result for rollout in rollouts]
+    results = [msgspec.structs.replace(rollout.result, policy_version=oldest_version) for rollout in rollouts]
     advantages = sequences.advantages([result.reward for result in results])
     group = Group(
         order.request,
@@ -64,8 +67,7 @@ def assemble(order: Order, rollouts: Sequence[Finished], oldest_version: int | N
     )
     for rollout, advantage in zip(rollouts, advantages, strict=True):
         result, merges = rollout.result, Merges()
-        unfit = (flag for flag in (SECRET_MASKED, NOT_TRAINABLE) if flag in result.flags)
-        why = "no reward" if result.reward is None else next(unfit, None)
+        why = FOR_TOKENS.refuses(result)
         merged = [] if why else list(sequences.merge(sequences.of_policy(rollout.segments), merges))
         group.merges.add(merges, rollout=result.rollout)
         group.sequences.extend(sequence.row() | labels(result, advantage) for sequence in merged)

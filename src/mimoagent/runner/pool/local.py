@@ -128,8 +128,8 @@ class LocalSite(Site):
         finally:
             ticket.unfinished = 0
         if self._directory:
-            for rollout in rollouts:
-                self._directory.commit(rollout.result)
+            for result in group.results:
+                self._directory.commit(result)
         return group.without_sequences(STALE) if ticket.reason == STALE else group
 
     def _discard(self, units: list[Unit]) -> None:

@@ -2,7 +2,7 @@
 
 import { Feed } from "./api.js";
 import { fill, h, percent, redraw } from "./dom.js";
-import { silence, whole } from "./format.js";
+import { whole } from "./format.js";
 import { showHelp } from "./keys.js";
 import { current, go, link } from "./route.js";
 import { toggleTheme } from "./theme.js";
@@ -34,7 +34,6 @@ export class Bar {
       else this.#drawStatus();
     };
     new Feed("runs", onRuns, () => {}).ask(); // the view reports what is wrong
-    setInterval(() => this.#drawStatus(), 5000);
   }
 
   update() {
@@ -67,7 +66,7 @@ export class Bar {
   }
 
   #drawStatus() {
-    const unfinished = this.#runs.filter((run) => run.unrun || run.running);
+    const unfinished = this.#runs.filter((run) => run.live || run.unrun || run.outdated || run.stopped);
     redraw(
       this.#status,
       unfinished.map((run) => progress(run, this.#runs.length > 1)),
@@ -75,16 +74,18 @@ export class Bar {
   }
 }
 
-function progress({ name, done, unrun, running, written }, isNamed) {
-  const isLive = running > 0 && !silence(written);
-  const state = !running
-    ? "unfinished"
-    : `${whole(running)} in progress${isLive ? "" : `, silent for ${silence(written)}`}`;
+function progress({ name, done, unrun, outdated, live, running, stopped }, isNamed) {
+  // A pool's run has no planned size, so there only what has begun is known to be missing.
+  const total = Math.max(done + unrun + outdated, done + running + stopped);
+  const counted = `${whole(done)} of ${whole(total)} done`;
+  const text = !live
+    ? `Stopped, ${counted}`
+    : `${counted}, ${running ? `${whole(running)} in progress` : "running"}`;
   return h(
     "a.progress",
     { href: link("table", { run: name, outcome: running ? "running" : null }) },
-    h("i.dot", { class: isLive && "live" }),
-    `${isNamed ? `${name}: ` : ""}${whole(done)} of ${whole(done + unrun)} done, ${state}`,
-    h("span.track", h("i", { style: { width: percent(done / (done + unrun || 1)) } })),
+    h("i.dot", { class: live && "live" }),
+    h("span", isNamed && `${name}: `, text),
+    h("span.track", h("i", { style: { width: percent(done / (total || 1)) } })),
   );
 }

@@ -7,7 +7,6 @@ export const whole = orDash(WHOLE.format);
 export const compact = orDash(COMPACT.format);
 export const share = orDash((value) => `${(value * 100).toFixed(1)}%`);
 export const fixed = orDash((value) => value.toFixed(3));
-export const reward = orDash((value) => String(Number(value.toFixed(3))));
 export const points = (value) => signed((value * 100).toFixed(1));
 export const change = (value) => signed(value.toFixed(3));
 export const dollars = orDash(
@@ -16,6 +15,13 @@ export const dollars = orDash(
 export const count = (number, noun) => `${whole(number)} ${noun}${number === 1 ? "" : "s"}`;
 export const range = (interval, form) => (interval ? `${form(interval[0])} to ${form(interval[1])}` : "");
 export const json = (value) => (typeof value === "string" ? value : JSON.stringify(value, null, 2));
+
+/** A partial reward gets as many digits as it takes not to look like a whole one. */
+export const reward = orDash((value) => {
+  let digits = 3;
+  while (digits < 17 && !Number.isInteger(value) && Number.isInteger(Number(value.toFixed(digits)))) digits++;
+  return String(Number(value.toFixed(digits)));
+});
 
 export const duration = orDash((seconds) => {
   if (seconds === 0) return "0";
@@ -38,7 +44,10 @@ export const OUTCOMES = {
   error: { name: "Error", sign: "!" },
   ungraded: { name: "Not graded", sign: "–" },
   running: { name: "In progress", sign: "…" },
+  stopped: { name: "Stopped", sign: "■" },
 };
+
+export const hasResult = ({ outcome }) => outcome !== "running" && outcome !== "stopped";
 
 export const PHASES = {
   queued: "Waiting to start",

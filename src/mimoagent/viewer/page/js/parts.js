@@ -6,27 +6,42 @@ import { changed, link } from "./route.js";
 
 export const rolloutLink = ({ run, unit }, more = {}) => link("rollout", { run, unit, ...more });
 
-export const badge = (outcome) =>
-  h("span.badge", { class: outcome }, OUTCOMES[outcome].sign, " ", OUTCOMES[outcome].name);
+export const isPartial = ({ reward: value }) => value != null && value !== 0 && value !== 1;
+
+export function badge(rollout) {
+  const { sign, name } = OUTCOMES[rollout.outcome];
+  const number = isPartial(rollout) && ` · ${reward(rollout.reward)}`;
+  return h("span.badge", { class: rollout.outcome }, `${sign} ${name}`, number);
+}
+
+export const OUTDATED = "Old result";
+
+export const outdatedMark = ({ outdated }) =>
+  outdated && h("span.chip.warning", { "data-tip": "A rerun has yet to replace it" }, OUTDATED);
+
+export const nameOf = ({ task, number }) => [task, number && h("span.muted", ` ${number}`)];
 
 export function describe(rollout) {
   const graded = rollout.reward != null && `reward ${reward(rollout.reward)}`;
-  const about = [rollout.status, graded, rollout.config].filter(Boolean).join(" · ");
-  return `${rollout.run} / ${rollout.unit}\n${about}`;
+  const about = [rollout.status, graded, rollout.config, rollout.outdated && OUTDATED];
+  return `${rollout.run} / ${rollout.unit}\n${about.filter(Boolean).join(" · ")}`;
 }
 
-/** A rollout as a square. A partial reward fills it partly. */
+/** A rollout as a square. A partial reward fills it partly, and stands in it as a number. */
 export function cell(rollout, href = rolloutLink(rollout), isCurrent = false) {
-  const partial = rollout.outcome === "fail" && rollout.reward > 0 && rollout.reward < 1;
   const attributes = {
     href,
-    class: rollout.outcome,
+    class: `${rollout.outcome}${rollout.outdated ? " outdated" : ""}`,
     "data-tip": describe(rollout),
     "aria-label": describe(rollout),
     "aria-current": isCurrent && "true",
-    style: partial && { "--filled": `${rollout.reward * 100}%` },
+    style: isPartial(rollout) && { "--filled": `${rollout.reward * 100}%` },
   };
-  return h("a.cell", attributes, OUTCOMES[rollout.outcome].sign);
+  return h(
+    "a.cell",
+    attributes,
+    isPartial(rollout) ? reward(rollout.reward) : OUTCOMES[rollout.outcome].sign,
+  );
 }
 
 export const card = (title, ...content) => h("section.card", h("h2", title), content);

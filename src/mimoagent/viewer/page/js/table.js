@@ -2,12 +2,14 @@
 
 import { Feed } from "./api.js";
 import { fill, h, redraw } from "./dom.js";
-import { OUTCOMES, compact, count, duration, reward, whole } from "./format.js";
+import { OUTCOMES, compact, count, duration, hasResult, reward, whole } from "./format.js";
 import {
   badge,
   empty,
   failure,
   loading,
+  nameOf,
+  outdatedMark,
   pageKeys,
   pager,
   rolloutLink,
@@ -23,7 +25,7 @@ const COLUMNS = [
   {
     sort: "task",
     title: "Rollout",
-    draw: (row) => h("a.name", { href: rolloutLink(row) }, row.task, number(row)),
+    draw: (row) => h("a.name", { href: rolloutLink(row) }, nameOf(row)),
   },
   { sort: "run", title: "Run", draw: (row) => row.run, when: (data) => data.runs > 1 },
   {
@@ -32,7 +34,7 @@ const COLUMNS = [
     draw: (row) => row.config,
     when: (data) => Object.keys(data.facets.config).length > 1,
   },
-  { sort: "outcome", title: "Outcome", draw: (row) => badge(row.outcome) },
+  { sort: "outcome", title: "Outcome", draw: (row) => [badge({ outcome: row.outcome }), outdatedMark(row)] },
   { sort: "reward", title: "Reward", numeric: true, draw: (row) => reward(row.reward) },
   { sort: "steps", title: "Steps", numeric: true, draw: (row) => whole(row.steps) },
   { sort: "tokens", title: "Tokens", numeric: true, draw: (row) => compact(row.tokens) },
@@ -40,16 +42,10 @@ const COLUMNS = [
   { sort: "stop", title: "Ended by", draw: ending },
 ];
 
-const number = (row) => row.unit !== row.task && h("span.muted", ` #${row.rollout}`);
-
 function ending(row) {
   const reason = row.error
     ? h("span.cause", { "data-tip": row.error }, row.cause)
-    : h(
-        "span",
-        { class: row.stop === "finished" && "muted" },
-        row.stop ?? (row.outcome !== "running" && row.status),
-      );
+    : h("span", { class: row.stop === "finished" && "muted" }, row.stop ?? (hasResult(row) && row.status));
   return [reason, row.flags.map((flag) => h("span.chip.flag", flag))];
 }
 

@@ -33,7 +33,12 @@ export function tiles(run) {
     : cost?.per_pass && `${dollars(cost.per_pass)} per pass`;
   return h(
     ".tiles",
-    tile(run.unrun ? "Score so far" : "Score", share(run.score), around(run.score_interval, share), scored),
+    tile(
+      run.outdated ? "Provisional score" : run.unrun ? "Score so far" : "Score",
+      share(run.score),
+      around(run.score_interval, share),
+      scored,
+    ),
     tile(
       "Pass rate",
       share(run.pass_rate),

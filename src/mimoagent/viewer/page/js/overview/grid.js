@@ -3,11 +3,13 @@
 import { Feed } from "../api.js";
 import { h, redraw } from "../dom.js";
 import { OUTCOMES, count } from "../format.js";
-import { cell, choices, legend, pageKeys, pager, stepFocus } from "../parts.js";
+import { OUTDATED, cell, choices, isPartial, legend, pageKeys, pager, stepFocus } from "../parts.js";
 import { link } from "../route.js";
 import { GROUPS } from "./figures.js";
 
-const CELL_PIXELS = 21;
+const CELL_PIXELS = 18;
+const NUMBER_PIXELS = 38;
+const GAP_PIXELS = 3;
 const MOST_NAME_CHARS = 40;
 
 export class Grid {
@@ -61,7 +63,10 @@ export class Grid {
         { "": "By name", hardest: "Hardest first", easiest: "Easiest first" },
         { page: null },
       ),
-      legend(outcomes.map((outcome) => [outcome, OUTCOMES[outcome].name])),
+      legend([
+        ...outcomes.map((outcome) => [outcome, OUTCOMES[outcome].name]),
+        ...(rollouts.some((rollout) => rollout.outdated) ? [["outdated", OUTDATED]] : []),
+      ]),
     );
     const key =
       data.columns.length > 1 && h("p.muted", `Each row, from the left: ${data.columns.join(", ")}.`);
@@ -79,8 +84,9 @@ export class Grid {
 }
 
 function rows({ tasks, columns }) {
+  const cellPixels = tasks.some((task) => task.columns.flat().some(isPartial)) ? NUMBER_PIXELS : CELL_PIXELS;
   const widths = columns.map(
-    (_, at) => Math.max(1, ...tasks.map((task) => task.columns[at].length)) * CELL_PIXELS,
+    (_, at) => Math.max(1, ...tasks.map((task) => task.columns[at].length)) * (cellPixels + GAP_PIXELS),
   );
   const nameChars = Math.min(MOST_NAME_CHARS, Math.max(...tasks.map(({ task }) => task.length)));
   const row = ({ task, columns: groups }) =>
@@ -99,5 +105,6 @@ function rows({ tasks, columns }) {
       ),
     );
   const cellsWidth = widths.reduce((total, width) => total + width + 14, 0);
-  return h(".tasks", { style: { "column-width": `calc(${nameChars}ch + ${cellsWidth}px)` } }, tasks.map(row));
+  const style = { "column-width": `calc(${nameChars}ch + ${cellsWidth}px)`, "--cell": `${cellPixels}px` };
+  return h(".tasks", { style }, tasks.map(row));
 }

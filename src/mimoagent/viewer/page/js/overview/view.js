@@ -48,6 +48,12 @@ export class Overview {
         empty("No rollout has finished yet", "Figures appear here as results come in."),
       );
     }
+    const mixed =
+      run.outdated > 0 &&
+      h(
+        ".notice",
+        `These figures are provisional: a rerun has yet to replace ${count(run.outdated, "old result")}.`,
+      );
     const content = [
       tiles(run),
       comparisons("Runs", runs, betweenRuns, this.#memory),
@@ -55,6 +61,6 @@ export class Overview {
       plots(run, histograms),
       breakdowns(run),
     ];
-    redraw(this.#figures, heading, damage, content);
+    redraw(this.#figures, heading, damage, mixed, content);
   }
 }

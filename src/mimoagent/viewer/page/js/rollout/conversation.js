@@ -22,11 +22,12 @@ function pathTo(items, id) {
   return null;
 }
 
-function waiting(quiet) {
-  const text = quiet
-    ? `Nothing has been written for ${quiet}. The run may have been stopped.`
-    : "In progress. New steps appear here.";
-  return h("p.waiting", h("i.dot", { class: !quiet && "live" }), text);
+function ending({ outcome, written }) {
+  if (outcome === "stopped")
+    return h("p.waiting", h("i.dot"), "Stopped here, with no result: its process has ended.");
+  const quiet = silence(written);
+  const text = quiet ? `In progress. The last step was ${quiet} ago.` : "In progress. New steps appear here.";
+  return outcome === "running" && h("p.waiting", h("i.dot.live"), text);
 }
 
 export class Conversation {
@@ -67,7 +68,7 @@ export class Conversation {
       nothing,
       find && h("p.muted", `${count(this.#items.length, "item")} with “${find}”`),
     );
-    fill(this.element.lastChild, isRunning && waiting(silence(data.written)));
+    fill(this.element.lastChild, ending(data));
   }
 
   /** Opens the threads around an item, and goes to it. */

@@ -2,7 +2,7 @@
 
 import { fileLink } from "../api.js";
 import { disclosure, h } from "../dom.js";
-import { compact, json } from "../format.js";
+import { compact, hasResult, json } from "../format.js";
 import { card, empty } from "../parts.js";
 import { styled } from "./text.js";
 
@@ -43,6 +43,6 @@ export function details(data, memory) {
       ),
     tools.length > 0 && card("Tools", tools.map(tool)),
     Object.keys(data.settings).length > 0 && card("Config", h("pre.block", json(data.settings))),
-    data.outcome !== "running" && card("Result", h("pre.block", json(result))),
+    hasResult(data) && card("Result", h("pre.block", json(result))),
   );
 }

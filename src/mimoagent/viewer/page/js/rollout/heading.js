@@ -1,6 +1,6 @@
 import { h } from "../dom.js";
-import { compact, dollars, duration, reward, whole } from "../format.js";
-import { badge, cell } from "../parts.js";
+import { compact, dollars, duration, hasResult, reward, whole } from "../format.js";
+import { badge, cell, nameOf, outdatedMark } from "../parts.js";
 import { changed, link } from "../route.js";
 
 export function heading(panel, params) {
@@ -8,7 +8,7 @@ export function heading(panel, params) {
   const { result } = data;
   const facts = {
     Reward: data.reward != null && reward(data.reward),
-    "Ended by": result.stop_reason ?? (data.outcome !== "running" && data.status),
+    "Ended by": result.stop_reason ?? (hasResult(data) && data.status),
     Steps: h("span", { "data-tip": "Model calls, with those of subagents and summaries" }, whole(data.steps)),
     Tokens: data.tokens > 0 && compact(data.tokens),
     Time: result.seconds.total > 0 && duration(result.seconds.total),
@@ -22,13 +22,7 @@ export function heading(panel, params) {
       result.flags.map((flag) => h("a.chip.flag", { href: link("table", { run: data.run, flag }) }, flag)),
   };
   return [
-    h(
-      ".title",
-      badge(data.outcome),
-      h("h1", data.task, data.unit !== data.task && h("span.muted", ` #${data.rollout}`)),
-      group(panel),
-      sides(panel, params),
-    ),
+    h(".title", badge(data), outdatedMark(data), h("h1", nameOf(data)), group(panel), sides(panel, params)),
     h(
       "dl.facts",
       Object.entries(facts).map(([name, value]) => value && h("div", h("dt", name), h("dd", value))),

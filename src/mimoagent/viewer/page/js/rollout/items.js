@@ -160,7 +160,7 @@ function call(given, options) {
       header,
       argumentsOf(given).map((entry) => argument(entry, options)),
     ),
-    h(".result", output),
+    options.withResults !== false && h(".result", output),
     given.threads.map((each) => drawItem(each, options)),
     result && nested(result, options),
   );

@@ -1,46 +1,61 @@
-// The loss mask tab: each training sequence as a strip, and one reply's tokens.
+// The loss mask tab: each training sequence as a strip of blocks, and what the chosen block holds.
 
 import { fill, h, percent } from "../dom.js";
 import { count, share, whole } from "../format.js";
 import { card, legend } from "../parts.js";
+import { drawItem } from "./items.js";
+
+const EXPLANATIONS = {
+  "no result": "The rollout has not ended, so it has no reward.",
+  "no reward": "Only an export with --keep-ungraded takes such a rollout.",
+  not_trainable: "A call of the policy lacks its exact token ids.",
+  secret_masked: "A secret was masked, so what is saved differs from what the model saw.",
+};
 
 const sum = (numbers) => numbers.reduce((total, number) => total + number, 0);
-const trained = (sequence) => sum(sequence.replies.map((reply) => reply.ids.length));
+const isReply = (block) => Boolean(block.ids);
+const keyOf = (block) => `${block.segment}:${block.messages}:${block.start}`;
+const sizeOf = (block) => count(block.size, isReply(block) ? "sampled token" : "context token");
 
-export function masks({ sequences, merges, errors }, memory, panel) {
-  const faults = [...new Set(errors)].map((error) => h(".notice.error", h("b", "Not trainable: "), error));
-  if (!sequences.length) return h(".stack", faults);
-  const replies = sequences.flatMap((sequence) => sequence.replies);
-  const [detail, buttons] = [h("div"), new Map()];
-  const choose = (reply) => {
-    memory.set("reply", reply.item);
-    for (const [each, button] of buttons) button.setAttribute("aria-pressed", each === reply);
-    fill(detail, tokens(reply, panel));
+export function masks({ left_out: reason, details, sequences, merges, items }, memory, panel) {
+  if (reason) {
+    return h(
+      ".notice.left-out",
+      h("p", h("b", "Left out of the export: "), reason),
+      h("p", EXPLANATIONS[reason]),
+      details.map((detail) => h("p.muted", detail)),
+    );
+  }
+  const blocks = sequences.flatMap((sequence) => sequence.blocks);
+  const [detail, buttons] = [h(".stack"), new Map()];
+  const choose = (block) => {
+    memory.set("block", keyOf(block));
+    for (const [each, button] of buttons) button.setAttribute("aria-pressed", each === block);
+    const own = items[block.segment].slice(...block.messages);
+    fill(detail, words(block, own, memory, panel), isReply(block) && tokens(block));
   };
-  const strip = (sequence) => {
-    const button = (reply) => {
-      const tip = `${count(reply.ids.length, "sampled token")} from position ${whole(reply.start)}`;
-      const style = {
-        left: percent(reply.start / sequence.length),
-        width: percent(reply.ids.length / sequence.length),
-      };
-      buttons.set(
-        reply,
-        h("button.model", {
-          style,
-          "data-tip": tip,
-          "aria-label": tip,
-          "data-key": reply.item,
-          onclick: () => choose(reply),
-        }),
-      );
-      return buttons.get(reply);
+  const button = (block, length) => {
+    const tip = `${sizeOf(block)} from position ${whole(block.start)}`;
+    const attributes = {
+      class: isReply(block) ? "model" : "context",
+      style: { left: percent(block.start / length), width: percent(block.size / length) },
+      "data-tip": tip,
+      "aria-label": tip,
+      "data-key": keyOf(block),
+      onclick: () => choose(block),
     };
-    const sizes = `${whole(trained(sequence))} of ${count(sequence.length, "token")} trained on (${share(trained(sequence) / sequence.length)})`;
+    return buttons.set(block, h("button", attributes)).get(block);
+  };
+  const strip = ({ segment, length, blocks: own }) => {
+    const trained = sum(own.filter(isReply).map((block) => block.size));
+    const sizes = `${whole(trained)} of ${count(length, "token")} trained on (${share(trained / length)})`;
     return h(
       ".sequence",
-      h("p", h("b", sequence.segment), h("span.muted", ` · ${sizes}`)),
-      h(".strip", sequence.replies.map(button)),
+      h("p", h("b", segment), h("span.muted", ` · ${sizes}`)),
+      h(
+        ".strip",
+        own.map((block) => button(block, length)),
+      ),
     );
   };
   const key = legend([
@@ -51,9 +66,10 @@ export function masks({ sequences, merges, errors }, memory, panel) {
     [count(sequences.length, "training sequence"), h("span.aside", key)],
     sequences.map(strip),
     merging(merges),
+    details.length > 0 && h("p.muted", `Segments that the export leaves out: ${details.join("; ")}.`),
   );
-  choose(replies.find((reply) => reply.item === memory.get("reply")) ?? replies[0]);
-  return h(".stack", faults, overview, detail);
+  choose(blocks.find((block) => keyOf(block) === memory.get("block")) ?? blocks.find(isReply));
+  return h(".stack", overview, detail);
 }
 
 function merging({ turns, merged, first_difference: first }) {
@@ -66,17 +82,31 @@ function merging({ turns, merged, first_difference: first }) {
   );
 }
 
-function tokens({ ids, logprobs, start, text, item }, panel) {
+function words(block, items, memory, panel) {
+  const title = `${sizeOf(block)} from position ${whole(block.start)}: mask ${isReply(block) ? 1 : 0}`;
+  const options = { memory, find: "", withResults: false };
+  const besides = block.start
+    ? "the chat template's markers"
+    : "the tools' definitions and the chat template's markers";
+  return card(
+    [title, h("span.aside", items.length > 0 && panel.itemLink(items.at(-1).id, "Show in the conversation"))],
+    h(
+      ".words",
+      items.map((item) => drawItem(item, options)),
+    ),
+    !isReply(block) && h("p.muted", `The count includes ${besides}.`),
+  );
+}
+
+function tokens({ ids, logprobs, start }) {
   const token = (id, at) => {
     const probability = Math.exp(logprobs[at]);
     const tip = `Position ${whole(start + at)}\nlogprob ${logprobs[at].toFixed(4)} (${share(probability)})`;
     return h("span", { "data-tip": tip, style: { "--surprise": percent((1 - probability) * 0.6) } }, id);
   };
-  const title = `${count(ids.length, "sampled token")}, mean logprob ${(sum(logprobs) / ids.length).toFixed(3)}`;
   return card(
-    [title, h("span.aside", panel.itemLink(item, "Show in the conversation"))],
-    text && h("p.prose", text),
+    ["Token ids", h("span.aside", `mean logprob ${(sum(logprobs) / ids.length).toFixed(3)}`)],
     h(".tokens", ids.map(token)),
-    h("p.muted", "These are token ids. The stronger the colour, the less likely the token was."),
+    h("p.muted", "The stronger the colour, the less likely the token was."),
   );
 }

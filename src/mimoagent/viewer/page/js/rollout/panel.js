@@ -134,7 +134,7 @@ export class Panel {
         this.#body,
       );
     this.data = data;
-    fill(this.#reminder, badge(data.outcome), " ", data.unit);
+    fill(this.#reminder, badge(data), " ", data.unit);
     fill(
       this.#timeline,
       timeline(data, (id) => this.#jump(id)),
