@@ -56,7 +56,7 @@ def report(runs: Sequence[Run], by: str | None = None) -> Report:
 
 def _run_report(run: Run, by: str | None) -> RunReport:
     results = list(run.results.values())
-    configs = _split(run, "config") if len({result.config for result in results}) > 1 else []
+    configs = split(run, "config") if len({result.config for result in results}) > 1 else []
     return RunReport(
         figures(run.name, results, run.manifest, run.unrun),
         len(run.outdated),
@@ -64,7 +64,7 @@ def _run_report(run: Run, by: str | None) -> RunReport:
         run.manifest.skipped,
         [figures(*side) for side in configs],
         _against_first(configs),
-        [figures(*side) for side in _split(run, by)] if by and results else [],
+        [figures(*side) for side in split(run, by)] if by and results else [],
     )
 
 
@@ -72,19 +72,28 @@ def _against_first(sides: Sequence[Side]) -> list[Comparison]:
     return [compare(sides[0], side) for side in sides[1:]]
 
 
-def _split(run: Run, field: str) -> list[Side]:
+def split(run: Run, field: str) -> list[Side]:
     """A rollout with a list of values, such as its flags, counts under each."""
     value_of = _reader(run, _ALIASES.get(field, field))
     parts = defaultdict[str, list[Result]](list)
     for result in run.results.values():
-        value = value_of(result)
-        for each in (value or [None]) if isinstance(value, list) else [value]:
-            name = _NONE if each in (None, "") else each if isinstance(each, str) else to_json(each)
+        for name in labels(value_of(result)):
             parts[name].append(result)
     return [Side(name, parts[name], run.manifest) for name in sorted(parts, key=natural_order)]
 
 
+def labels(value: Any) -> list[str]:
+    """The names of the parts of a split that a rollout with this value counts under."""
+    values = (value or [None]) if isinstance(value, list) else [value]
+    return [
+        _NONE if each in (None, "") else each if isinstance(each, str) else to_json(each) for each in values
+    ]
+
+
 def _reader(run: Run, field: str) -> Callable[[Result], Any]:
+    part, _, key = field.partition(".")
+    if part in ("row", "metadata") and any(key in getattr(result, part) for result in run.results.values()):
+        return lambda result: getattr(result, part).get(key)
     if field == "error_cause":
         return cause_of
     if field in Result.__struct_fields__:
