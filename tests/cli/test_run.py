@@ -123,7 +123,6 @@ def test_selection_and_override_flags(tmp_path):
         (["--recalc-input", "absent"], "no such directory"),
         (["--recalc-input", "gt", "--skip-reward"], "cannot go with"),
         (["--override-config", "{"], "not valid JSON"),
-        (["--dataset", "dataset"], "give the tasks with --dataset"),
         (["--override-config", '{"agent": {"step_limit": "x"}}'], "config.yaml: agent.step_limit"),
         (["--results-file", "../r.jsonl"], "--results-file"),
         (["--dataset", "absent.jsonl"], "absent.jsonl"),
@@ -137,6 +136,13 @@ def test_bad_usage_exits_with_2_and_starts_nothing(tmp_path, flags, said):
     assert said in complaint
     assert "Traceback" not in complaint
     assert not (tmp_path / "out").exists()
+
+
+def test_a_run_without_tasks_names_the_flag(tmp_path):
+    settings = {"environment": LOCAL, "model": {"model_name": "m", "base_url": "http://127.0.0.1:1/v1"}}
+    given = list(arguments(tmp_path, settings, []))
+    del given[given.index("--dataset") : given.index("--dataset") + 2]
+    assert "give the tasks with --dataset" in cli(*given, expect=2).stderr
 
 
 def test_an_error_exits_with_1_and_its_text_is_not_markup(tmp_path):

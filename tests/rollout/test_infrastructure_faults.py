@@ -109,6 +109,7 @@ def verifier_hangs(scene, stack):
 
 
 def engine_goes_away(scene, stack):
+    scene.environment["outage_timeout"] = 1
     scene.client_that_fails(f"[ -e {scene.folder}/gone ]", "Cannot connect to the Docker daemon")
 
     def reply(scene):
