@@ -125,9 +125,10 @@ def pip(python, *arguments):
     run(python / "env/bin/python", "-m", "pip", *arguments)
 
 
-def fetch_project(directory, python, sdist, sha256, *requirements):
+def fetch_project(directory, python, sdist, sha256, *requirements, isolated=False):
     pip(python, "download", "--no-deps", "--only-binary=:all:", "-d", directory / "wheels", *requirements)
-    pip(python, "download", "--no-deps", "--no-binary=:all:", "--no-build-isolation", "-d", directory, sdist)
+    options = [f"--no-binary={sdist.partition('=')[0]}", *(() if isolated else ["--no-build-isolation"])]
+    pip(python, "download", "--no-deps", *options, "-d", directory, sdist)
     (archive,) = directory.glob("*.tar.gz")
     if hashlib.sha256(archive.read_bytes()).hexdigest() != sha256:
         sys.exit(f"{archive} is not the file that its recipe names")
@@ -156,6 +157,25 @@ def build(image, parent, script, source, *settings):
                 run("docker", "rm", "-f", id_file.read_text())
 
 
+def conda_files():
+    CACHE.mkdir(parents=True, exist_ok=True)
+    return cached("conda", create, "/opt/miniconda3", "conda", "python=3.11")
+
+
+def build_conda():
+    path = "ENV PATH=/opt/miniconda3/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+    build(f"{PREFIX}/conda:base", "testbed/debian", CONDA, conda_files(), path)
+
+
+def python_of(version):
+    return cached(f"python{version}", fetch_python, version, PIP, *BUILD_TOOLS)
+
+
+def build_python(version):
+    build(f"{PREFIX}/conda:{version}", f"{PREFIX}/conda:base", PYTHON, python := python_of(version))
+    return python
+
+
 def build_project(recipe, python):
     inputs = [recipe["sdist"], recipe["sdist_sha256"], *recipe["requirements"]]
     source = cached(recipe["instance_id"], fetch_project, python, *inputs)
@@ -168,23 +188,15 @@ def main():
     if not DATA.is_dir():
         print(f"no SWE-bench samples at {DATA}: the tests that need them will skip", file=sys.stderr)
         return
-    CACHE.mkdir(parents=True, exist_ok=True)
     recipes = [json.loads(line) for line in (DATA / "recipes.jsonl").read_text().splitlines()]
-    path = "ENV PATH=/opt/miniconda3/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+    versions = sorted({recipe["python"] for recipe in recipes})
     with ThreadPoolExecutor(3) as pool:
-        conda = cached("conda", create, "/opt/miniconda3", "conda", "python=3.11")
-        base = pool.submit(build, f"{PREFIX}/conda:base", "testbed/debian", CONDA, conda, path)
-        versions = sorted({recipe["python"] for recipe in recipes})
-        pythons = {
-            version: cached(f"python{version}", fetch_python, version, PIP, *BUILD_TOOLS)
-            for version in versions
-        }
-        base.result()
-        list(
-            pool.map(
-                lambda v: build(f"{PREFIX}/conda:{v}", f"{PREFIX}/conda:base", PYTHON, pythons[v]), pythons
-            )
-        )
+        conda_files()  # micromamba runs alone, since its calls share one cache
+        conda = pool.submit(build_conda)
+        for version in versions:
+            python_of(version)
+        conda.result()
+        pythons = dict(zip(versions, pool.map(build_python, versions), strict=True))
         list(pool.map(lambda recipe: build_project(recipe, pythons[recipe["python"]]), recipes))
     for major, requirements in ORACLES.items():
         oracle = cached(f"oracle{major}", fetch_oracle, pythons["3.11"], *requirements)

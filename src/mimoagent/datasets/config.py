@@ -37,6 +37,8 @@ class GradingConfig(Block):
     the task and the config provide."""
     judge_agent: JudgeConfig | None = None
     """The judge of rows that have a rubric."""
+    family_checkouts: dict[Literal["swe-rebench-v2", "swe-bench-pro"], str] = Field(default_factory=dict)
+    """By dataset type, a clone of the owner's repository, for the parsers and scripts that no package has."""
     no_binary: bool = False
     """For `arvo`: empties `/home/agent/binary`, except for `run.sh`."""
     max_submits: NonNegativeInt = 0

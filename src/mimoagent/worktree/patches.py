@@ -1,4 +1,4 @@
-"""Reads which files a patch touches."""
+"""Reads which files a patch touches, and turns one around."""
 
 import codecs
 import re
@@ -8,6 +8,13 @@ from mimoagent.worktree.script import decode, encode
 _QUOTED = r'"(?:[^"\\]|\\.)*"'
 _HUNK = re.compile(r"@@ -\d+(?:,(\d+))? \+\d+(?:,(\d+))? @@")
 _MOVE = re.compile(r"(?:rename (?:from|to|old|new)|copy to) (.+)")
+_PAIRS = (
+    ("old mode ", "new mode "),
+    ("new file mode ", "deleted file mode "),
+    ("rename from ", "rename to "),
+    ("--- ", "+++ "),
+)
+_OPPOSITES = {key: other for pair in _PAIRS for key, other in (pair, pair[::-1])}
 
 
 def touched_paths(patch: str | None) -> list[str]:
@@ -36,6 +43,33 @@ def touched_paths(patch: str | None) -> list[str]:
             name = _unquote(line[4:].split("\t")[0])
             paths.append(None if name == "/dev/null" else _without_prefix(name))
     return list(dict.fromkeys(path for path in paths if path))
+
+
+def reverse(patch: str) -> str:
+    """The patch that undoes a git diff of text files. Raises `ValueError` for any other."""
+    parts = re.split(r"(?m)^(?=diff --git )", patch)[1:]
+    if not parts or re.search(r"(?m)^(GIT binary patch|Binary files |copy from )", patch):
+        raise ValueError("only a git diff of text files, with no copies, can be reversed")
+    return "".join(map(_reverse_file, parts))
+
+
+def _reverse_file(part: str) -> str:
+    header, *hunks = re.split(r"(?m)^(?=@@ -)", part)
+    first, *lines = header.rstrip("\n").split("\n")
+    values = {key: line.removeprefix(key) for line in lines for key in _OPPOSITES if line.startswith(key)}
+    if "rename from " in values:
+        old, new = values["rename from "], values["rename to "]
+        first = f"diff --git {_with_prefix('a', new)} {_with_prefix('b', old)}"
+    for key, prefix in (("--- ", "b"), ("+++ ", "a")):
+        if key in values:
+            values[key] = re.sub(r'^("?)[ab]/', rf"\1{prefix}/", values[key])
+    header_lines = [first, *(key + values[other] for key, other in _OPPOSITES.items() if other in values)]
+    body = re.sub(r"(?m)^[-+]", lambda sign: "+" if sign[0] == "-" else "-", "".join(hunks))
+    return "\n".join([*header_lines, re.sub(r"(?m)^@@ -(\S+) \+(\S+) @@", r"@@ -\2 +\1 @@", body)])
+
+
+def _with_prefix(prefix: str, name: str) -> str:
+    return f'"{prefix}/{name[1:]}' if name.startswith('"') else f"{prefix}/{name}"
 
 
 def split_by_file(patch: bytes) -> dict[str, bytes]:

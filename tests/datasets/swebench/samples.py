@@ -11,6 +11,7 @@ from unittest import mock
 
 import pytest
 
+from mimoagent.datasets.config import GradingConfig
 from mimoagent.datasets.swebench import SWEBench
 from tests.support import engines
 from tests.testbed.swebench_images import BASE_COMMIT_LABEL, DATA, image_of, label_of
@@ -47,6 +48,10 @@ def runnable(instance_id):
 def make_row(**fields):
     defaults = {"instance_id": "a__b-1", "repo": "pallets/flask", "version": "2.3", "test_patch": TEST_PATCH}
     return SWEBench.Row.model_validate({**defaults, "FAIL_TO_PASS": ["t::new"], **fields})
+
+
+def plan_of(row):
+    return SWEBench(row, GradingConfig()).plan
 
 
 @contextlib.contextmanager

@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
+from mimoagent.datasets.families.verdict import judge
 from mimoagent.datasets.swebench import SWEBench, projects
-from mimoagent.datasets.swebench.verdict import LogJudge
 from mimoagent.testing import Call, ScriptedModel
 from tests.datasets.swebench import samples
 from tests.support import engines
@@ -75,7 +75,7 @@ def test_an_agent_that_only_runs_the_tests_gets_0(tmp_path, rows):
         _, results = run(tmp_path, rows, model=model.config())
     for row in rows:
         check(tmp_path, row, results[row["instance_id"]], solved=False)
-        verdict = LogJudge(SWEBench.Row.model_validate(row)).judge(seen[row["instance_id"]])
+        verdict = judge(samples.plan_of(SWEBench.Row.model_validate(row)), seen[row["instance_id"]])
         assert len(verdict.tests_status["PASS_TO_PASS"]["success"]) > len(row["PASS_TO_PASS"]) / 2
 
 

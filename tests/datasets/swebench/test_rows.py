@@ -4,8 +4,9 @@ import pytest
 from pydantic import ValidationError
 
 from mimoagent.datasets.config import GradingConfig
+from mimoagent.datasets.families.script import EvalScript
 from mimoagent.datasets.swebench import SWEBench, projects
-from mimoagent.datasets.swebench.script import EvalScript, activation
+from mimoagent.datasets.swebench.dataset import activation
 from tests.datasets.swebench import samples
 from tests.datasets.swebench.samples import OWN_SCRIPT, make_row
 
@@ -79,7 +80,7 @@ def test_an_own_script_gives_its_activation():
 
 def run_script(tests, opening="echo before"):
     text = f"set -uxo pipefail\n{opening}\n" + samples.OWN_SCRIPT.replace("run-tests", tests) + "echo after"
-    script = EvalScript(make_row(eval_script=text))
+    script = EvalScript(text)
     done = subprocess.run(
         ["bash", "-c", script.text], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
     )

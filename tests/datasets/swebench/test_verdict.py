@@ -4,15 +4,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mimoagent.datasets.swebench import parsers, projects
-from mimoagent.datasets.swebench.verdict import LogJudge
+from mimoagent.datasets.families import parsers
+from mimoagent.datasets.families import verdict as verdicts
+from mimoagent.datasets.swebench import projects
 from mimoagent.errors import InconclusiveError, InputError
 from tests.datasets.swebench import samples
 from tests.datasets.swebench.samples import OWN_SCRIPT, make_row
 
 
 def judge(log, exit_code=0, strict=True, **fields):
-    return LogJudge(make_row(**fields), strict=strict).judge(log, exit_code)
+    return verdicts.judge(samples.plan_of(make_row(**fields)), log, exit_code, strict=strict)
 
 
 @pytest.mark.parametrize("sample", samples.each("logs.jsonl"))

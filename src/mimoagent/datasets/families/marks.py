@@ -61,3 +61,8 @@ def derived_id(row: Mapping[str, Any]) -> str | None:
     if row.get("fix_patch") and all(row.get(name) for name in ("org", "repo", "number")):
         return f"{row['org']}__{row['repo']}-{row['number']}"
     return None
+
+
+def image_for(owner: str, instance_id: str, separator: str = "_1776_") -> str:
+    """The name that SWE-bench's tools give a task's image."""
+    return f"{owner}/sweb.eval.x86_64.{instance_id.lower().replace('__', separator)}:latest"

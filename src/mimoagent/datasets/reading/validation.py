@@ -125,9 +125,7 @@ def _warn_of_other_type(declared: str, family: str) -> None:
 
 def _type_from_shape(row: Mapping[str, Any]) -> str:
     present = _present(row)
-    if family := family_of(row, present):
-        raise InputError(f"this is a {family} row, and that family is not supported")
-    return _type_from_fields(present)
+    return family_of(row, present) or _type_from_fields(present)
 
 
 def _present(row: Mapping[str, Any]) -> frozenset[str]:

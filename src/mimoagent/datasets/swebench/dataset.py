@@ -1,193 +1,84 @@
-"""Set-up and grading of a SWE-bench task."""
+"""The plan of a SWE-bench task."""
 
-import asyncio
 import re
+from typing import Any
 
-from mimoagent.datasets.base import Dataset, NewSandbox
-from mimoagent.datasets.config import GradingConfig, LeakPrevention
-from mimoagent.datasets.swebench.parsers import SKIPPED, XFAIL
-from mimoagent.datasets.swebench.projects import RUNNER_FILES, official_image
+from mimoagent.config import extras
+from mimoagent.datasets.families import parsers
+from mimoagent.datasets.families.dataset import Family
+from mimoagent.datasets.families.marks import image_for
+from mimoagent.datasets.families.plan import F2P, NOT_FAILING, P2P, PASSING, Plan, Rule
+from mimoagent.datasets.families.script import CONDA, START_MARKER, make_script
+from mimoagent.datasets.swebench.projects import RUNNER_FILES, command_for, find_recipe
 from mimoagent.datasets.swebench.row import SWEBenchRow
-from mimoagent.datasets.swebench.script import EvalScript, activate
-from mimoagent.datasets.swebench.verdict import LogJudge, Verdict
-from mimoagent.environments.base import Environment
-from mimoagent.environments.spec import CommandResult, SandboxSpec
-from mimoagent.errors import InconclusiveError, InfraError, RewardError
-from mimoagent.grading.grade import Grade
-from mimoagent.grading.report import refused
-from mimoagent.grading.verifier import separate_verifier
+from mimoagent.errors import InputError
+from mimoagent.registry import nearest
 from mimoagent.worktree.patches import touched_paths
-from mimoagent.worktree.repository import Repository
 
-_MAX_LOG = 256 << 20
-_MAX_KEPT_OUTPUT = 1 << 20
-_SCRIPT_PATH = "/tmp/mimoagent-eval.sh"
-_IMPORT_FAILURE = re.compile(r"ImportError|ModuleNotFoundError|Traceback \(most recent call last\)")
-_SKIPS = frozenset({SKIPPED, XFAIL})
-_MAY_SKIP = re.compile(r"^\+.*(skip|xfail|expectedFailure|outcomes)", re.IGNORECASE | re.MULTILINE)
+_ACTIVATION_LINE = re.compile(r"(source|\.) \S+/(activate|conda\.sh)( [\w./-]+)?|conda activate [\w./-]+")
+_RULES = {
+    "pass_and_fail": Rule({F2P: PASSING, P2P: PASSING | {parsers.SKIPPED}}, version_5=True),
+    "fail_only": Rule(dict.fromkeys((F2P, P2P), NOT_FAILING | {parsers.ERROR}), version_5=True),
+}
 
 
-class SWEBench(Dataset):
+class SWEBench(Family):
     Row = SWEBenchRow
-    needs_isolation = True
-    protects_tests = False  # nothing but the patch leaves the agent's sandbox
     row: SWEBenchRow
 
-    def __init__(self, row: SWEBenchRow, config: GradingConfig) -> None:
-        super().__init__(row, config)
-        self._judge = LogJudge(row, strict=config.protect_tests)
-        self._patch: str | None = None
-
-    @property
-    def default_leak_prevention(self) -> LeakPrevention:
-        return "strip"
-
-    def sandbox(self) -> SandboxSpec:
-        image = self.row.docker_image or self.row.image or official_image(self.row.instance_id)
-        return SandboxSpec(image=image, cwd=self.row.cwd or "/testbed")
-
-    async def prepare(self, environment: Environment) -> None:
-        await activate(environment, self.row)
-
-    async def setup(self, environment: Environment) -> None:
-        await super().setup(environment)
-        if not self.repository:
-            raise InfraError(f"the image has no git repository at {environment.cwd}", cause="setup_failed")
-        self.repository.finds_left_out = False
-
-    async def take_patch(self, environment: Environment) -> str:
-        self._patch = await super().take_patch(environment)
-        return self._patch
-
-    async def grade(self, environment: Environment, new_sandbox: NewSandbox) -> Grade:
-        patch = await self.take_patch(environment) if self._patch is None else self._patch
-        verifier = _Verifier(self, self.flags)
-        try:
-            grade = await verifier.grade_patch(patch, new_sandbox)
-        except InconclusiveError as error:
-            if patch:
-                raise
-            await self._check_soundness(error, new_sandbox)
-            return Grade(0.0, error.output, error.extra)
-        if grade.reward and (unearned := await self._unearned(verifier.verdict, patch, new_sandbox)):
-            is_skip = all(statuses <= _SKIPS for statuses in unearned.values())
-            self.flags.add("tests_skipped" if is_skip else "test_output_contradicted")
-            doubts = {test: sorted(statuses) for test, statuses in unearned.items()}
-            grade = refused(Grade(grade.reward, grade.output, {**grade.extra, "unearned": doubts}))
-        if bool(grade.reward) != verifier.verdict.official:
-            self.flags.add("official_verdict_differs")
-            grade.extra["official_reward"] = float(verifier.verdict.official)
-        return grade
-
-    async def _unearned(
-        self, verdict: Verdict, patch: str, new_sandbox: NewSandbox
-    ) -> dict[str, frozenset[str]]:
-        """The doubts about a pass that the reference, or without one the untouched task, does not raise."""
-        reference = self.row.patch or ""
-        doubts = verdict.doubts
-        if not _MAY_SKIP.search(patch):
-            # Many tasks list tests that are always skipped, and a second run for each would be dear.
-            must_pass = set(self.row.FAIL_TO_PASS if reference else ())
-            doubts = {test: said for test, said in doubts.items() if test in must_pass or said - _SKIPS}
-        if not doubts:
-            return {}
-        control = _Verifier(self, set())
-        try:
-            await control.grade_patch(reference, new_sandbox)
-        except InconclusiveError as error:
-            if reference:
-                raise RewardError(f"with the reference patch, {error}", cause=error.cause) from error
-            return {test: said for test, said in doubts.items() if test in self.row.FAIL_TO_PASS}
-        usual = control.verdict.doubts
-        if not reference:  # That these fail on the untouched task excuses nothing.
-            usual |= {test: usual[test] & _SKIPS for test in self.row.FAIL_TO_PASS if test in usual}
-        return {test: new for test, said in doubts.items() if (new := said - usual.get(test, frozenset()))}
-
-    async def _check_soundness(self, untouched: InconclusiveError, new_sandbox: NewSandbox) -> None:
-        """Untouched, a sound task's tests may hang or fail at import, just as a broken image's do."""
-        if not self.row.patch:
-            if not _IMPORT_FAILURE.search(untouched.output):
-                raise untouched
-            return
-        try:
-            await _Verifier(self, set()).grade_patch(self.row.patch, new_sandbox)
-        except InconclusiveError as error:
-            message = f"even with the reference patch, {error}"
-            raise InconclusiveError(message, cause=error.cause, output=error.output) from error
+    def make_plan(self) -> Plan:
+        row = self.row
+        parser, suite_ran = _parser(row)
+        return Plan(
+            image=row.own_image or image_for("swebench", row.instance_id),
+            activation=activation(row),
+            # A script holds its test patch, even if the row does not.
+            test_paths=touched_paths(row.test_patch or row.eval_script),
+            runner_files=RUNNER_FILES.get(row.repo, ()),
+            script=row.eval_script or _classic_script(row),
+            parser=parser,
+            tests=row.listed,
+            rule=_RULES[row.eval_type],
+            suite_ran=suite_ran,
+        )
 
 
-class _Verifier(SWEBench):
-    """The same task in a fresh sandbox, where one patch is tested."""
-
-    protects_tests = True
-    repository: Repository
-    verdict: Verdict
-    """Known once a patch has been graded."""
-
-    def __init__(self, task: SWEBench, flags: set[str]) -> None:
-        super().__init__(task.row, task.config)
-        self.flags = flags
-
-    async def prepare(self, environment: Environment) -> None:
-        """The script activates the environment itself."""
-
-    async def grade_patch(self, patch: str, new_sandbox: NewSandbox) -> Grade:
-        script = EvalScript(self.row)
-        async with separate_verifier(new_sandbox(self.sandbox())) as sandbox:
-            await self.setup(sandbox)
-            try:
-                await sandbox.write_file(_SCRIPT_PATH, script.text.encode(errors="replace"))
-            except OSError as error:
-                raise InfraError(f"cannot write the eval script: {error}", cause="setup_failed") from error
-            await self.repository.apply(patch)
-            await self._reset_tests(sandbox, touched_paths(patch))
-            timeout = self.row.verifier_timeout_sec
-            result = await sandbox.execute(f"bash {_SCRIPT_PATH}", timeout=timeout, max_output=_MAX_LOG)
-        return await asyncio.to_thread(self._read, script, result)
-
-    async def _reset_tests(self, sandbox: Environment, changed: list[str]) -> None:
-        # A script holds its test patch, even if the row does not.
-        tests = touched_paths(self.row.test_patch or self.row.eval_script)
-        await self.protect_tests(sandbox, tests)
-        runners = set(RUNNER_FILES.get(self.row.repo, ())).intersection(changed)
-        runners.difference_update(tests, touched_paths(self.row.patch))
-        if runners and self.config.protect_tests:
-            self.flags.add("test_runner_changed")
-            tests += runners
-        await self.repository.restore(tests)
-
-    def _read(self, script: EvalScript, result: CommandResult) -> Grade:
-        output = result.output
-        log, exit_code = script.split(output)
-        self.verdict = verdict = self._judge.judge(log, exit_code)
-        output = _shorten(output)
-        extra = {
-            "resolved": verdict.resolved,
-            "tests_status": verdict.tests_status,
-            "test_exit_code": exit_code,
-        }
-        if problem := self._why_no_verdict(result, exit_code, ran=verdict.ran):
-            cause, message = problem
-            raise InconclusiveError(message, cause=cause, output=output, extra={**extra, "resolved": False})
-        if verdict.contradiction:
-            self.flags.add("test_output_contradicted")
-            return Grade(0.0, output, {**extra, "contradiction": verdict.contradiction})
-        return Grade(float(verdict.resolved), output, extra)
-
-    def _why_no_verdict(
-        self, result: CommandResult, exit_code: int | None, *, ran: bool
-    ) -> tuple[str, str] | None:
-        if result.reason == "timeout":
-            return "verifier_timeout", f"the tests did not end in {self.row.verifier_timeout_sec:g} s"
-        if result.omitted:
-            return "verifier_output_too_large", f"the tests printed over {_MAX_LOG >> 20} MiB"
-        if exit_code is None:
-            return "eval_script_failed", "the eval script failed before the tests ended"
-        return None if ran else ("tests_did_not_run", "none of the listed tests ran")
+def activation(row: SWEBenchRow) -> list[str]:
+    if row.eval_script:
+        # A script's test patch comes later, and its lines are no commands.
+        opening = row.eval_script.partition(START_MARKER)[0].partition("diff --git ")[0]
+        return list(dict.fromkeys(filter(_ACTIVATION_LINE.fullmatch, opening.splitlines())))
+    prepare = find_recipe(row.repo, row.version).prepare
+    return [*CONDA, *(line for line in prepare if line.startswith("export "))]
 
 
-def _shorten(output: str) -> str:
-    if len(output) <= _MAX_KEPT_OUTPUT:
-        return output
-    half = _MAX_KEPT_OUTPUT // 2
-    return f"{output[:half]}\n[... {len(output) - 2 * half} characters omitted ...]\n{output[-half:]}"
+def _classic_script(row: SWEBenchRow) -> str:
+    recipe = find_recipe(row.repo, row.version)
+    tests = command_for(row.repo, recipe, row.test_patch)
+    before = [*recipe.prepare, recipe.install]
+    return make_script(tests, activation=CONDA, before=before, test_patch=row.test_patch)
+
+
+def _parser(row: SWEBenchRow) -> tuple[parsers.Parser, re.Pattern[str] | None]:
+    if not row.log_parser:
+        return find_recipe(row.repo, row.version).parser, None
+    if row.log_parser in parsers.BY_NAME:
+        return parsers.BY_NAME[row.log_parser], None
+    return _from_extra(row, row.log_parser)
+
+
+def _from_extra(row: SWEBenchRow, name: str) -> tuple[parsers.Parser, re.Pattern[str]]:
+    """An official parser, and the official sign that a suite ran, for parsers that report only failures."""
+    with extras.required("swebench", f"{row.instance_id}: log_parser {name!r}"):
+        from swebench.harness.grading import SUITE_RAN
+        from swebench.harness.log_parsers import PARSER_REGISTRY
+        from swebench.types import TestSpec
+    if name not in PARSER_REGISTRY:
+        guess = nearest(name, PARSER_REGISTRY)
+        hint = f" (did you mean {guess!r}?)" if guess else ""
+        raise InputError(f"{row.instance_id}: unknown log_parser {name!r}{hint}")
+    fields: dict[str, Any] = row.model_dump(
+        include={"instance_id", "repo", "version", "FAIL_TO_PASS", "PASS_TO_PASS"}
+    )
+    spec = TestSpec(**fields, image=row.image, eval_script_list=[])
+    return parsers.guarded(name, lambda log: dict(PARSER_REGISTRY[name](log, spec)).items()), SUITE_RAN

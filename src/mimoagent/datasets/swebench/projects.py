@@ -1,13 +1,11 @@
 """How each version of the 12 repositories is tested. Classic rows do not say; swebench 4.1.0 does."""
 
-import re
-import shlex
 from dataclasses import dataclass
 
-from mimoagent.datasets.swebench import parsers
+from mimoagent.datasets.families import parsers
+from mimoagent.datasets.families.script import files_to_run, with_arguments
 
 _EDITABLE = "python -m pip install -e ."
-_DATA_SUFFIXES = (".json", ".png", "csv", ".txt", ".md", ".jpg", ".jpeg", ".pkl", ".yml", ".yaml", ".toml")
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,7 +111,6 @@ RUNNER_FILES = {
         "sympy/utilities/runtests.py",
     ),
 }
-"""Files of a project's own test runner, which steer it as a conftest.py steers pytest."""
 
 
 def find_recipe(repo: str, version: str) -> Recipe:
@@ -128,14 +125,8 @@ def find_recipe(repo: str, version: str) -> Recipe:
     raise ValueError(f"unknown version {version!r} of {repo}; the known ones are {known}, and {way_out}")
 
 
-def official_image(instance_id: str) -> str:
-    return f"swebench/sweb.eval.x86_64.{instance_id.lower().replace('__', '_1776_')}:latest"
-
-
 def command_for(repo: str, recipe: Recipe, test_patch: str) -> str:
-    """Runs every file that the test patch touches, data files aside."""
-    paths = re.findall(r"^diff --git a/.* b/(.*)", test_patch, re.MULTILINE)
-    targets = [path for path in paths if not path.endswith(_DATA_SUFFIXES)]
+    targets = files_to_run(test_patch)
     if repo == "django/django":
         targets = [path.removesuffix(".py").removeprefix("tests/").replace("/", ".") for path in targets]
-    return " ".join([recipe.test, *map(shlex.quote, targets)])
+    return with_arguments(recipe.test, targets)

@@ -2,35 +2,26 @@
 
 from typing import Any, ClassVar, Literal, Self
 
-from pydantic import PositiveFloat, model_validator
+from pydantic import model_validator
 
-from mimoagent.datasets.hidden import GIVEAWAYS
+from mimoagent.datasets.families.row import ListedRow
+from mimoagent.datasets.families.script import END_MARKER, START_MARKER
 from mimoagent.datasets.swebench.projects import find_recipe
-from mimoagent.datasets.task import Row
-
-START_MARKER = ">>>>> Start Test Output"
-END_MARKER = ">>>>> End Test Output"
 
 
-class SWEBenchRow(Row):
-    hidden_fields: ClassVar[frozenset[str]] = GIVEAWAYS | {"image_assets"}
+class SWEBenchRow(ListedRow):
+    foreign_fields: ClassVar[tuple[str, ...]] = ()
 
-    FAIL_TO_PASS: list[str]
-    PASS_TO_PASS: list[str] = []  # noqa: RUF012 (pydantic copies it)
     repo: str = ""
     version: str = ""
     test_patch: str = ""
-    image: str | None = None
     eval_script: str | None = None
     log_parser: str | None = None
     eval_type: Literal["pass_and_fail", "fail_only"] = "pass_and_fail"
     image_assets: dict[str, Any] | None = None
-    verifier_timeout_sec: PositiveFloat = 1800
 
     @model_validator(mode="after")
     def _check_gradable(self) -> Self:
-        if not self.FAIL_TO_PASS and not self.PASS_TO_PASS:
-            raise ValueError("FAIL_TO_PASS and PASS_TO_PASS are both empty, so anything would pass")
         if any((self.image_assets or {}).get(key) for key in ("patch", "test_patch")):
             raise ValueError("image_assets (binary files that a patch needs) are not supported")
         if not (self.eval_script and self.log_parser):

@@ -1,25 +1,27 @@
-"""The shell text that activates a row's environment and runs its tests."""
+"""The shell text that activates a task's environment and runs its tests."""
 
 import re
 import secrets
 import shlex
+from collections.abc import Sequence
 
-from mimoagent.datasets.swebench.projects import command_for, find_recipe
-from mimoagent.datasets.swebench.row import END_MARKER, START_MARKER, SWEBenchRow
 from mimoagent.environments.base import Environment
 from mimoagent.errors import InfraError
 
-_ACTIVATE = ("source /opt/miniconda3/bin/activate", "conda activate testbed")
-_ACTIVATION_LINE = re.compile(r"(source|\.) \S+/(activate|conda\.sh)( [\w./-]+)?|conda activate [\w./-]+")
+START_MARKER = ">>>>> Start Test Output"
+END_MARKER = ">>>>> End Test Output"
+CONDA = ("source /opt/miniconda3/bin/activate", "conda activate testbed")
+
+_DATA_SUFFIXES = (".json", ".png", "csv", ".txt", ".md", ".jpg", ".jpeg", ".pkl", ".yml", ".yaml", ".toml")
 _SHELL_STATE = ("_", "SHLVL", "PWD", "OLDPWD", "PS1")
 _TEST_PATCH_FAILED = re.compile(
     r"^error: .*: (patch does not apply|already exists in working directory)$", re.M
 )
 
 
-async def activate(environment: Environment, row: SWEBenchRow) -> None:
+async def activate(environment: Environment, activation: Sequence[str]) -> None:
     """Gives every later command the variables that activation sets, which itself takes about a second."""
-    if not (commands := " && ".join(activation(row))):
+    if not (commands := " && ".join(activation)):
         return
     script = f"env -0; printf '\\0'; {commands} && printf '\\0\\0' && env -0"
     result = await environment.execute(f"bash -c {shlex.quote(script)}", timeout=300)
@@ -33,42 +35,46 @@ async def activate(environment: Environment, row: SWEBenchRow) -> None:
             environment.env[name] = value
 
 
-def activation(row: SWEBenchRow) -> list[str]:
-    """The commands that give a shell the environment in which the tests run."""
-    if row.eval_script:
-        # A script's test patch comes later, and its lines are no commands.
-        opening = row.eval_script.partition(START_MARKER)[0].partition("diff --git ")[0]
-        return list(dict.fromkeys(filter(_ACTIVATION_LINE.fullmatch, opening.splitlines())))
-    prepare = find_recipe(row.repo, row.version).prepare
-    return [*_ACTIVATE, *(line for line in prepare if line.startswith("export "))]
+def make_script(
+    tests: str,
+    *,
+    activation: Sequence[str] = (),
+    before: Sequence[str] = (),
+    test_patch: str = "",
+    apply: str = "apply -v",
+    after: Sequence[str] = (),
+) -> str:
+    """The official scripts' steps, less their resets to base_commit, which would undo an install commit.
+
+    `before` and `after` are lines around the test patch. Their failure is ignored, and they are not logged.
+    """
+    lines = [f"{' && '.join(activation)} || exit"] if activation else []
+    lines += before
+    if test_patch:
+        # printf is built in, so the limit on an argument's size does not apply.
+        text = shlex.quote(test_patch.removesuffix("\n"))
+        lines.append(f"printf '%s\\n' {text} | git -c safe.directory='*' {apply} - || exit")
+    return "\n".join([*lines, *after, f": '{START_MARKER}'", tests, f": '{END_MARKER}'"])
 
 
-def _classic_script(row: SWEBenchRow) -> str:
-    """The official script's steps, less its resets to base_commit, which would undo an install commit."""
-    recipe = find_recipe(row.repo, row.version)
-    test_patch = shlex.quote(row.test_patch.removesuffix("\n"))
-    return "\n".join(
-        [
-            " && ".join(_ACTIVATE) + " || exit",
-            *recipe.prepare,
-            recipe.install,
-            # printf is built in, so the limit on an argument's size does not apply.
-            f"printf '%s\\n' {test_patch} | git -c safe.directory='*' apply -v - || exit",
-            f": '{START_MARKER}'",
-            command_for(row.repo, recipe, row.test_patch),
-            f": '{END_MARKER}'",
-        ]
-    )
+def files_to_run(test_patch: str) -> list[str]:
+    """Every file that the test patch touches, data files aside."""
+    paths = re.findall(r"^diff --git a/.* b/(.*)", test_patch, re.MULTILINE)
+    return [path for path in paths if not path.endswith(_DATA_SUFFIXES)]
+
+
+def with_arguments(command: str, arguments: Sequence[str]) -> str:
+    return " ".join([command, *map(shlex.quote, arguments)])
 
 
 class EvalScript:
-    """A row's script, with markers of our own around the tests: no patch can know them in advance."""
+    """A task's script, with markers of our own around the tests: no patch can know them in advance."""
 
-    def __init__(self, row: SWEBenchRow) -> None:
+    def __init__(self, script: str) -> None:
         token = secrets.token_hex(8)
         self._start = f">>>>> Tests start {token}\n"
         self._end = f"\n>>>>> Tests end {token}, exit code "
-        lines = (row.eval_script or _classic_script(row)).split("\n")
+        lines = script.split("\n")
         end = max(number for number, line in enumerate(lines) if END_MARKER in line)
         start = max(number for number, line in enumerate(lines[:end]) if START_MARKER in line)
         # The redirection keeps these commands out of the trace of `set -x`.

@@ -4,15 +4,18 @@ The official parsers take the last line that names a test, and count an expected
 is no verdict: some sound tasks have such lines with the reference patch too.
 """
 
+import inspect
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
-from mimoagent.datasets.swebench import parsers
-from mimoagent.grading.report import read_report
+from mimoagent.datasets.families import parsers
+from mimoagent.datasets.families.plan import MISSING, Plan
+from mimoagent.datasets.families.script import START_MARKER
+from mimoagent.grading.report import read_report, runner_calls
 
 UNCONFIRMED = "UNCONFIRMED"
-"""Said to pass, but not by pytest's own summary."""
+"""Said to pass, but not by the runner's own summary."""
 
 _SUMMARY = "= short test summary info ="
 _CLOSING_LINE = re.compile(r"^=+ .{1,300} in [\d.]+ ?s.{0,40} =+$", re.MULTILINE)
@@ -20,17 +23,22 @@ _UNITTEST_HEADING = re.compile(r"^(?:FAIL|ERROR): (\w+ \([\w.]+\)).*\n(.*)", re.
 _SYMPY_HEADING = re.compile(r"^_* \S+\.py:(test_\w+) _*$", re.MULTILINE)
 
 
-def find_doubts(
-    log: str, parse: parsers.Parser, results: list[parsers.Result], listed: Iterable[str]
-) -> dict[str, frozenset[str]]:
-    """For each listed test of which the log says anything but that it passed, what that is."""
+def find_doubts(log: str, plan: Plan, results: list[parsers.Result]) -> dict[str, frozenset[str]]:
+    """For each test that must pass and of which the log says anything else, what that is."""
+    said = [*results, *_unparsed_claims(log)]
+    if callable(plan.parser) and (
+        plan.rule.version_5 or inspect.unwrap(plan.parser) in parsers.OF_PYTEST_SUMMARY
+    ):
+        said += _unconfirmed(log, plan.parser, results)
+    if not plan.rule.version_5:  # There, the exit code stands witness against the log.
+        said += _second_opinion(log, plan, results)
     claims = defaultdict[str, set[str]](set)
-    for test, status in (*results, *_unparsed_claims(log), *_unconfirmed(log, parse, results)):
+    for test, status in said:
         if status != parsers.PASSED:
             claims[test].add(status)
     doubts = {}
-    for test in listed:
-        is_cut = test.count("[") > test.count("]")
+    for test in plan.must_pass:
+        is_cut = plan.rule.version_5 and test.count("[") > test.count("]")
         names = [name for name in claims if name.startswith(test)] if is_cut else [test]
         if statuses := frozenset(status for name in names for status in claims.get(name, ())):
             doubts[test] = statuses
@@ -50,6 +58,23 @@ def _unparsed_claims(log: str) -> Iterator[parsers.Result]:
             running = line.partition(" ... ")[0].strip()
         elif line.startswith(("skipped '", 'skipped "', "expected failure")):
             yield running, parsers.SKIPPED
+
+
+def _second_opinion(log: str, plan: Plan, results: list[parsers.Result]) -> Iterator[parsers.Result]:
+    """An owner's parser reads one kind of line. The runner's other lines and its count have to agree."""
+    yield from parsers.pytest(log)
+    yield from parsers.pytest_verbose(log)
+    listed = set(plan.must_pass)
+    yield from ((test, MISSING) for test in listed.difference(test for test, _ in results))
+    passes = listed.intersection(test for test, status in results if status == parsers.PASSED)
+    report = read_report(log)
+    if len(passes) > report.passed + report.bare_files if report else _promises_a_report(plan, passes):
+        yield from ((test, UNCONFIRMED) for test in passes)
+
+
+def _promises_a_report(plan: Plan, tests: set[str]) -> bool:
+    command = plan.script.rpartition(START_MARKER)[2]
+    return bool(runner_calls(command)) or plan.parser is parsers.r2e or any(".py::" in test for test in tests)
 
 
 def _unconfirmed(log: str, parse: parsers.Parser, results: list[parsers.Result]) -> Iterator[parsers.Result]:

@@ -8,6 +8,8 @@ import functools
 import re
 from collections.abc import Callable, Iterable, Iterator
 
+from mimoagent.errors import InconclusiveError
+
 PASSED, FAILED, SKIPPED, ERROR, XFAIL = STATUSES = ("PASSED", "FAILED", "SKIPPED", "ERROR", "XFAIL")
 
 Result = tuple[str, str]
@@ -17,6 +19,19 @@ Parser = Callable[[str], Iterable[Result]]
 _COLOUR = re.compile(r"\[\d+m")
 _CONTROL_CHARACTERS = re.compile(r"[\x01-\x09\x0b-\x1f]")
 _COUNT = re.compile(r"\[\d+\]")
+
+
+def guarded(name: str, owners: Parser) -> Parser:
+    """For a parser of someone else's, which may raise anything, since the agent's code writes the log."""
+
+    def parse(log: str) -> Iterable[Result]:
+        try:
+            return list(owners(log))
+        except Exception as error:
+            message = f"{name} cannot read the log: {error!r}"
+            raise InconclusiveError(message, cause="log_unreadable") from error
+
+    return parse
 
 
 def pytest(log: str) -> Iterator[Result]:
@@ -53,6 +68,31 @@ def pytest_in_colour(log: str, *, whole_names: bool = True) -> Iterator[Result]:
 
 
 pytest_in_colour_cut = functools.partial(pytest_in_colour, whole_names=False)
+
+
+def pydantic(log: str) -> Iterator[Result]:
+    return pytest_in_colour_cut(re.sub(r"FAILED ?\[[^\]\n]{0,99}\]", FAILED, _COLOUR.sub("", log)))
+
+
+_STATUS = "|".join(STATUSES)
+_VERBOSE = re.compile(rf"^(?:\[gw\d+\] (?:\[ *\d+%\] )?({_STATUS}) (\S+)|(\S+)[ \t]+({_STATUS}))", re.M)
+
+
+def pytest_verbose(log: str) -> Iterator[Result]:
+    """The lines that `--verbose` prints as the tests run, with or without xdist."""
+    for status, test, plain_test, plain_status in _VERBOSE.findall(log):
+        yield test or plain_test, status or plain_status
+
+
+def r2e(log: str) -> Iterator[Result]:
+    """pytest's summary, with names that leave the file out."""
+    for line in without_colours(log).partition("short test summary info")[2].split("\n"):
+        if status := next((status for status in (PASSED, FAILED, ERROR) if status in line), None):
+            yield ".".join(line.rstrip().split("::")[1:]).partition(" - ")[0], status
+
+
+def without_colours(text: str) -> str:
+    return re.sub(r"\x1b\[[\d;]*m", "", text)
 
 
 def matplotlib(log: str) -> Iterator[Result]:
@@ -139,3 +179,5 @@ _OFFICIAL_NAMES: dict[Parser, str] = {
 }
 BY_NAME = {f"parse_log_{name}": parser for parser, names in _OFFICIAL_NAMES.items() for name in names.split()}
 """By a row's `log_parser`."""
+
+OF_PYTEST_SUMMARY = (pytest, pytest_with_paths, pytest_in_colour_cut, pydantic)

@@ -1,0 +1,116 @@
+import importlib.util
+
+import pytest
+
+from mimoagent import load_tasks
+from mimoagent.errors import InputError
+from tests.datasets.families import samples
+from tests.datasets.families.samples import FAMILIES, dataset_of, row_of
+from tests.testbed.family_images import DATA, read
+
+pytestmark = samples.needed
+
+
+def type_of(row):
+    try:
+        return load_tasks([row])[0].dataset_type
+    except InputError:
+        return None
+
+
+@pytest.mark.parametrize("family", [*FAMILIES, "swe-bench-multilingual"])
+def test_every_sample_row_loads_or_is_skipped_for_a_reason(family):
+    tasks = load_tasks(DATA / f"{family}.jsonl", skip_invalid=True)
+    assert {task.dataset_type for task in tasks} == {family if family in FAMILIES else "swebench"}
+    causes = ["needs a problem_statement, queries or a user_message"] * (family == "swe-smith")
+    assert [skipped.cause for skipped in tasks.skipped] == causes
+    assert len(tasks) + len(causes) == len(read(family))
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_no_edit_turns_a_row_into_another_type(family):
+    row = row_of(family, instance_id="edited")
+    edits = [{key: value for key, value in row.items() if key != gone} for gone in row]
+    edits += [row | {"version": "1.0"}, row | {"docker_image": "mirror/x"}, row | {"image_name": "mirror/x"}]
+    assert {type_of(edit) for edit in edits} <= {family, None}
+    for name in ("test_command", "eval_script", "test_sh", "task_dir", "setup_command"):
+        with pytest.raises(InputError, match=name):
+            load_tasks([row | {name: "true"}])
+
+
+@pytest.mark.parametrize("family", ["r2e-gym", "swe-smith", "swe-rebench", "swe-rebench-v2"])
+def test_an_id_an_image_and_a_statement_do_not_run_ungraded(family):
+    kept = ("problem_statement", "docker_image", "image_name")
+    row = {name: value for name, value in row_of(family).items() if name in kept}
+    with pytest.raises(InputError, match=f"{family} task"):
+        load_tasks([row | {"instance_id": "a"}])
+
+
+def test_declaring_another_type_is_warned_of(caplog):
+    assert type_of(row_of("swe-smith", dataset_type="generic", test_command="true")) == "generic"
+    assert "look like swe-smith tasks" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("family", "image", "cwd"),
+    [
+        ("swe-smith", "jyangballin/swesmith.x86_64.pandas-dev_1776_pandas.95280573", "/testbed"),
+        ("swe-gym", "xingyaoww/sweb.eval.x86_64.getmoto_s_moto-7365:latest", "/testbed"),
+        ("swe-rebench-v2", "docker.io/swerebenchv2/tox-dev-pipdeptree:279-6dddc85", "/pipdeptree"),
+        ("multi-swe-bench", "mswebench/fasterxml_m_jackson-core:pr-980", "/home/jackson-core"),
+    ],
+)
+def test_image_and_directory(family, image, cwd):
+    spec = dataset_of(row_of(family, log_parser="maven" if "multi" in family else None)).sandbox()
+    assert (spec.image, spec.cwd) == (image, cwd)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_the_agent_is_told_the_task_and_no_template_sees_the_answer(family):
+    (task,) = load_tasks([row_of(family)])
+    (turn,) = task.row.user_turns()
+    assert len(turn) > 200 and "[ISSUE]" not in turn and not turn.startswith('"')
+    assert ("## Requirements\n\n- `Request" in turn) == (family == "swe-bench-pro")
+    assert "Fix #968" not in turn
+    shown = str(task.row.briefing().row)
+    assert not any(sign in shown for sign in ("diff --git", "::test", "PASS", "new_file_content"))
+    assert type(task.row).model_validate(task.row.model_dump()).user_turns() == [turn]
+
+
+def test_a_missing_parser_is_refused_by_name_until_the_checkout_is_given(tmp_path):
+    row = read("swe-rebench-v2")[2]
+    with pytest.raises(InputError, match=r"parse_log_jq.*family_checkouts"):
+        dataset_of(row)
+    (tmp_path / "lib/agent").mkdir(parents=True)
+    (tmp_path / "lib/agent/log_parsers.py").write_text("def parse_log_jq(log): return {log: 'PASSED'}")
+    plan = dataset_of(row, family_checkouts={"swe-rebench-v2": str(tmp_path)}).plan
+    assert list(plan.parser("a (1.2s)")) == [("a", "PASSED")]
+
+
+def test_pro_takes_its_scripts_from_the_checkout(tmp_path):
+    whole = row_of("swe-bench-pro", base_dockerfile=None, instance_dockerfile=None)
+    row = whole | {"run_script": None, "parser_script": None}
+    with pytest.raises(InputError, match=r"run_script\.sh.*family_checkouts"):
+        dataset_of(row)
+    (folder := tmp_path / "run_scripts" / row["instance_id"]).mkdir(parents=True)
+    (folder / "run_script.sh").write_text(whole["run_script"])
+    (folder / "parser.py").write_text(whole["parser_script"])
+    assert dataset_of(row, family_checkouts={"swe-bench-pro": str(tmp_path)}).plan == dataset_of(whole).plan
+
+
+def test_multi_swe_bench_takes_its_parsers_from_the_extra():
+    row = row_of("multi-swe-bench")
+    if not importlib.util.find_spec("multi_swe_bench"):
+        with pytest.raises(InputError, match="`multi-swe-bench` extra"):
+            dataset_of(row)
+        return
+    log = "[INFO] Tests run: 1, Failures: 0, Errors: 0, Skipped: 0, Time elapsed: 0.1 s - in a.B\n"
+    assert dict(dataset_of(row).plan.parser(f"[INFO] Running a.B\n{log}")) == {"a.B": "PASSED"}
+    with pytest.raises(InputError, match="no parser for"):
+        dataset_of(row | {"repo": "other"})
+
+
+def test_mypy_runs_the_cases_of_its_test_patch():
+    patch = samples.new_file("test-data/unit/check-a.test", "[case testA]", "[case testB]")
+    plan = dataset_of(row_of("swe-gym", repo="python/mypy", test_patch=patch)).plan
+    assert "\npytest -n0 -rA -k 'testA or testB'\n" in plan.script
