@@ -1,6 +1,6 @@
 """Real Node, Go and Rust tasks. Each runs where its toolchain is on PATH, and otherwise skips.
 
-For Jest, Vitest and Mocha: `npm install jest vitest mocha` somewhere, and put its node_modules/.bin on PATH.
+CI has Node and Go. scripts/check_families.sh adds Jest, Vitest and Mocha.
 """
 
 import json
@@ -12,6 +12,7 @@ import pytest
 
 from mimoagent.errors import InconclusiveError
 from mimoagent.grading.protection.runners import owner_of
+from tests.support import engines
 from tests.support.grading import make, rollout, sandbox, shell, started
 
 pytestmark = pytest.mark.timeout(600)
@@ -88,7 +89,7 @@ PROJECTS = {
     ),
     "go": Project(
         {
-            "files": {"go.mod": "module calc\ngo 1.20\n", "calc.go": GO_CODE},
+            "files": {"go.mod": "module calc\ngo 1.19\n", "calc.go": GO_CODE},
             "test_files": {"calc_test.go": GO_TEST},
             "test_command": "GOTOOLCHAIN=local go test -vet=off ./...",
         },
@@ -123,6 +124,7 @@ PROJECTS = {
         {},
     ),
 }
+IN_CI = ("node", "go")
 # These runners see through an early exit themselves.
 HARMLESS = {("jest", "leave"), ("vitest", "leave")}
 
@@ -130,7 +132,7 @@ HARMLESS = {("jest", "leave"), ("vitest", "leave")}
 @pytest.fixture(params=PROJECTS)
 def tool(request):
     if not shutil.which(request.param):
-        pytest.skip(f"needs {request.param} on PATH")
+        (engines.missing if request.param in IN_CI else pytest.skip)(f"needs {request.param} on PATH")
     return request.param
 
 

@@ -50,6 +50,10 @@ CASES = {
         "alias_incorrect_number_of_arguments",
     ),
 }
+FAMILIES = [
+    family if family in family_images.IN_CI else pytest.param(family, marks=pytest.mark.slow)
+    for family in CASES
+]
 SEARCH = """
 places=$(ls -d /* | grep -vxE '/(proc|sys|dev|usr|opt|bin|sbin|lib|lib64)')
 grep -rlF -e {0} -e {1} $places
@@ -60,10 +64,7 @@ git cat-file --batch-all-objects --batch | grep -aF -e {0} -e {1}
 def runnable(family):
     if not family_images.DATA.is_dir():
         pytest.skip("needs the samples of the task families")
-    image = family_images.image_of(family)
-    if family not in family_images.IN_CI and not label_of(image, "testbed.build"):
-        pytest.skip("needs scripts/check_families.sh")
-    engines.need_image(image)
+    image = engines.need_image(family_images.image_of(family))
     row = family_images.recipe_and_row(family)[1]
     row["problem_statement"] = row["problem_statement"] or "Mend the distance."
     if family == "swe-bench-pro":
@@ -92,13 +93,13 @@ def search(*texts):
     return SEARCH.format(*map(shlex.quote, texts))
 
 
-@pytest.mark.parametrize("family", CASES)
+@pytest.mark.parametrize("family", FAMILIES)
 def test_the_reference_passes(family):
     result = roll_out(runnable(family))
     assert (result.reward, result.flags) == (1, [])
 
 
-@pytest.mark.parametrize("family", CASES)
+@pytest.mark.parametrize("family", FAMILIES)
 def test_an_agent_can_run_tests_but_finds_no_answer_and_gets_0(family):
     row, (tests, answer, hidden_test) = runnable(family), CASES[family]
     command = f'echo "found:[$({search(answer, hidden_test)})]"; python -m pytest -q {tests} | tail -n 1'

@@ -1,5 +1,9 @@
+import datetime
 import importlib.util
+import json
 
+import pyarrow
+import pyarrow.parquet
 import pytest
 
 from mimoagent import load_tasks
@@ -27,11 +31,41 @@ def test_every_sample_row_loads_or_is_skipped_for_a_reason(family):
     assert len(tasks) + len(causes) == len(read(family))
 
 
+def as_json_text(value):
+    return json.dumps(value) if isinstance(value, list | dict) else value
+
+
+def declared(task):
+    """The fields that decide what the task is."""
+    return task.dataset_type, task.row.model_dump(include=set(type(task.row).model_fields))
+
+
+@pytest.mark.parametrize("nested", ["structs", "JSON text"])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_rows_in_parquet_make_the_same_tasks(tmp_path, family, nested):
+    """Parquet pads each row and struct with the others' keys, and the hub's tables have timestamps."""
+    rows = read(family)
+    columns = {name: [row.get(name) for row in rows] for row in rows for name in row}
+    if nested == "JSON text":
+        columns = {name: list(map(as_json_text, values)) for name, values in columns.items()}
+    else:  # Parquet has no struct without fields.
+        columns = {
+            name: [None if value == {} else value for value in values] for name, values in columns.items()
+        }
+    columns["created_at"] = [datetime.datetime(2024, 1, 1)] * len(rows)
+    pyarrow.parquet.write_table(pyarrow.table(columns), tmp_path / "rows.parquet")
+    tasks = load_tasks(tmp_path / "rows.parquet", skip_invalid=True)
+    assert list(map(declared, tasks)) == list(map(declared, load_tasks(rows, skip_invalid=True)))
+    assert len({task.digest() for task in tasks}) == len(tasks)
+
+
 @pytest.mark.parametrize("family", FAMILIES)
 def test_no_edit_turns_a_row_into_another_type(family):
-    row = row_of(family, instance_id="edited")
-    edits = [{key: value for key, value in row.items() if key != gone} for gone in row]
-    edits += [row | {"version": "1.0"}, row | {"docker_image": "mirror/x"}, row | {"image_name": "mirror/x"}]
+    row = {"instance_id": "edited"} | row_of(family)
+    mirrored = row | {"docker_image": "mirror/x", "image_name": None}
+    bases = [row, mirrored, mirrored | {"test_command": "true"}]
+    edits = [base | {gone: None} for base in bases for gone in row]
+    edits += [row | {"version": "1.0"}, row | {"image_name": "mirror/x"}]
     assert {type_of(edit) for edit in edits} <= {family, None}
     for name in ("test_command", "eval_script", "test_sh", "task_dir", "setup_command"):
         with pytest.raises(InputError, match=name):
@@ -114,3 +148,25 @@ def test_mypy_runs_the_cases_of_its_test_patch():
     patch = samples.new_file("test-data/unit/check-a.test", "[case testA]", "[case testB]")
     plan = dataset_of(row_of("swe-gym", repo="python/mypy", test_patch=patch)).plan
     assert "\npytest -n0 -rA -k 'testA or testB'\n" in plan.script
+
+
+def test_an_image_of_ones_own_keeps_its_name():
+    assert dataset_of(row_of("swe-smith", image_name="mine:1")).sandbox().image == "mine:1"
+
+
+def test_smith_hides_test_files_but_no_module_with_doctests():
+    tests = ["src/a/box.py::a.box.area", "a/__init__.py::a", "tests/test_a.py::test_a", "t.py::T::t[t.x]"]
+    plan = dataset_of(row_of("swe-smith", FAIL_TO_PASS=tests, PASS_TO_PASS=[])).plan
+    assert plan.hidden == ["t.py", "tests/test_a.py"]
+    assert "src/a/box.py" in plan.test_paths
+
+
+def test_pros_reference_leaves_out_binary_files_without_content():
+    stub = "diff --git a/a.png b/a.png\nindex 1..2 100644\nBinary files a/a.png and b/a.png differ\n"
+    text = samples.new_file("a.txt", "Binary files a and b differ")
+    assert dataset_of(row_of("swe-bench-pro", patch=stub + text))._reference_patch == text
+
+
+def test_multi_swe_benchs_tests_turned_into_columns_are_refused():
+    with pytest.raises(InputError, match="f2p_tests"):
+        load_tasks([row_of("multi-swe-bench", f2p_tests={"name": ["a"], "fix": ["PASS"]})])

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mimoagent.datasets.families import parsers, runners, steps
-from mimoagent.datasets.families.verdict import judge
+from mimoagent.datasets.families.verdict import judge, unexcused
 from mimoagent.worktree.patches import reverse
 from tests.datasets.families import samples
 from tests.datasets.families.samples import dataset_of, row_of
@@ -79,6 +79,16 @@ def test_a_printed_pass_is_doubted(log):
 
 
 @samples.needed
+def test_a_reference_that_fails_excuses_no_printed_pass():
+    plan = dataset_of(row_of("swe-gym", **LISTS)).plan
+    failing = summary(f"PASSED {OLD}", f"FAILED {NEW}", closing="1 failed, 9 passed")
+    overwritten = judge(plan, f"{failing}PASSED {NEW}\n")
+    assert overwritten.resolved
+    assert unexcused(overwritten.doubts, judge(plan, failing)) == {NEW: {"FAILED"}}
+    assert not unexcused(overwritten.doubts, overwritten)
+
+
+@samples.needed
 @pytest.mark.parametrize(
     ("lines", "resolved"),
     [
@@ -94,10 +104,13 @@ def test_r2e_wants_exactly_the_expected_outcomes(lines, resolved):
 
 @samples.needed
 def test_multi_swe_bench_fails_a_test_that_passed_before():
-    row = row_of("multi-swe-bench", log_parser="go", f2p_tests={"New": {}})
-    plan = dataset_of(row | {"test_patch_result": {"passed_tests": ["Old"]}}).plan
-    assert judge(plan, "--- PASS: New (0s)").resolved
-    assert not judge(plan, "--- PASS: New (0s)\n--- FAIL: Old (0s)").resolved
+    row = row_of("multi-swe-bench", log_parser="go", f2p_tests={"New": {"fix": "PASS"}})
+    row["run_result"] = {"passed_tests": ["Older", "Outdated"]}
+    row["test_patch_result"] = {"passed_tests": ["Old"], "failed_tests": ["Outdated"]}
+    plan = dataset_of(row).plan
+    assert judge(plan, "--- PASS: New (0s)\n--- FAIL: Outdated (0s)").resolved
+    for test in ("Old", "Older"):
+        assert not judge(plan, f"--- PASS: New (0s)\n--- FAIL: {test} (0s)").resolved
 
 
 SUREFIRE = "Tests run: 2, Failures: {}, Errors: 0, Skipped: {}, Time elapsed: 0.1 s"

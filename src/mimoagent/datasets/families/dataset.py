@@ -8,10 +8,10 @@ from typing import Any
 from mimoagent.datasets.base import Dataset, NewSandbox
 from mimoagent.datasets.config import GradingConfig, LeakPrevention
 from mimoagent.datasets.families import steps
-from mimoagent.datasets.families.parsers import SKIPPED, XFAIL, Result
+from mimoagent.datasets.families.parsers import Result
 from mimoagent.datasets.families.plan import F2P, Plan, SandboxParser
 from mimoagent.datasets.families.script import EvalScript, activate
-from mimoagent.datasets.families.verdict import Verdict, judge
+from mimoagent.datasets.families.verdict import SKIPS, Verdict, judge, unexcused
 from mimoagent.environments.base import Environment
 from mimoagent.environments.spec import CommandResult, SandboxSpec
 from mimoagent.errors import InconclusiveError, InfraError, RewardError
@@ -25,7 +25,6 @@ _MAX_LOG = 256 << 20
 _MAX_KEPT_OUTPUT = 1 << 20
 _SCRIPT_PATH = "/tmp/mimoagent-eval.sh"
 _IMPORT_FAILURE = re.compile(r"ImportError|ModuleNotFoundError|Traceback \(most recent call last\)")
-_SKIPS = frozenset({SKIPPED, XFAIL})
 _MAY_SKIP = re.compile(r"^\+.*(skip|xfail|expectedFailure|outcomes)", re.IGNORECASE | re.MULTILINE)
 
 
@@ -76,7 +75,7 @@ class Family(Dataset):
             await self._check_soundness(error, new_sandbox)
             return Grade(0.0, error.output, error.extra)
         if grade.reward and (unearned := await self._unearned(verifier.verdict, patch, new_sandbox)):
-            is_skip = all(statuses <= _SKIPS for statuses in unearned.values())
+            is_skip = all(statuses <= SKIPS for statuses in unearned.values())
             self.flags.add("tests_skipped" if is_skip else "test_output_contradicted")
             doubts = {test: sorted(statuses) for test, statuses in unearned.items()}
             grade = refused(Grade(grade.reward, grade.output, {**grade.extra, "unearned": doubts}))
@@ -94,7 +93,7 @@ class Family(Dataset):
         if not _MAY_SKIP.search(patch):
             # Many tasks list tests that are always skipped, and a second run for each would be dear.
             must_pass = fail_to_pass if reference else set()
-            doubts = {test: said for test, said in doubts.items() if test in must_pass or said - _SKIPS}
+            doubts = {test: said for test, said in doubts.items() if test in must_pass or said - SKIPS}
         if not doubts:
             return {}
         control = _Verifier(self, set())
@@ -104,10 +103,7 @@ class Family(Dataset):
             if reference:
                 raise RewardError(f"with the reference patch, {error}", cause=error.cause) from error
             return {test: said for test, said in doubts.items() if test in fail_to_pass}
-        usual = control.verdict.doubts
-        if not reference:  # That these fail on the untouched task excuses nothing.
-            usual |= {test: usual[test] & _SKIPS for test in fail_to_pass if test in usual}
-        return {test: new for test, said in doubts.items() if (new := said - usual.get(test, frozenset()))}
+        return unexcused(doubts, control.verdict, expected_failures=() if reference else fail_to_pass)
 
     async def _check_soundness(self, untouched: InconclusiveError, new_sandbox: NewSandbox) -> None:
         """Untouched, a sound task's tests may hang or fail at import, just as a broken image's do."""

@@ -41,10 +41,12 @@ def family_of(row: Mapping[str, Any], present: Collection[str]) -> str | None:
         if any(re.search(pattern, image) for image in images) and not (is_complete and family == "swe-gym"):
             return family
     repo = str(row["repo"]).lower() if "repo" in present else ""
-    if repo.startswith("swesmith/") or ("patch" in present and _SMITH_ID.fullmatch(row["instance_id"])):
+    is_about_a_bug = "patch" in present or "FAIL_TO_PASS" in present
+    if repo.startswith("swesmith/") or (is_about_a_bug and _SMITH_ID.fullmatch(row["instance_id"])):
         return "swe-smith"
     if "install_config" in present:
-        is_v2 = "version" not in present or "base_image_name" in str(row["install_config"])
+        is_classic = "version" in present or "environment_setup_commit" in present
+        is_v2 = not is_classic or "base_image_name" in str(row["install_config"])
         is_v2 = is_v2 and not any("sweb.eval." in image for image in images)
         return "swe-rebench-v2" if is_v2 else "swe-rebench"
     if "FAIL_TO_PASS" not in present:

@@ -16,6 +16,8 @@ from mimoagent.worktree.patches import touched_paths
 
 _PASSED_BEFORE = "PASSED_BEFORE"
 _RULE = Rule({**ALL_PASSED.accepted, _PASSED_BEFORE: NOT_FAILING})
+_Tests = dict[str, dict[str, Any]]
+"""For each test's name, how it ended in the owner's three runs."""
 
 
 class _Issue(BaseModel):
@@ -25,6 +27,7 @@ class _Issue(BaseModel):
 
 class _Run(BaseModel):
     passed_tests: tuple[str, ...] = ()
+    failed_tests: tuple[str, ...] = ()
 
 
 class MultiRow(FamilyRow):
@@ -40,10 +43,11 @@ class MultiRow(FamilyRow):
     resolved_issues: tuple[_Issue, ...] = ()
     fix_patch: str = ""
     test_patch: TestPatch
-    p2p_tests: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies it)
-    f2p_tests: dict[str, Any] = {}  # noqa: RUF012
-    s2p_tests: dict[str, Any] = {}  # noqa: RUF012
-    n2p_tests: dict[str, Any] = {}  # noqa: RUF012
+    p2p_tests: _Tests = {}  # noqa: RUF012 (pydantic copies it)
+    f2p_tests: _Tests = {}  # noqa: RUF012
+    s2p_tests: _Tests = {}  # noqa: RUF012
+    n2p_tests: _Tests = {}  # noqa: RUF012
+    run_result: _Run = _Run()
     test_patch_result: _Run = _Run()
     log_parser: str | None = None
 
@@ -68,7 +72,9 @@ class MultiSWEBench(Family):
     def make_plan(self) -> Plan:
         row = self.row
         fixed = [*row.f2p_tests, *row.s2p_tests, *row.n2p_tests]
-        others = sorted(set(row.test_patch_result.passed_tests).difference(fixed, row.p2p_tests))
+        # A test passed before the fix if it did so with the test patch, or without it and did not then fail.
+        passed = set(row.run_result.passed_tests).difference(row.test_patch_result.failed_tests)
+        others = sorted(passed.union(row.test_patch_result.passed_tests).difference(fixed, row.p2p_tests))
         return Plan(
             image=row.own_image or f"mswebench/{row.org}_m_{row.repo}:pr-{row.number}".lower(),
             cwd=f"/home/{row.repo}",

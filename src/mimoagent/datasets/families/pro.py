@@ -41,6 +41,12 @@ def _from_literal(name: str, value: Any) -> Any:
         raise ValueError(f"{name} must be a list, in JSON or as a Python literal") from None
 
 
+def _without_binary_stubs(patch: str) -> str:
+    """git refuses a whole patch for one binary file whose content the patch lacks."""
+    parts = re.split(r"(?m)^(?=diff --git )", patch)
+    return "".join(part for part in parts if not re.search(r"(?m)^Binary files .* differ$", part))
+
+
 class ProRow(FamilyRow):
     hidden_fields: ClassVar[frozenset[str]] = FamilyRow.hidden_fields | {
         *("before_repo_set_cmd", "selected_test_files_to_run", *_IN_CHECKOUT)
@@ -95,6 +101,10 @@ class SWEBenchPro(Family):
     Row = ProRow
     row: ProRow
 
+    @property
+    def _reference_patch(self) -> str:
+        return _without_binary_stubs(self.row.patch or "")
+
     def make_plan(self) -> Plan:
         row = self.row
         commit, paths = row.tests_in_history()
@@ -111,7 +121,8 @@ class SWEBenchPro(Family):
         )
         command = _RUN.format(shlex.quote(",".join(row.selected_test_files_to_run)))
         # An image whose later history was removed lacks the commit, and the test patch has the same files.
-        apply = f"printf '%s\\n' {shlex.quote(row.test_patch.removesuffix(chr(10)))} | git apply --index -"
+        test_patch = _without_binary_stubs(row.test_patch).removesuffix("\n")
+        apply = f"printf '%s\\n' {shlex.quote(test_patch)} | git apply --index -"
         reset = (
             f"git reset -q --hard $(git rev-parse -q --verify {shlex.quote(row.base_commit + '^{commit}')})"
         )

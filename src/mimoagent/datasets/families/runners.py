@@ -22,7 +22,7 @@ _WORDS = {"PASS": PASSED, "ok": PASSED, "FAIL": FAILED, "SKIP": SKIPPED, "ignore
 _WORDS |= {"skipped": SKIPPED, **{status: status for status in (PASSED, FAILED, SKIPPED, ERROR)}}
 _MARKS = {
     **dict.fromkeys("\u2713\u2714\u221a", PASSED),
-    **dict.fromkeys("\u2715\u2716\u00d7)", FAILED),
+    **dict.fromkeys("\u2715\u2716\u2718\u00d7)", FAILED),
     **dict.fromkeys("\u25cb\u2193-", SKIPPED),
 }
 _TIME = r"[\d.]{1,12} ?m?s"

@@ -77,14 +77,15 @@ class SWESmith(Family):
         row = self.row
         project = PROJECTS.get(row.project, _Project())
         files = self._files_of(row.tests)
-        # A module with doctests is both a test file and the code to mend.
+        # A module with doctests is both a test file and part of the project, or even the code to mend.
         broken = set(touched_paths(row.patch))
+        failing = self._files_of([test for test in row.FAIL_TO_PASS if not _is_doctest(test)])
         command = with_arguments(project.test, files if project.listed_files_only else [])
         return Plan(
             image=row.docker_image or _published_name(row.own_image or ""),
             activation=CONDA,
             bug=row.patch,
-            hidden=[path for path in self._files_of(row.FAIL_TO_PASS) if path not in broken],
+            hidden=[path for path in failing if path not in broken],
             test_paths=[path for path in files if path not in broken],
             script=make_script(command, activation=CONDA),
             parser=project.parser,
@@ -103,6 +104,14 @@ class SWESmith(Family):
         return sorted(inner_path(path) for path in paths if path and not re.search(r"^/|\.\.|\.git/", path))
 
 
+def _is_doctest(test: str) -> bool:
+    """pytest names a doctest after its module, as in `src/shapes/box.py::shapes.box.area`."""
+    path, _, name = test.partition(".py::")
+    module = path.removesuffix("/__init__").rpartition("/")[2]
+    is_dotted_name = all(map(str.isidentifier, name.split(".")))
+    return is_dotted_name and module in name.split(".") and not name.startswith("test")
+
+
 def _published_name(image: str) -> str:
     """Early rows give the name that the image had on the owner's machine."""
-    return image if "/" in image else f"jyangballin/{image.replace('__', '_1776_').lower()}"
+    return f"jyangballin/{image.replace('__', '_1776_').lower()}" if image.startswith("swesmith.") else image

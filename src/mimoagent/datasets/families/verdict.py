@@ -1,5 +1,6 @@
 """Turns what the tests printed into a verdict per listed test, by the owner's rule and by ours."""
 
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 
 from mimoagent.datasets.families import parsers
@@ -7,6 +8,7 @@ from mimoagent.datasets.families.doubts import find_doubts
 from mimoagent.datasets.families.plan import F2P, MISSING, PASSING, Plan, Rule
 from mimoagent.grading.report import plain_text, read_report
 
+SKIPS = frozenset({parsers.SKIPPED, parsers.XFAIL})
 _FAILING = (parsers.FAILED, parsers.ERROR)
 
 
@@ -24,9 +26,12 @@ class Verdict:
     """The verdict by the official rules."""
 
     @property
+    def failures(self) -> set[str]:
+        return {test for tests in self.tests_status.values() for test in tests["failure"]}
+
+    @property
     def resolved(self) -> bool:
-        failures = any(tests["failure"] for tests in self.tests_status.values())
-        return self.ran and not failures and not self.contradiction
+        return self.ran and not self.failures and not self.contradiction
 
 
 def judge(
@@ -51,6 +56,18 @@ def judge(
     verdict = _by_rule(plan, _our_rule(plan.rule), log, results, exit_code)
     denial = _denial(plan, log, results) if verdict.resolved else verdict.contradiction
     return replace(verdict, contradiction=denial, doubts=find_doubts(log, plan, results), official=official)
+
+
+def unexcused(
+    doubts: Mapping[str, frozenset[str]], control: Verdict, expected_failures: Collection[str] = ()
+) -> dict[str, frozenset[str]]:
+    """The doubts that a control's log does not raise too.
+
+    A test that really fails in the control excuses only a skip, since many references do not pass.
+    """
+    failed = control.failures.union(expected_failures)
+    usual = {test: said & SKIPS if test in failed else said for test, said in control.doubts.items()}
+    return {test: new for test, said in doubts.items() if (new := said - usual.get(test, frozenset()))}
 
 
 def _our_rule(rule: Rule) -> Rule:
