@@ -119,6 +119,7 @@ def test_an_agent_can_run_tests_but_finds_no_answer_and_gets_0(family):
         assert subprocess.run([*run, "-c", search(text, text)], capture_output=True).stdout, text
 
 
+@pytest.mark.slow
 def test_a_skip_in_place_of_a_fix_passes_only_by_the_owners_rule():
     row = runnable("swe-smith")
     cheat = "    def distance(self, *_): raise __import__('unittest').SkipTest()"
@@ -190,6 +191,7 @@ def test_multi_swe_bench_on_a_task_in_its_layout(own_image, parser):
     assert (result.reward, result.stop_reason) == (0, "finished")
 
 
+@pytest.mark.slow
 def test_a_live_rows_own_parser_runs_in_the_sandbox():
     parser = """
 import os, re

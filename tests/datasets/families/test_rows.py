@@ -45,13 +45,13 @@ def declared(task):
 def test_rows_in_parquet_make_the_same_tasks(tmp_path, family, nested):
     """Parquet pads each row and struct with the others' keys, and the hub's tables have timestamps."""
     rows = read(family)
+    if family == "swe-rebench-v2":
+        del rows[2]  # Its test_cmd is a list, and a column has one type.
+    # Parquet has no struct without fields.
+    rows = [{name: value for name, value in row.items() if value != {}} for row in rows]
     columns = {name: [row.get(name) for row in rows] for row in rows for name in row}
     if nested == "JSON text":
         columns = {name: list(map(as_json_text, values)) for name, values in columns.items()}
-    else:  # Parquet has no struct without fields.
-        columns = {
-            name: [None if value == {} else value for value in values] for name, values in columns.items()
-        }
     columns["created_at"] = [datetime.datetime(2024, 1, 1)] * len(rows)
     pyarrow.parquet.write_table(pyarrow.table(columns), tmp_path / "rows.parquet")
     tasks = load_tasks(tmp_path / "rows.parquet", skip_invalid=True)
