@@ -10,12 +10,13 @@ import time
 import pytest
 
 from mimoagent.environments.base import Environment, EnvironmentConfig
+from mimoagent.environments.bubblewrap import BubblewrapConfig, BubblewrapEnvironment
 from mimoagent.environments.docker import DockerConfig, DockerEnvironment
 from mimoagent.environments.local import LocalConfig, LocalEnvironment
 from mimoagent.environments.spec import SandboxSpec
 from mimoagent.environments.stream import ProcessStream
 from tests.environments import services
-from tests.support import cluster, engines
+from tests.support import cluster, daemonless, engines
 
 
 class PrefixEnvironment(Environment):
@@ -53,6 +54,11 @@ def busybox(spec=None, **keys):
     return docker(spec, image=engines.need_image("testbed/busybox"), **keys)
 
 
+def bubblewrap(spec=None, **keys):
+    block = daemonless.bubblewrap_block(**{"cwd": "/work", "image": "testbed/debian", **keys})
+    return BubblewrapEnvironment(BubblewrapConfig(**block), spec)
+
+
 def kubernetes(spec=None, **keys):
     return cluster.sandbox(spec, **{"cwd": "/work", **keys})
 
@@ -66,6 +72,7 @@ def cube(spec=None, **keys):
 
 
 ISOLATED = {"debian": docker, "busybox": busybox, "kubernetes": kubernetes, "modal": modal, "cube": cube}
+ISOLATED |= {"bubblewrap": bubblewrap}
 """Destructive commands run only on these."""
 ALL = {"local": local, "prefix": prefix, **ISOLATED}
 SMALLER_FLOODS = {"modal": (120, 80 << 20), "cube": (60, 16 << 20)}

@@ -13,7 +13,7 @@ from pathlib import Path
 import aiohttp
 import pytest
 
-from mimoagent import InputError, load_tasks
+from mimoagent import InputError, load_config, load_tasks
 from mimoagent.rollout.service_config import ServiceConfig
 from mimoagent.testing import Call
 from mimoagent.trainers.service import admission, server
@@ -190,11 +190,11 @@ async def test_errors_show_no_traceback_and_no_key(monkeypatch, caplog):
     assert key not in json.dumps(event) + text + caplog.records[-1].getMessage()
 
 
-def admit(row, sampling=(), *, is_isolated=True, digest="", **allowed):
+def admit(row, sampling=(), *, is_isolated=True, digest="", config=None, **allowed):
     submission = Submission(
         0, json.loads(json.dumps(row, default=str)), sampling=dict(sampling), task_digest=digest
     )
-    return Admission(ServiceConfig(**allowed), is_isolated=is_isolated).task_of(submission)
+    return Admission(ServiceConfig(**allowed), is_isolated=is_isolated, config=config).task_of(submission)
 
 
 WRAPPINGS = [
@@ -256,6 +256,22 @@ def test_a_loaded_task_is_refused_if_the_services_folder_differs(tmp_path):
     (folder / "tests/test.sh").write_text("#!/bin/sh\n")
     with pytest.raises(InputError, match="differs here"):
         admit(_row_of(loaded), digest=loaded.digest(), allowed_paths=[tmp_path])
+
+
+def test_an_image_that_is_a_file_of_the_host_needs_the_configs_leave(tmp_path):
+    def on_bubblewrap(image, prefix=None, **allowed):
+        environment = {"environment_class": "bubblewrap", "image_prefix": prefix}
+        config = load_config({"environment": environment}, agent=False)
+        return admit(task(docker_image=image), config=config, **allowed)
+
+    for image in (f"oci:{tmp_path}/a:tag", f"docker-archive:{tmp_path}/a", f"{tmp_path}/a.sif"):
+        with pytest.raises(InputError, match="an image that is a file"):
+            on_bubblewrap(image)
+        assert on_bubblewrap(image, allowed_paths=[tmp_path]).id == "t"
+    for image, prefix in [("oci:relative", None), ("~/a.sif", None), ("../a", f"oci:{tmp_path}")]:
+        with pytest.raises(InputError, match="an image that is a file"):
+            on_bubblewrap(image, prefix, allowed_paths=[tmp_path])
+    assert on_bubblewrap("registry.example/a:1").id == "t"
 
 
 def test_other_paths_of_the_host_and_unusual_sampling_need_the_configs_leave(tmp_path):

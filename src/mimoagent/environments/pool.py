@@ -97,6 +97,10 @@ class ChannelPool(CommandRunner):
             self._discard(channel)
         await asyncio.gather(*self._closing, return_exceptions=True)
 
+    def spare_session(self, session: int) -> None:
+        """Takes the processes in it that no command started for ours, like those of our shells."""
+        self._sessions.add(session)
+
     def identify(self, user: str | None) -> str | None:
         """None for the image's own user, by whatever name, so that it needs no second stream."""
         user = "0" if user == "root" else user

@@ -6,12 +6,16 @@ from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
 
+from mimoagent import registry
 from mimoagent.datasets.reading.entry import entry_of
 from mimoagent.datasets.reading.validation import make_task
 from mimoagent.datasets.task import Task
+from mimoagent.environments.daemonless.config import DaemonlessConfig
+from mimoagent.environments.daemonless.names import ImageName
 from mimoagent.errors import InputError
 from mimoagent.models.base import flattened
 from mimoagent.models.config import OUTPUT_LIMITS
+from mimoagent.rollout.config import Config, grading_config
 from mimoagent.rollout.service_config import ServiceConfig
 from mimoagent.trainers.service.wire import Submission
 
@@ -24,7 +28,8 @@ _USUAL_SAMPLING = {
 
 
 class Admission:
-    def __init__(self, allowed: ServiceConfig, *, is_isolated: bool) -> None:
+    def __init__(self, allowed: ServiceConfig, *, is_isolated: bool, config: Config | None = None) -> None:
+        self._config = config
         self._allowed, self._is_isolated = allowed, is_isolated
         self._plug_ins = {point.name for point in entry_points(group="mimoagent.datasets")}
         self._roots = [path.expanduser().resolve() for path in allowed.allowed_paths]
@@ -46,6 +51,7 @@ class Admission:
         self._check_path("routing.kubeconfig", (task.row.routing or {}).get("kubeconfig") or None)
         if not self._is_isolated:
             self._check_path("cwd", task.row.cwd or None)
+        self._check_image(task)
         if submission.task_digest and submission.task_digest != task.digest():
             raise InputError(
                 f"the task {task.id!r} differs here from the client's. Check that both have the same folder "
@@ -63,6 +69,15 @@ class Admission:
         is_plug_in = isinstance(name, str) and ("." in name or ":" in name or name in self._plug_ins)
         if is_plug_in and name not in self._allowed.allowed_types:
             raise InputError(f"dataset_type {name!r:.200} is not in the config's service.allowed_types")
+
+    def _check_image(self, task: Task) -> None:
+        """With no daemon, an image may be a file or folder of this machine."""
+        if not (self._config and isinstance(environment := self._config.environment, DaemonlessConfig)):
+            return
+        dataset = registry.resolve("dataset", task.dataset_type)(task.row, grading_config(self._config))
+        spec = dataset.sandbox()
+        if spec.image and (name := ImageName.parse(environment.image_for(spec) or "")).is_on_host:
+            self._check_path("an image that is a file", name.place)
 
     def _check_path(self, field: str, path: object) -> None:
         """The answer is the same whether or not the path exists."""

@@ -36,7 +36,8 @@ class Limits:
 class Service:
     def __init__(self, pool: SharedPool, token: str, limits: Limits) -> None:
         self._pool, self._limits, self._mask = pool, limits, Masker(secrets(pool.config))
-        self._admission = Admission(pool.config.service, is_isolated=backend_for(pool.config).isolated)
+        is_isolated = backend_for(pool.config).isolated
+        self._admission = Admission(pool.config.service, is_isolated=is_isolated, config=pool.config)
         self._token = wire.checked_token(token).encode()
         self._sessions: dict[str, Session] = {}
         self.app = web.Application(middlewares=[self._guard], client_max_size=limits.request_bytes)

@@ -1,0 +1,178 @@
+"""A sandbox that is an overlay of an image's layers, run by bubblewrap."""
+
+import asyncio
+import logging
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from mimoagent.config.sizes import size_in_bytes
+from mimoagent.environments.base import EnvironmentConfig
+from mimoagent.environments.bubblewrap import cgroups, network, remedies, root, users
+from mimoagent.environments.bubblewrap.config import BubblewrapConfig
+from mimoagent.environments.bubblewrap.pull import pull
+from mimoagent.environments.bubblewrap.sandbox import Plan, Sandbox
+from mimoagent.environments.daemonless import programs
+from mimoagent.environments.daemonless.environment import DaemonlessEnvironment
+from mimoagent.environments.daemonless.names import BARE_PATH, ImageName
+from mimoagent.environments.daemonless.store import Image, Record, Store
+from mimoagent.environments.daemonless.streams import DirectStream
+from mimoagent.environments.pool import SHELL
+from mimoagent.environments.spec import SandboxSpec
+from mimoagent.environments.stream import Stream
+from mimoagent.errors import InfraError, InputError, MimoagentError, SandboxWreckedError
+
+log = logging.getLogger(__name__)
+
+_DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+_HOSTS_PROGRAMS = ("/bin", "/lib", "/lib64", "/usr", "/nix")
+_SECONDS_TO_EMPTY_A_CGROUP = 5
+
+
+class BubblewrapEnvironment(DaemonlessEnvironment):
+    Config = BubblewrapConfig
+    config: BubblewrapConfig
+    _sandbox: Sandbox | None = None
+
+    @classmethod
+    def check_spec(cls, config: EnvironmentConfig, spec: SandboxSpec) -> None:
+        super().check_spec(config, spec)
+        if (name := ImageName.parse(config.image_for(spec) or "")).transport == BARE_PATH:
+            raise InputError(
+                f"say what kind of image {name.place} is, by putting oci:, oci-archive: or docker-archive: "
+                "before it. A SIF file needs the apptainer backend"
+            )
+
+    @classmethod
+    async def check_engine(cls, config: EnvironmentConfig) -> None:
+        """Starts a real sandbox, which has the host's programs in place of an image."""
+        probe = cls(config)
+        probe.store = await cls.open_store(config)
+        for program, remedy in remedies.PROGRAMS.items():
+            programs.require(program, remedy)
+        try:
+            probe.image = Image([])
+            probe.directory = await probe._held.enter_async_context(probe.store.scratch.directory())
+            await probe._start_sandbox({path: Path(path) for path in _HOSTS_PROGRAMS if Path(path).exists()})
+        except OSError as error:
+            raise remedies.unfit(error) from None
+        finally:
+            await probe.__aexit__()
+        if _users().has_only_root:
+            log.warning(
+                "You have no range in /etc/subuid and /etc/subgid, or newuidmap is not installed. So root is "
+                "a sandbox's only user and owns every file, and `su`, `chown` and apt fail there."
+            )
+
+    @classmethod
+    async def open_store(cls, config: EnvironmentConfig) -> Store:
+        config, namespace = cls.own(config), _users()
+        return Store(config.store_path / f"bubblewrap-{namespace.name}", config, namespace.as_owner)
+
+    @classmethod
+    async def release(cls, config: EnvironmentConfig, directories: Sequence[Path]) -> None:
+        for directory in directories:
+            await _remove_cgroups(directory)
+
+    async def fetch(self, name: ImageName, record: Record) -> None:
+        await pull(self.store, _users(), name, record)
+
+    async def launch(self) -> None:
+        self._provided = dict(self.spec.mounts)
+        sandbox = await self._start_sandbox(self._provided)
+        shell: Stream = sandbox.first_shell
+        if self.image.user not in ("", "0", "root", "0:0", "root:root"):
+            await shell.write(b"exit\n")
+            argv = sandbox.command([SHELL], self.image.user, self.image.directory)
+            shell = DirectStream(argv, programs.bare_environment())
+        pool = await self._connect(shell)
+        pool.exclusive = True
+        pool.spare_session(1)
+
+    async def open_stream(self, argv: Sequence[str], user: str | None = None) -> Stream:
+        command = self._running().command(argv, user or self.image.user)
+        try:
+            return DirectStream(command, programs.bare_environment())
+        except OSError as error:
+            raise InfraError(f"cannot start a process: {error}", cause="spawn_failed") from None
+
+    def has_ended(self) -> bool:
+        return self._running().process.exited.done()
+
+    async def explain_loss(self, detail: str) -> MimoagentError:
+        """Nothing in the sandbox can see `bwrap` itself, so a signal that ended it came from outside."""
+        status = await self._running().process.wait(2)
+        if status is None:
+            return SandboxWreckedError(f"the sandbox is broken: {detail}")
+        if self._cgroups.ran_out_of_memory():
+            return SandboxWreckedError("the sandbox ran out of memory", cause="out_of_memory")
+        if status < 0:
+            return InfraError(f"the sandbox was lost: bwrap got signal {-status}", cause="sandbox_lost")
+        return SandboxWreckedError(f"the sandbox was ended from inside, with status {status}")
+
+    async def stop(self) -> None:
+        self._sandbox = None
+        await super().stop()
+
+    def hostname(self) -> str:
+        return self.directory.name.rpartition("-")[2]
+
+    async def _start_sandbox(self, mounts: Mapping[str, Path]) -> Sandbox:
+        kind: network.Network = (
+            "none" if self.config.block_network or self.spec.block_network else self.config.network
+        )
+        if kind == "private":
+            programs.require("slirp4netns", f"{remedies.INSTALL} {remedies.OTHER_NETWORKS}")
+        hostname, layers = self.hostname(), list(map(self.store.files_of, self.image.layers))
+        root.lay_out(
+            self.directory, _users(), layers, list(mounts.values()), network.etc_files(kind, hostname)
+        )
+        self._cgroups = cgroups.Cgroups(self.directory, self._limits())
+        self._held.push_async_callback(_remove_cgroups, self.directory)
+        self._cgroups.create()
+        plan = Plan(
+            self.directory,
+            _users(),
+            hostname,
+            env={"PATH": _DEFAULT_PATH, "HOSTNAME": hostname, **self.image.env},
+            working_directory=self.image.directory,
+            targets=list(mounts),
+            shares_network=kind == "host",
+            cgroups=self._cgroups.entrances,
+        )
+        sandbox = self._sandbox = Sandbox(plan)
+        self._held.push_async_callback(sandbox.stop)
+        await sandbox.wait_until_running()
+        if kind == "private":
+            await self._held.enter_async_context(network.connected(sandbox.pid))
+        return sandbox
+
+    def _limits(self) -> dict[str, float]:
+        config, spec = self.config, self.spec
+        memory = (spec.memory_mb or 0) << 20 or size_in_bytes(config.memory_limit or "0")
+        limits = {"memory": memory, "cpu": spec.cpus or config.cpu_limit, "pids": config.pids_limit}
+        return {name: limit for name, limit in limits.items() if limit}
+
+    def _running(self) -> Sandbox:
+        if self._sandbox is None:
+            raise InfraError("the sandbox is not running", cause="sandbox_stopped")
+        return self._sandbox
+
+
+def _users() -> users.UserNamespace:
+    if sys.platform != "linux":
+        raise remedies.unfit("it needs Linux. Use the docker backend.")
+    try:
+        return users.of_process(os.getpid())
+    except OSError as error:
+        raise remedies.unfit(error) from None
+
+
+async def _remove_cgroups(directory: Path) -> None:
+    """The processes that entered the sandbox for us end a moment after it."""
+    for _ in range(100 * _SECONDS_TO_EMPTY_A_CGROUP):
+        if cgroups.remove(directory):
+            return
+        await asyncio.sleep(0.01)
+    log.warning("The cgroups of %s still hold processes", directory.name)

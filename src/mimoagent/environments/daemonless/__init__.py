@@ -1,0 +1,1 @@
+"""What the backends with no daemon share: a store of unpacked images, and directories that `gc` clears."""
