@@ -76,6 +76,10 @@ class SandboxWreckedError(MimoagentError):
         self.cause = cause
 
 
+class SnapshotError(MimoagentError):
+    """A sandbox cannot be saved, or a saved one cannot be used. The rollout goes on without the snapshot."""
+
+
 class LimitExceededError(MimoagentError):
     """The agent has to stop, and its work so far is graded."""
 

@@ -5,6 +5,7 @@ A backend supplies `start`, `stop` and `open_stream`.
 
 import asyncio
 import contextlib
+import copy
 import errno
 import os
 import posixpath
@@ -19,13 +20,15 @@ from pydantic import Field, PositiveFloat, field_validator
 
 from mimoagent import clock
 from mimoagent.config.block import Block
+from mimoagent.config.sizes import Size, size_in_bytes
 from mimoagent.environments import entrypoint, files, mounts, startup
 from mimoagent.environments.commands import LONGEST_ARGUMENT, VARIABLE_NAME, Command, CommandRunner, encode
 from mimoagent.environments.pool import SHELL, ChannelPool
+from mimoagent.environments.snapshots import SNAPSHOT_MISSING, SURVEY, Snapshot, Surroundings, Survey
 from mimoagent.environments.spec import CommandResult, Leftover, SandboxSpec
 from mimoagent.environments.stream import Stream
 from mimoagent.environments.waiting import uninterrupted
-from mimoagent.errors import InfraError, InputError, MimoagentError
+from mimoagent.errors import InfraError, InputError, MimoagentError, SnapshotError
 
 DEFAULT_MAX_OUTPUT = 1 << 20
 DEFAULT_MAX_FILE = 256 << 20
@@ -57,6 +60,8 @@ class EnvironmentConfig(Block):
     """The image of tasks that name none. `local` ignores it."""
     image_prefix: str | None = None
     """A registry or mirror. It is joined to each image with `/`, unless the image starts with it."""
+    max_snapshot_size: Size = "2Gi"
+    """A sandbox that has changed more of its image than this is not saved."""
 
     @field_validator("env")
     @classmethod
@@ -99,6 +104,8 @@ class Environment(ABC):
     """False for `none`, which stands where a rollout has no sandbox."""
     starts_at_once: ClassVar[int | None] = None
     """How many sandboxes its engine can start and set up at a time without choking."""
+    snapshot_seconds: ClassVar[float | None] = None
+    """About what it costs to save and remove a small snapshot. None if the backend has no `save_files`."""
 
     cwd: str
     """The absolute working directory, known once started."""
@@ -106,6 +113,8 @@ class Environment(ABC):
     """Whether what is in `cwd` may be reset or deleted. False for a user's own directory on `local`."""
     env: dict[str, str]
     """Variables of every command. Set-up adds to them to activate the task's own environment."""
+    bring_up_seconds = 0.0
+    """What the entrypoint and the start-up files took. A sandbox that starts from a snapshot is spared it."""
 
     def __init__(self, config: EnvironmentConfig, spec: SandboxSpec | None = None) -> None:
         self.config = config
@@ -148,7 +157,7 @@ class Environment(ABC):
 
     @classmethod
     async def leftovers(cls, config: EnvironmentConfig) -> list[Leftover]:
-        """Our own sandboxes whose owner is dead."""
+        """Our own sandboxes whose owner is dead, and their snapshots that are not kept."""
         return []
 
     @classmethod
@@ -159,6 +168,16 @@ class Environment(ABC):
     @classmethod
     async def remove_leftovers(cls, config: EnvironmentConfig, leftovers: Iterable[Leftover]) -> None:
         """Removes what `leftovers` or `sandboxes_of` found."""
+        return
+
+    @classmethod
+    async def kept_snapshots(cls, config: EnvironmentConfig) -> list[Leftover]:
+        """Those that were saved to outlive their owner, and have."""
+        return []
+
+    @classmethod
+    async def remove_snapshot(cls, config: EnvironmentConfig, snapshot_id: str) -> None:
+        """Called once the sandboxes that started from it have stopped. It may be gone already."""
         return
 
     @abstractmethod
@@ -176,6 +195,18 @@ class Environment(ABC):
         """A stream to a new shell, to carry commands. Raises `OSError`."""
         async with clock.timeout(_OPEN_TIMEOUT):
             return await self.open_stream([SHELL], user)
+
+    async def save_files(self, *, kept: bool, max_bytes: int) -> str:
+        """Saves the root file system, and gives its id. Raises `SnapshotError`, as for too many changes.
+
+        Unless `kept`, it ends with its owner. It must not depend on a snapshot that this sandbox started
+        from. `start` honours `spec.snapshot`, and fails with the cause `SNAPSHOT_MISSING` if that is gone.
+        """
+        raise SnapshotError(f"{self.config.environment_class} takes no snapshots")
+
+    def terminal_command(self, argv: Sequence[str], user: str | None) -> Sequence[str] | None:
+        """The host's command that runs `argv` in the sandbox on its own terminal, if there is one."""
+        return None
 
     async def image_entrypoint(self) -> Sequence[str]:
         """Asked once the sandbox runs, if the task wants it run. Override it if you can ask the image."""
@@ -197,8 +228,12 @@ class Environment(ABC):
             await self.start()
             if self._runner is None:
                 await self._connect()
-            if self.isolated and isinstance(self._runner, ChannelPool):
+            if self.spec.snapshot:
+                await self._resume(self.spec.snapshot)
+            elif self.isolated and isinstance(self._runner, ChannelPool):
+                began = clock.now()
                 await self._bring_image_up(self._runner)
+                self.bring_up_seconds = clock.now() - began
         except BaseException:
             await self.__aexit__()
             raise
@@ -297,6 +332,23 @@ class Environment(ABC):
         """How many processes `stop_processes` would kill."""
         return await self._started().sweep(kill=False)
 
+    async def survey(self) -> Survey:
+        """Looks for the state that `save_files` would miss. Raises `SnapshotError`."""
+        survey, pool = Survey.read(await self._transfer(SURVEY, None)), self._started()
+        if not (isinstance(pool, ChannelPool) and pool.exclusive):
+            return Survey(survey.surroundings, "the sandbox shares its processes with others")
+        return Survey(survey.surroundings, "processes are running") if await pool.count_all() else survey
+
+    async def take_snapshot(self, surroundings: Surroundings | None, *, kept: bool = False) -> Snapshot:
+        """Call it between commands, with what `survey` found. Raises `SnapshotError`."""
+        limit = size_in_bytes(self.config.max_snapshot_size)
+        return self.as_snapshot(await self.save_files(kept=kept, max_bytes=limit), surroundings)
+
+    def as_snapshot(self, snapshot_id: str, surroundings: Surroundings | None = None) -> Snapshot:
+        """Those saved files, with this sandbox's working directory, variables and start-up files."""
+        known = dict(self.env), dict(self._provided), copy.copy(self._started().tags), dict(self._profiles)
+        return Snapshot(snapshot_id, self.cwd, *known, surroundings)
+
     @property
     def outage(self) -> float:
         """Seconds so far in which the sandbox was out of reach, however many streams were waiting."""
@@ -346,6 +398,20 @@ class Environment(ABC):
                     continue
             self._profiles[user] = await startup.read_profile(pool, user, self.cwd, self.env)
         pool.tags.keep()
+
+    async def _resume(self, snapshot: Snapshot) -> None:
+        """The start-up files are not read again, as an agent may have changed them."""
+        self.cwd, self.env, self._profiles = snapshot.cwd, dict(snapshot.env), dict(snapshot.profiles)
+        if not (saved := snapshot.surroundings):
+            return
+        try:
+            fresh = Survey.read(await self._transfer(SURVEY, None)).surroundings
+            if fresh.devices != saved.devices:
+                raise SnapshotError("/dev is not as it was")
+            for path, text in saved.files_for(fresh).items():
+                await self.write_file(path, text.encode(), user="root")
+        except (SnapshotError, OSError) as error:
+            raise InfraError(f"cannot restore {snapshot.id}: {error}", cause=SNAPSHOT_MISSING) from None
 
     async def _choose_cwd(self, images_own: str) -> str:
         spec = self.spec

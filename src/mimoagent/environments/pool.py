@@ -88,6 +88,10 @@ class ChannelPool(CommandRunner):
         targets = Targets(self.tags.kept, inverse=True) if self.exclusive else Targets(self.tags.unkept)
         return await self._sweep(targets, kill=kill)
 
+    async def count_all(self) -> int:
+        """All processes but our own shells, kept ones too. It needs an `exclusive` sandbox."""
+        return await self._sweep(Targets(range(0), inverse=True), kill=False)
+
     async def close(self) -> None:
         if self._sessions and not (self._closed or self._backend.isolated):
             with contextlib.suppress(MimoagentError):  # no container's end will take these with it

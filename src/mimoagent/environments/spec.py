@@ -3,7 +3,10 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
+
+if TYPE_CHECKING:
+    from mimoagent.environments.snapshots import Snapshot
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +51,8 @@ class SandboxSpec:
     """Who else will run the task's commands. Their start-up files too are read before the agent's turn."""
     entrypoint: Sequence[str] | None = None
     """Unless None, the image's entrypoint is run. A backend that cannot ask the image takes it to be this."""
+    snapshot: "Snapshot | None" = None
+    """Start from this in place of the image. The entrypoint and the start-up files are not run again."""
 
 
 @dataclass(frozen=True, slots=True)

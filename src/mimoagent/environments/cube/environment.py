@@ -4,20 +4,18 @@ import contextlib
 import copy
 import dataclasses
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from functools import cache, partial
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Self, TypeVar
 
 from mimoagent.config import extras
 from mimoagent.environments.base import RUN_LABEL, EnvironmentConfig
-from mimoagent.environments.commands import Tags
 from mimoagent.environments.cube.config import CubeConfig
 from mimoagent.environments.cube.envd import Envd, NoDaemonError
 from mimoagent.environments.pool import ChannelPool
 from mimoagent.environments.remote import RemoteEnvironment, as_user
 from mimoagent.environments.remote.starting import BRIEFLY, Creation, wait_out
+from mimoagent.environments.snapshots import Snapshot
 from mimoagent.environments.spec import Leftover, SandboxSpec
 from mimoagent.environments.stream import Stream
 from mimoagent.errors import InfraError, InputError, MimoagentError, SandboxWreckedError
@@ -30,20 +28,6 @@ _warn_once = cache(log.warning)
 T = TypeVar("T")
 
 
-@dataclass(frozen=True, slots=True)
-class Snapshot:
-    """A sandbox's disk and memory, and what we knew of it. It stays with the service until it is deleted."""
-
-    id: str
-    """It can serve as a `template_id`."""
-    cwd: str
-    env: Mapping[str, str] = field(repr=False)
-    provided: Mapping[str, Path] = field(repr=False)
-    tags: Tags = field(repr=False)
-    profiles: Mapping[str | None, Any] = field(default_factory=dict, repr=False)
-    """What each user's start-up files had set."""
-
-
 class CubeEnvironment(RemoteEnvironment):
     Config = CubeConfig
     own_processes = True
@@ -51,7 +35,6 @@ class CubeEnvironment(RemoteEnvironment):
 
     def __init__(self, config: EnvironmentConfig, spec: SandboxSpec | None = None) -> None:
         super().__init__(config, spec)
-        self._origin: Snapshot | None = None
         self._creation: Creation[Created] = Creation()
         self._envd: Envd | None = None
         self._failure: OSError | None = None
@@ -84,13 +67,9 @@ class CubeEnvironment(RemoteEnvironment):
         for leftover in leftovers:
             await wait_out("CubeSandbox", BRIEFLY, partial(cls(config)._api().kill, leftover.id))
 
-    async def start(self) -> None:
-        await super().start()
-        if self._origin:
-            self._adopt(self._origin)
-
     async def create(self) -> None:
-        api, template = self._api(), self._origin.id if self._origin else self.config.template_id or ""
+        api, origin = self._api(), self.spec.snapshot
+        template = origin.id if origin else self.config.template_id or ""
         sandbox = await self._insist(lambda: self._creation.run(api.create(template, self.spec)))
         if not sandbox.is_guarded:
             _warn_once("CubeSandbox gave no access token, so whoever reaches its proxy can run commands")
@@ -140,22 +119,17 @@ class CubeEnvironment(RemoteEnvironment):
         """Saves the disk and the memory, background processes included. Call it between commands."""
         async with self._detached():
             snapshot_id = await self._insist(lambda: self._api().snapshot(self.sandbox_id))
-        tags = copy.copy(self._started().tags)
-        return Snapshot(
-            snapshot_id, self.cwd, dict(self.env), dict(self._provided), tags, dict(self._profiles)
-        )
+        return self.as_snapshot(snapshot_id)
 
     async def rollback(self, snapshot: Snapshot) -> None:
         """Puts this sandbox back as it was. Call it between commands."""
         async with self._detached():
             await self._insist(lambda: self._api().rollback(self.sandbox_id, snapshot.id))
-        self._adopt(snapshot)
+        await self._resume(snapshot)
 
     def clone(self, snapshot: Snapshot) -> Self:
         """A new sandbox in that state, for `async with`. It has this one's network policy and labels."""
-        clone = type(self)(self.config, dataclasses.replace(self.spec, cwd=snapshot.cwd))
-        clone._origin = snapshot
-        return clone
+        return type(self)(self.config, dataclasses.replace(self.spec, cwd=snapshot.cwd, snapshot=snapshot))
 
     async def delete_snapshot(self, snapshot: Snapshot) -> None:
         await self._insist(lambda: self._api().delete_snapshot(snapshot.id))
@@ -176,16 +150,10 @@ class CubeEnvironment(RemoteEnvironment):
             await new.connect()
             new.tags = old.tags
 
-    async def _bring_image_up(self, pool: ChannelPool) -> None:
-        """A clone's services run already, and the agent may have changed its start-up files."""
-        if self._origin:
-            self._profiles = dict(self._origin.profiles)
-        else:
-            await super()._bring_image_up(pool)
-
-    def _adopt(self, snapshot: Snapshot) -> None:
-        self.cwd, self.env, self._provided = snapshot.cwd, dict(snapshot.env), dict(snapshot.provided)
-        self._started().tags = copy.copy(snapshot.tags)
+    async def _resume(self, snapshot: Snapshot) -> None:
+        """Here a snapshot holds the processes and the mounts too."""
+        await super()._resume(snapshot)
+        self._provided, self._started().tags = dict(snapshot.provided), copy.copy(snapshot.tags)
 
     async def _give_up(self) -> MimoagentError:
         detail = f"no stream to it worked for {self.config.lease} s: {self._failure or 'each broke at once'}"

@@ -1,15 +1,14 @@
 """The keys of the `docker` backend, and the `docker run` options that follow from them."""
 
 import os
-import re
 from collections.abc import Sequence
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, field_validator
 
+from mimoagent.config.sizes import Size, size_in_bytes
 from mimoagent.environments.base import SandboxedConfig
 from mimoagent.environments.spec import SandboxSpec
 
-_SIZE = re.compile(r"(\d+(?:\.\d+)?) ?([kmgt]?)i?b?", re.IGNORECASE)
 _LEAST_MEMORY = 6 << 20
 _CPU_PERIOD = 100_000
 
@@ -23,7 +22,7 @@ class DockerConfig(SandboxedConfig):
     memory_limit: str | None = None
     pull_timeout: PositiveFloat = 3600
     outage_timeout: NonNegativeFloat = 600
-    min_free_disk: str = "10Gi"
+    min_free_disk: Size = "10Gi"
 
     @field_validator("cpu_limit", mode="before")
     @classmethod
@@ -33,19 +32,13 @@ class DockerConfig(SandboxedConfig):
     @field_validator("memory_limit")
     @classmethod
     def _check_memory(cls, value: str | None) -> str | None:
-        if value is not None and _bytes(value) < _LEAST_MEMORY:
+        if value is not None and size_in_bytes(value) < _LEAST_MEMORY:
             raise ValueError("must be at least 6m, with a unit, as in 512m or 8Gi")
-        return value
-
-    @field_validator("min_free_disk")
-    @classmethod
-    def _check_size(cls, value: str) -> str:
-        _bytes(value)
         return value
 
     @property
     def min_free_bytes(self) -> int:
-        return _bytes(self.min_free_disk)
+        return size_in_bytes(self.min_free_disk)
 
     def run_option(self, name: str) -> str | None:
         """The value that `run_args` gives an option."""
@@ -62,21 +55,19 @@ class DockerConfig(SandboxedConfig):
         if self.run_option("--ipc") is None:
             # Browsers and data loaders crash in the engine's 64 MiB. Only what is used takes memory.
             options.insert(0, "--shm-size=1g")
+        # Set-up may have written the name into a file. Who shares a namespace cannot choose one.
+        shares = self.run_option("--uts") or ":" in "".join(_split(options, ["--network", "--net"])[0])
+        if spec.snapshot and spec.snapshot.hostname and not shares:
+            options.insert(0, f"--hostname={spec.snapshot.hostname}")
         if self.block_network or spec.block_network:
             override(["--network", "--net"], "--network=none")
         if cpus := spec.cpus or self.cpu_limit:
             # Unlike --cpus, a quota may exceed what the machine has.
             quota = max(round(cpus * _CPU_PERIOD), 1000)
             override(["--cpus"], f"--cpu-period={_CPU_PERIOD}", f"--cpu-quota={quota}")
-        if memory := (spec.memory_mb or 0) << 20 or _bytes(self.memory_limit or "0"):
+        if memory := (spec.memory_mb or 0) << 20 or size_in_bytes(self.memory_limit or "0"):
             override([], f"--memory={memory}", f"--memory-swap={memory}")
         return options
-
-
-def _bytes(size: str) -> int:
-    if not (match := _SIZE.fullmatch(size.strip())):
-        raise ValueError("is not a size such as 512m or 8Gi")
-    return int(float(match[1]) * (1 << 10 * " kmgt".index(match[2].lower() or " ")))
 
 
 def _split(arguments: Sequence[str], names: Sequence[str]) -> tuple[list[str], list[str]]:

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import os
 import secrets
 from collections.abc import Sequence
 from contextlib import suppress
@@ -114,8 +113,7 @@ class Container:
         run = ["run", *_DEFAULTS, *options, *_REQUIRED, "--name", self.name, "--", image, "-c", _SUPERVISOR]
         self._run = _FirstShell(engine, run)
         # For a container that cannot see its stdin end, because a command has frozen it.
-        address = {name: value for name, value in os.environ.items() if name.startswith("DOCKER_")}
-        self._clean_up = CleanUp([self._client.executable, *_REMOVE], self.name, address)
+        self._clean_up = CleanUp([self._client.executable, *_REMOVE], self.name, engine.variables)
         self._post_mortem: asyncio.Task[MimoagentError] | None = None
 
     @property
@@ -140,9 +138,12 @@ class Container:
         self._post_mortem = asyncio.create_task(self._examine_end())
 
     def exec(self, argv: Sequence[str], user: str | None) -> Stream:
+        return _EngineStream(self._engine, self.exec_arguments(argv, user))
+
+    def exec_arguments(self, argv: Sequence[str], user: str | None, *options: str) -> list[str]:
         # The image's working directory may have been deleted.
-        options = ["--interactive", "--workdir=/", *([f"--user={user}"] if user else [])]
-        return _EngineStream(self._engine, ["exec", *options, self.name, *argv])
+        always = ["--interactive", "--workdir=/", *([f"--user={user}"] if user else [])]
+        return ["exec", *always, *options, self.name, *argv]
 
     async def explain_loss(self, detail: str) -> MimoagentError:
         """Decides from what the engine recorded. Exit codes and messages could be the agent's work."""

@@ -52,6 +52,11 @@ class Engine:
         return known[key]
 
     @property
+    def variables(self) -> dict[str, str]:
+        """Those with which another process reaches it."""
+        return {name: value for name, value in os.environ.items() if name.startswith("DOCKER_")}
+
+    @property
     def outage(self) -> float:
         """Seconds in which the engine gave no sign of life although it was asked for one."""
         since, now = max(self._asked, self._heard), clock.now()

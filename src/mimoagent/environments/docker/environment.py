@@ -6,16 +6,18 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
+from typing import ClassVar
 
 from mimoagent.environments.base import RUN_LABEL, Environment, EnvironmentConfig
-from mimoagent.environments.docker import facts, images
+from mimoagent.environments.docker import facts, images, new_files, snapshots
 from mimoagent.environments.docker.config import DockerConfig
 from mimoagent.environments.docker.container import Container
 from mimoagent.environments.docker.engine import Engine
 from mimoagent.environments.docker.mounts import mount_option
 from mimoagent.environments.docker.owner import OWNER_LABEL, is_dead, owner_of
 from mimoagent.environments.pool import SHELL
-from mimoagent.environments.spec import Leftover, SandboxSpec
+from mimoagent.environments.snapshots import SNAPSHOT_MISSING, Snapshot, Survey
+from mimoagent.environments.spec import CommandResult, Leftover, SandboxSpec
 from mimoagent.environments.stream import Stream
 from mimoagent.environments.waiting import uninterrupted
 from mimoagent.errors import InfraError, InputError, MimoagentError, SandboxWreckedError
@@ -24,6 +26,7 @@ from mimoagent.errors import InfraError, InputError, MimoagentError, SandboxWrec
 class DockerEnvironment(Environment):
     Config = DockerConfig
     starts_at_once = 8
+    snapshot_seconds: ClassVar[float | None] = 1.0
     config: DockerConfig
     _engine: Engine
 
@@ -58,13 +61,26 @@ class DockerEnvironment(Environment):
 
     @classmethod
     async def leftovers(cls, config: EnvironmentConfig) -> list[Leftover]:
-        owners = await cls._owners(config)
-        dead = await asyncio.to_thread(lambda: set(filter(is_dead, set(owners.values()))))
-        return [sandbox for sandbox, owner in owners.items() if owner in dead]
+        return await _ownerless(await cls._owned(config))
 
     @classmethod
     async def sandboxes_of(cls, config: EnvironmentConfig, run: str) -> list[Leftover]:
-        return [sandbox for sandbox in await cls._owners(config) if sandbox.run == run]
+        return [sandbox for sandbox in await cls._owned(config) if sandbox.run == run]
+
+    @classmethod
+    async def kept_snapshots(cls, config: EnvironmentConfig) -> list[Leftover]:
+        return await _ownerless(await snapshots.owners(_engine(config), snapshots.KEPT))
+
+    @classmethod
+    async def remove_snapshot(cls, config: EnvironmentConfig, snapshot_id: str) -> None:
+        await snapshots.remove(_engine(config), snapshot_id)
+
+    @classmethod
+    async def _owned(cls, config: EnvironmentConfig) -> dict[Leftover, str]:
+        """The owner of each container, and of each snapshot that ends with its owner."""
+        listings = cls._owners(config), snapshots.owners(_engine(config), snapshots.OWNED)
+        containers, saved = await asyncio.gather(*listings)
+        return containers | saved
 
     @classmethod
     async def _owners(cls, config: EnvironmentConfig) -> dict[Leftover, str]:
@@ -82,8 +98,15 @@ class DockerEnvironment(Environment):
 
     @classmethod
     async def remove_leftovers(cls, config: EnvironmentConfig, leftovers: Iterable[Leftover]) -> None:
-        if not (ids := {leftover.id for leftover in leftovers}):
-            return
+        ids = {leftover.id for leftover in leftovers}
+        saved = set(filter(snapshots.NAME.fullmatch, ids))
+        if ids - saved:
+            await cls._remove_containers(config, ids - saved)
+        for snapshot_id in saved:
+            await cls.remove_snapshot(config, snapshot_id)
+
+    @classmethod
+    async def _remove_containers(cls, config: EnvironmentConfig, ids: set[str]) -> None:
         for _ in range(5):  # the engine refuses while it is removing one by itself
             reply = await _engine(config).call("rm", "--force", "--volumes", *ids, timeout=60 + len(ids))
             if reply.ok or not (ids := ids & {leftover.id for leftover in await cls._owners(config)}):
@@ -147,6 +170,33 @@ class DockerEnvironment(Environment):
         # gVisor leaves an exec's first program with root's capabilities, whatever its user, until it execs.
         return await self.open_stream([SHELL, "-c", f"exec {SHELL}"], user)
 
+    def terminal_command(self, argv: Sequence[str], user: str | None) -> Sequence[str]:
+        return [self.config.executable, *self._running().exec_arguments(argv, user, "--tty")]
+
+    async def survey(self) -> Survey:
+        survey = await super().survey()
+        lost = survey.unsaved or (await self._as_root(snapshots.LOST_IN_A_COMMIT)).output.strip()
+        return Survey(survey.surroundings, lost or None)
+
+    async def save_files(self, *, kept: bool, max_bytes: int) -> str:
+        await snapshots.check(self._engine, self.container_name, max_bytes)
+        try:
+            await new_files.note(self._as_root, self.cwd)
+            return await snapshots.commit(self._engine, self.container_name, kept=kept)
+        finally:
+            with contextlib.suppress(MimoagentError):  # The next command meets the same error.
+                await self._as_root(new_files.FORGET)
+
+    async def _resume(self, snapshot: Snapshot) -> None:
+        await super()._resume(snapshot)
+        if not (result := await self._as_root(new_files.RESTORE)).ok:
+            raise InfraError(f"cannot restore {snapshot.id}: {result.output}", cause=SNAPSHOT_MISSING)
+
+    async def _as_root(self, script: str, stdin: bytes = b"") -> CommandResult:
+        """System directories come first, so that nothing planted earlier on the image's PATH runs as root."""
+        script = f"PATH=/usr/bin:/bin:/usr/sbin:/sbin:$PATH\n{script}"
+        return await self._transfer(script, "root", stdin, new_files.MAX_LISTING)
+
     async def rule_out_host(self) -> bool:
         """Asks a fresh container, which nothing of the agent's has reached, for what this one refuses."""
         refusals = self._engine.refusals
@@ -174,6 +224,10 @@ class DockerEnvironment(Environment):
 
     async def _image(self) -> str:
         """An image that the task names is used as it is, even if the task could also be built."""
+        if snapshot := self.spec.snapshot:
+            if not await snapshots.exists(self._engine, snapshot.id):
+                raise InfraError(f"the engine has no snapshot {snapshot.id}", cause=SNAPSHOT_MISSING)
+            return snapshot.id
         if self.spec.build and not self.spec.image:
             return await images.build(self.config, self.spec.build)
         image = self.config.image_for(self.spec) or ""
@@ -184,6 +238,11 @@ class DockerEnvironment(Environment):
         if self._container is None:
             raise InfraError("the sandbox is not running", cause="sandbox_stopped")
         return self._container
+
+
+async def _ownerless(owners: dict[Leftover, str]) -> list[Leftover]:
+    dead = await asyncio.to_thread(lambda: set(filter(is_dead, set(owners.values()))))
+    return [leftover for leftover, owner in owners.items() if owner in dead]
 
 
 def _own(config: EnvironmentConfig) -> DockerConfig:
