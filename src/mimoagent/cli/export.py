@@ -22,7 +22,7 @@ def _patterns(help: str) -> object:
 
 def export(
     runs: Annotated[list[Path], Argument(metavar="RUN", help="Output directories of runs.")],
-    format: Annotated[Format, Option("-f", "--format", help="See docs/training.md.")],
+    format: Annotated[Format, Option("-f", "--format", help="See docs/training-data.md.")],
     output: Annotated[
         Path, Option("-o", "--output", metavar="OUT", help="A .jsonl or .parquet file; for atif a directory.")
     ],

@@ -1,4 +1,8 @@
-"""The gateway's HTTP side: who may ask, which paths there are, and how an answer is sent."""
+"""The gateway's HTTP side: who may ask, which paths there are, and how an answer is sent.
+
+It serves the three protocols' paths, with or without `/v1`, and `GET /v1/models`. `messages/count_tokens` is
+answered with an estimate. A WebSocket upgrade gets 426, on which Codex falls back to HTTP.
+"""
 
 import asyncio
 import hmac
