@@ -19,10 +19,26 @@ from tests.support.runs import LOCAL, task
 MARKUP = "<script>window.ran = 1</script><img src=x onerror='window.ran = 1'>"
 HOSTILE_ID = "<b>a&b=#?% é"
 VERDICTS = [{"id": 0, "verdict": 1, "reason": MARKUP}, {"id": 1, "verdict": 0, "reason": "There is no test."}]
+TOO_WIDE = """() => [...document.querySelectorAll("body *")]
+  .filter((element) => element.getBoundingClientRect().right > innerWidth + 1)
+  .map((element) => element.outerHTML.slice(0, 80))"""
+QUESTION_CONFIG = {
+    "agent": {"tools": [], "system_template": "", "instance_template": "{{ task }}"},
+    "environment": {"environment_class": "none"},
+    "rewards": ["exact_match"],
+}
+
+
+def question(name):
+    return {"instance_id": name, "problem_statement": name, "answer": "yes"}
 
 
 def bash(command):
     return Call("Bash", {"command": command})
+
+
+def tab(page, name):
+    page.locator(".tabs").first.get_by_role("link", name=name).click()
 
 
 def make_sample_run(output):
@@ -66,9 +82,13 @@ def make_sample_run(output):
 
 
 def run_in_thread(*arguments, **options):
+    return in_thread(run_rollouts, *arguments, **options)
+
+
+def in_thread(function, *arguments, **options):
     """Playwright keeps an event loop running in the main thread."""
     pool = ThreadPoolExecutor(1)
-    future = pool.submit(run_rollouts, *arguments, **options)
+    future = pool.submit(function, *arguments, **options)
     pool.shutdown(wait=False)
     return future
 

@@ -5,45 +5,15 @@ import re
 import threading
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from mimoagent import run_rollouts
 from mimoagent.testing import Call, ScriptedModel
 from tests.analysis.support import results, write_original_run, write_run
-from tests.support import browser as chromium
-from tests.support.engines import missing
 from tests.support.runs import SOLVE, config, task, wait_until
-from tests.viewer.support import HOSTILE_ID, MARKUP, run_in_thread, viewer
+from tests.viewer.support import HOSTILE_ID, MARKUP, run_in_thread, tab, viewer
 
 PASSED = "#/rollout?run=sample&unit=rich/rollout_0"
-expect.set_options(timeout=60_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not chromium.find_chromium():
-        missing(chromium.NO_CHROMIUM)
-    with sync_playwright() as playwright:
-        yield chromium.launch(playwright)
-
-
-@pytest.fixture
-def page(browser):
-    """Fails a test whose page throws, breaks its security policy, or asks for anything but the viewer."""
-    page, faults = browser.new_page(viewport={"width": 1400, "height": 900}), []
-    page.set_default_timeout(60_000)
-    page.on("pageerror", lambda error: faults.append(error.stack))
-    page.on("console", lambda said: "Content Security Policy" in said.text and faults.append(said.text))
-    page.on(
-        "request", lambda sent: sent.url.startswith(("http://127.0.0.1:", "data:")) or faults.append(sent.url)
-    )
-    yield page
-    page.close()
-    assert faults == []
-
-
-def tab(page, name):
-    page.locator(".tabs").first.get_by_role("link", name=name).click()
 
 
 def test_from_the_overview_to_a_rollouts_diff_and_grade(page, sample_url):
@@ -85,14 +55,14 @@ def test_the_conversation(page, sample_url):
     expect(child).to_be_in_viewport()
 
     page.get_by_role("searchbox").fill("BY THE CHILD")
-    expect(page.locator(".items > .item")).to_have_count(1)
+    expect(page.get_by_role("status")).to_have_text("1 of 2 matches")
     expect(page.locator("mark")).to_have_text(["by the child"] * 2)
 
 
 def test_the_loss_mask_leads_to_its_reply(page, sample_url):
     page.goto(f"{sample_url}{PASSED}&tab=mask")
     expect(page.locator(".sequence b")).to_have_text(["main", "main#2", "general-purpose_1"])
-    page.locator(".strip button").last.click()
+    page.locator(".strip button.model").last.click()
     expect(page.locator(".tokens span")).to_have_text([str(byte) for byte in b"It is 42.<end>"])
     page.get_by_role("link", name="Show in the conversation").click()
     expect(page.locator(".selected")).to_contain_text("It is 42.")

@@ -85,9 +85,10 @@ def split(run: Run, field: str) -> list[Side]:
 def labels(value: Any) -> list[str]:
     """The names of the parts of a split that a rollout with this value counts under."""
     values = (value or [None]) if isinstance(value, list) else [value]
-    return [
+    names = (
         _NONE if each in (None, "") else each if isinstance(each, str) else to_json(each) for each in values
-    ]
+    )
+    return list(dict.fromkeys(names))
 
 
 def _reader(run: Run, field: str) -> Callable[[Result], Any]:

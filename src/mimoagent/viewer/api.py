@@ -1,12 +1,16 @@
 """What the page can ask for. It is the page's own, and no promise to other programs."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
-from mimoagent.viewer import listing, plots
-from mimoagent.viewer.listing import Query
+from mimoagent.analysis.figures import figures
+from mimoagent.analysis.report import split
+from mimoagent.viewer import fields, listing, plots, training
+from mimoagent.viewer.filters import Query
 from mimoagent.viewer.progress import IN_PROGRESS, STOPPED
 from mimoagent.viewer.rollouts import RolloutFiles
+from mimoagent.viewer.search import Searcher
 from mimoagent.viewer.shelf import Shelf
 
 
@@ -52,6 +56,19 @@ def _overview(shelf: Shelf, query: Query) -> Answer:
     return Answer([each.revision for each in shelf.runs], build)
 
 
+def _split(shelf: Shelf, query: Query) -> Answer:
+    run = shelf.run(query.get("run") or shelf.runs[0].name)
+
+    def build() -> dict[str, Any]:
+        results = list(run.results.values())
+        datasets = ["dataset"] if len({result.dataset for result in results}) > 1 else []
+        names = [*datasets, *fields.categories(results)]
+        sides = split(run, query["by"]) if query.get("by") in names else []
+        return {"run": run.name, "fields": names, "sides": [figures(*side) for side in sides]}
+
+    return Answer(run.revision, build)
+
+
 def _rollout(shelf: Shelf, query: Query) -> Answer:
     entry = shelf.entry(query.get("run", ""), query.get("unit", ""))
     files = RolloutFiles(entry)
@@ -69,12 +86,25 @@ def _masks(shelf: Shelf, query: Query) -> Answer:
     return Answer((files.entry.brief(), files.stamps()), files.masks)
 
 
-QUESTIONS: dict[str, Callable[[Shelf, Query], Answer]] = {
-    "runs": _runs,
-    "overview": _overview,
-    "grid": lambda shelf, query: Answer(shelf.revision, lambda: listing.grid(shelf, query)),
-    "table": lambda shelf, query: Answer(shelf.revision, lambda: listing.table(shelf, query)),
-    "rollout": _rollout,
-    "log": _log,
-    "masks": _masks,
-}
+def _table(searcher: Searcher, shelf: Shelf, query: Query) -> Answer:
+    # What a search finds also changes with each step of a rollout in progress.
+    growing = [RolloutFiles(entry).stamps() for entry in shelf.begun()] if query.get("q") else []
+    return Answer((shelf.revision, growing), lambda: listing.table(shelf, query, searcher))
+
+
+def _training(shelf: Shelf, query: Query) -> Answer:
+    return Answer([run.revision for run in shelf.runs], lambda: training.training(shelf, query))
+
+
+def questions() -> dict[str, Callable[[Shelf, Query], Answer]]:
+    return {
+        "runs": _runs,
+        "overview": _overview,
+        "split": _split,
+        "grid": lambda shelf, query: Answer(shelf.revision, lambda: listing.grid(shelf, query)),
+        "table": partial(_table, Searcher()),
+        "training": _training,
+        "rollout": _rollout,
+        "log": _log,
+        "masks": _masks,
+    }

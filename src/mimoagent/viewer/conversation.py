@@ -11,6 +11,7 @@ from typing import Any
 from mimoagent.trajectory.messages import Message, text_of
 from mimoagent.trajectory.recorder import Segment
 from mimoagent.trajectory.views import nested_calls
+from mimoagent.viewer.screens import screen
 
 Json = dict[str, Any]
 _PREVIEWS = 30
@@ -157,7 +158,7 @@ def _call(call: Json) -> Json:
 
 def _nested(call: Json) -> Json:
     """A call that a script made."""
-    parts = [{"text": str(call.get("output", ""))}]
+    parts = [screen(str(call.get("output", "")))]
     result = {"parts": parts, "marks": _marks(call), "seconds": call.get("seconds")}
     return _call({"function": call}) | {"result": result}
 
@@ -172,8 +173,12 @@ def _preview(message: Message) -> str:
 
 
 def _parts(message: Message) -> list[Json]:
+    """What a model said is shown as it was sampled. Any other message may hold a program's output."""
     content = message.get("content") or []
-    return [{"text": content}] if isinstance(content, str) else [_part(part) for part in content]
+    parts = [{"text": content}] if isinstance(content, str) else [_part(part) for part in content]
+    if message["role"] == "assistant":
+        return parts
+    return [screen(part["text"]) if "text" in part else part for part in parts]
 
 
 def _part(part: Json) -> Json:

@@ -1,8 +1,8 @@
 """The table of rollouts and the grid of tasks, a page at a time, however large a run is."""
 
 import math
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
 
@@ -11,24 +11,20 @@ from mimoagent.analysis.report import natural_order
 from mimoagent.analysis.runs import Run, cause_of
 from mimoagent.errors import InputError
 from mimoagent.store.result import Result
+from mimoagent.trajectory.terminal import plain
+from mimoagent.viewer import filters
+from mimoagent.viewer.filters import Query
 from mimoagent.viewer.plots import MEASURES
+from mimoagent.viewer.search import Searcher
 from mimoagent.viewer.shelf import Entry, Shelf, in_group_order
 
 T = TypeVar("T")
-Query = Mapping[str, str]
 _ROWS_PER_PAGE = 100
 _TASKS_PER_PAGE = 120
 _CELLS_PER_PAGE = 4000
 _ERROR_CHARS = 200
 
 _task_order = lru_cache(maxsize=1 << 18)(natural_order)
-_FACETS: dict[str, Callable[[Entry], Iterable[str | None]]] = {
-    "outcome": lambda entry: (entry.outcome,),
-    "config": lambda entry: (entry.result.config,),
-    "stop": lambda entry: (entry.result.stop_reason,),
-    "cause": lambda entry: (cause_of(entry.result),),
-    "flag": lambda entry: entry.result.flags,
-}
 _SORT_KEYS: dict[str, Callable[[Entry], Any]] = {
     "task": lambda entry: _task_order(entry.result.instance_id),
     "run": lambda entry: entry.run.name,
@@ -38,18 +34,19 @@ _SORT_KEYS: dict[str, Callable[[Entry], Any]] = {
 }
 
 
-def table(shelf: Shelf, query: Query) -> dict[str, Any]:
+def table(shelf: Shelf, query: Query, searcher: Searcher) -> dict[str, Any]:
     everything = list(shelf.entries(query.get("run", "")))
-    entries = everything
-    for keep in _filters(query):
-        entries = list(filter(keep, entries))
-    shown, paging = _page(_sorted(entries, query.get("sort") or "task"), query, _ROWS_PER_PAGE)
-    facets = {
-        name: Counter([value for entry in everything for value in values(entry) if value])
-        for name, values in _FACETS.items()
+    found = searcher.find(filters.within_bounds(everything, query), query.get("q", ""))
+    entries = _sorted(filters.with_facets(found.entries, query), query.get("sort") or "task")
+    shown, paging = paged(entries, query, _ROWS_PER_PAGE)
+    return {
+        "rows": [_row(entry) | {"hit": found.hits.get(entry.key)} for entry in shown],
+        "facets": filters.facet_counts(everything, found.entries, query),
+        "unsearched": found.unreadable,
+        "all": len(everything),
+        "runs": 1 if query.get("run") else len(shelf.runs),
+        **paging,
     }
-    counts = {"all": len(everything), "runs": 1 if query.get("run") else len(shelf.runs)}
-    return {"rows": [_row(entry) for entry in shown], "facets": facets, **counts, **paging}
 
 
 def grid(shelf: Shelf, query: Query) -> dict[str, Any]:
@@ -67,7 +64,7 @@ def grid(shelf: Shelf, query: Query) -> dict[str, Any]:
             sign = -1 if order == "easiest" else 1
             tasks.sort(key=lambda task: sign * rates[task] if task in rates else math.inf)
     widest = sum(max(map(len, column.tasks.values()), default=1) for column in columns)
-    shown, paging = _page(tasks, query, max(1, min(_TASKS_PER_PAGE, _CELLS_PER_PAGE // widest)))
+    shown, paging = paged(tasks, query, max(1, min(_TASKS_PER_PAGE, _CELLS_PER_PAGE // widest)))
 
     rows = [{"task": task, "columns": [column.cells(task) for column in columns]} for task in shown]
     return {"tasks": rows, "columns": [column.name for column in columns], **paging}
@@ -94,52 +91,24 @@ def _columns(shelf: Shelf, run: Run) -> list[_Column]:
     return [_Column(f"{run.name} ({label or 'others'})", run, configs[label]) for label in labels]
 
 
-def _filters(query: Query) -> list[Callable[[Entry], bool]]:
-    def facet(name: str) -> Callable[[Entry], bool]:
-        return lambda entry: query[name] in _FACETS[name](entry)
-
-    def within(name: str) -> Callable[[Entry], bool]:
-        low, high = _bounds(name, query[name])
-        return lambda entry: (value := MEASURES[name](entry.result)) is not None and low <= value < high
-
-    def mentions(word: str) -> Callable[[Entry], bool]:
-        return lambda entry: word in _searched_text(entry.result)
-
-    return [
-        *([lambda entry: entry.result.instance_id == query["task"]] if query.get("task") else []),
-        *(facet(name) for name in _FACETS if query.get(name)),
-        *(within(name) for name in MEASURES if query.get(name)),
-        *map(mentions, query.get("q", "").casefold().split()),
-    ]
-
-
-def _bounds(name: str, text: str) -> tuple[float, float]:
-    try:
-        low, high = text.split("..")
-        return float(low or "-inf"), float(high or "inf")
-    except ValueError:
-        raise InputError(f"{name} must be a range such as 10..20, not {text!r}.") from None
-
-
-def _searched_text(result: Result) -> str:
-    texts = (result.unit_id, result.exit_status, result.config, result.stop_reason, result.error_cause)
-    return " ".join(filter(None, (*texts, result.error, result.model_name_or_path, *result.flags))).casefold()
-
-
 def _sorted(entries: list[Entry], sort: str) -> list[Entry]:
     """Rollouts that lack the value come last, in either direction."""
     name = sort.removeprefix("-")
     if name not in _SORT_KEYS and name not in MEASURES:
         raise InputError(f"The table cannot be sorted by {name!r}.")
     key: Callable[[Entry], Any] = _SORT_KEYS.get(name) or (lambda entry: MEASURES[name](entry.result))
-    entries = sorted(entries, key=lambda entry: (_task_order(entry.result.instance_id), entry.result.rollout))
+    entries = sorted(entries, key=lambda entry: _usual_order(entry.result))
     if sort == "task":
         return entries
     valued = sorted((entry for entry in entries if key(entry) is not None), key=key, reverse=sort != name)
     return valued + [entry for entry in entries if key(entry) is None]
 
 
-def _page(items: Sequence[T], query: Query, size: int) -> tuple[Sequence[T], dict[str, int]]:
+def _usual_order(result: Result) -> tuple[str, int, int]:
+    return _task_order(result.instance_id), result.request or 0, result.rollout
+
+
+def paged(items: Sequence[T], query: Query, size: int) -> tuple[Sequence[T], dict[str, int]]:
     pages = max(1, math.ceil(len(items) / size))
     try:
         page = min(max(1, int(query.get("page") or 1)), pages)
@@ -155,6 +124,6 @@ def _row(entry: Entry) -> dict[str, Any]:
         **{name: measure(result) for name, measure in MEASURES.items()},
         "stop": result.stop_reason,
         "cause": cause_of(result),
-        "error": result.error and result.error[:_ERROR_CHARS],
+        "error": result.error and plain(result.error)[:_ERROR_CHARS],
         "flags": result.flags,
     }

@@ -47,17 +47,17 @@ def _edges(measure: str, ordered: Sequence[float]) -> list[float]:
     low = min(0, ordered[0])
     if measure == "reward":
         high = max(1, ordered[-1])
-        width = _round_width(2 * (high - low) / _BARS)
+        width = round_width(2 * (high - low) / _BARS)
     else:
         high = min(ordered[-1], 2 * ordered[(len(ordered) - 1) * 98 // 100])
         least = max((high - low) / _BARS, 1 if measure == "steps" else 0.001)
         unit = 60 if measure == "seconds" and least > 10 else 1
-        width = unit * _round_width(least / unit)
+        width = unit * round_width(least / unit)
     edges = [round(n * width, 9) for n in range(math.floor(low / width), math.floor(high / width) + 3)]
     edges = edges[: bisect_right(edges, high) + 1]
     return [*edges, math.inf] if ordered[-1] >= edges[-1] else edges
 
 
-def _round_width(least: float) -> float:
+def round_width(least: float) -> float:
     scale = 10.0 ** math.floor(math.log10(least))
     return next(step * scale for step in (1, 2, 5, 10) if step * scale >= least)

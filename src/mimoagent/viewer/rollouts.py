@@ -13,8 +13,10 @@ from mimoagent.trajectory import views
 from mimoagent.trajectory.recorder import RECORD_FILE, read_record
 from mimoagent.viewer import files
 from mimoagent.viewer.conversation import threads
+from mimoagent.viewer.grades import printed
 from mimoagent.viewer.masks import left_out, loss_masks
 from mimoagent.viewer.progress import record_header
+from mimoagent.viewer.screens import screen
 from mimoagent.viewer.shelf import Entry, NotFoundError
 from mimoagent.viewer.timeline import timeline
 
@@ -54,6 +56,8 @@ class RolloutFiles:
             "info": {},
             "settings": {},
             "extra": {},
+            "printed": [],
+            "error": result.error and screen(result.error),
             "captured": False,
         }
         with _noting(problems):
@@ -62,6 +66,8 @@ class RolloutFiles:
             with _noting(problems):
                 self.path(layout.EXTRA_FILE)
                 page["extra"] = self._saved.extra()
+            with _noting(problems), damage_in(self._saved.path):
+                page["printed"] = printed(page["info"], page["extra"])
         return page
 
     def masks(self) -> dict[str, Any]:
@@ -71,7 +77,7 @@ class RolloutFiles:
     def log(self) -> dict[str, Any]:
         path = self.path(layout.ROLLOUT_LOG)
         text, skipped = files.tail(path, _LOG_BYTES) if path.exists() else ("", 0)
-        return {"text": text, "skipped": skipped}
+        return {**screen(text), "skipped": skipped}
 
     def _conversation(self, trajectory: Trajectory) -> dict[str, Any]:
         segments, result = trajectory.segments, self.entry.result

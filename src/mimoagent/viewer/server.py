@@ -43,7 +43,10 @@ _HEADERS = {
 async def serving(runs: Sequence[Run], port: int | None = None) -> AsyncIterator[str]:
     """Gives the page's address."""
     with ThreadPoolExecutor(1) as reader:
-        runner = web.AppRunner(_Site(Shelf(runs), reader).app, access_log=None, shutdown_timeout=1)
+        # A question that the page has given up, such as the search for half a word, leaves the queue.
+        runner = web.AppRunner(
+            _Site(Shelf(runs), reader).app, access_log=None, shutdown_timeout=1, handler_cancellation=True
+        )
         await runner.setup()
         try:
             await _listen(runner, port)
@@ -65,6 +68,7 @@ async def _listen(runner: web.AppRunner, port: int | None) -> None:
 class _Site:
     def __init__(self, shelf: Shelf, reader: ThreadPoolExecutor) -> None:
         self._shelf = shelf
+        self._questions = api.questions()
         self._reader = reader
         """The one thread that touches the shelf."""
         self._salt = secrets.token_hex()
@@ -77,7 +81,7 @@ class _Site:
         self.app = web.Application(middlewares=[_guard])
         self.app.on_response_prepare.append(_add_headers)
         self.app.router.add_get("/api/file", self._file)
-        self.app.router.add_get(f"/api/{{question:{'|'.join(api.QUESTIONS)}}}", self._answer)
+        self.app.router.add_get(f"/api/{{question:{'|'.join(self._questions)}}}", self._answer)
         for route in self._assets:
             self.app.router.add_get(route, self._asset)
         for work in (shelf.refresh, shelf.report):
@@ -89,7 +93,7 @@ class _Site:
 
     async def _answer(self, request: web.Request) -> web.Response:
         def respond() -> web.Response:
-            answer = api.QUESTIONS[request.match_info["question"]](self._shelf, request.query)
+            answer = self._questions[request.match_info["question"]](self._shelf, request.query)
             tag = f'"{xxhash.xxh64_hexdigest(ascii((self._salt, answer.revision)).encode())}"'
             if request.headers.get("If-None-Match") == tag:
                 return web.Response(status=304)

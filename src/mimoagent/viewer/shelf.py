@@ -31,6 +31,10 @@ class Entry(NamedTuple):
         return _UNFINISHED.get(self.result.exit_status) or outcome_of(self.result)
 
     @property
+    def key(self) -> tuple[str, str]:
+        return self.run.name, self.result.unit_id
+
+    @property
     def has_result(self) -> bool:
         return self.result.exit_status not in _UNFINISHED
 
@@ -108,6 +112,9 @@ class Shelf:
         """Of one run, or of all."""
         runs = [self.run(name)] if name else self.runs
         return (Entry(run, result) for run in runs for result in self.results(run).values())
+
+    def begun(self) -> list[Entry]:
+        return [Entry(run, result) for run in self.runs for result in self.activity[run.name].begun.values()]
 
     def entry(self, name: str, unit: str) -> Entry:
         run = self.run(name)

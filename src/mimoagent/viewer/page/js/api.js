@@ -5,6 +5,13 @@ const REST = 4; // a slow answer is asked for less often, so that watching a run
 
 export const fileLink = (run, unit, name) => `api/file?${queryOf({ run, unit, name })}`;
 
+const firstAnswers = new Set();
+
+/** Resolves once each question that is being asked has had its first answer drawn. */
+export async function answered() {
+  while (firstAnswers.size) await Promise.all(firstAnswers);
+}
+
 /** Keeps asking the server one question, and reports each answer that is new. */
 export class Feed {
   #url;
@@ -32,7 +39,11 @@ export class Feed {
     const seen = {};
     while (!signal.aborted) {
       const started = performance.now();
-      if (!document.hidden || !seen.tag) await this.#poll(url, signal, seen);
+      if (!seen.tag) {
+        const first = this.#poll(url, signal, seen).finally(() => firstAnswers.delete(first));
+        firstAnswers.add(first);
+        await first;
+      } else if (!document.hidden) await this.#poll(url, signal, seen);
       const pause = Math.max(PAUSE_MS, REST * (performance.now() - started));
       await new Promise((resolve) => setTimeout(resolve, pause));
     }

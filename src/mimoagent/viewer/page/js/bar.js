@@ -40,7 +40,7 @@ export class Bar {
     const { view, params } = current();
     const tab = (name, label) =>
       h("a", { href: link(name, { run: params.run }), "aria-current": view === name && "page" }, label);
-    redraw(this.#nav, tab("overview", "Overview"), tab("table", "Rollouts"));
+    redraw(this.#nav, tab("overview", "Overview"), tab("table", "Rollouts"), tab("training", "Training"));
     redraw(
       this.#picker,
       this.#runs.length > 1
@@ -56,7 +56,7 @@ export class Bar {
       go(
         view === "table"
           ? link(view, { ...params, run: target.value, page: null })
-          : link("overview", { run: target.value }),
+          : link(view === "training" ? view : "overview", { run: target.value }),
       );
     const options = [
       view === "table" && option("", "All runs"),

@@ -1,10 +1,15 @@
 // All elements are made here, and a string only ever becomes a text node.
 
+const SVG = "http://www.w3.org/2000/svg";
+const SVG_TAGS = new Set(["svg", "path"]);
+
 /** `h("a.chip.small", {href}, "text", [more])`. Attributes are optional; `null` and `false` are left out. */
 export function h(selector, ...children) {
   const [tag, ...classes] = selector.split(".");
-  const element = document.createElement(tag || "div");
-  if (classes.length) element.className = classes.join(" ");
+  const element = SVG_TAGS.has(tag)
+    ? document.createElementNS(SVG, tag)
+    : document.createElement(tag || "div");
+  if (classes.length) element.classList.add(...classes);
   if (children[0]?.constructor === Object) setAttributes(element, children.shift());
   append(element, children);
   return element;
@@ -14,7 +19,7 @@ function setAttributes(element, attributes) {
   for (const [name, value] of Object.entries(attributes)) {
     if (value == null || value === false) continue;
     if (name === "style") for (const entry of Object.entries(value)) element.style.setProperty(...entry);
-    else if (name === "class") element.className += ` ${value}`;
+    else if (name === "class") element.setAttribute(name, `${element.classList} ${value}`);
     else if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
     else element.setAttribute(name, value);
   }
@@ -32,14 +37,26 @@ export function fill(element, ...children) {
   append(element, children);
 }
 
+const identity = (control) => control.dataset.key ?? control.getAttribute("href") ?? control.textContent;
+const CONTROLS = "a, button, select, summary";
+
+/** What tells the focused link or button from the others, also once it has been drawn again. */
+export function focusedIn(element) {
+  const control = document.activeElement;
+  return element.contains(control) && control.matches(CONTROLS) ? identity(control) : null;
+}
+
+export function focusOn(element, focused) {
+  if (focused === null) return;
+  const controls = [...element.querySelectorAll(CONTROLS)];
+  controls.find((control) => identity(control) === focused)?.focus({ preventScroll: true });
+}
+
 /** Fills an element anew without taking the focus from the link or button that has it. */
 export function redraw(element, ...children) {
-  const identity = (control) => control.dataset.key ?? control.getAttribute("href") ?? control.textContent;
-  const focused = element.contains(document.activeElement) && identity(document.activeElement);
+  const focused = focusedIn(element);
   fill(element, children);
-  if (!focused) return;
-  const controls = [...element.querySelectorAll("a, button, select, summary")];
-  controls.find((control) => identity(control) === focused)?.focus({ preventScroll: true });
+  focusOn(element, focused);
 }
 
 /** A `<details>` that is built when first opened. `memory` keeps whether it is open, across redraws. */

@@ -4,6 +4,8 @@ const HELP = {
   Everywhere: [
     ["o", "Overview"],
     ["r", "Table of rollouts"],
+    ["p", "Plots of training"],
+    ["b", "Back, to the same place"],
     ["t", "Light or dark"],
     ["?", "This list"],
   ],
@@ -12,13 +14,14 @@ const HELP = {
     ["h l", "Along a row of the grid"],
     ["Enter", "Open the rollout"],
     ["[ ]", "Previous or next page"],
-    ["/", "Search the table"],
+    ["/", "Search names and conversations"],
   ],
   Rollout: [
     ["j k", "Next or previous step"],
     ["g G", "First or last step"],
     ["e", "Unfold or fold everything"],
     ["/", "Find in the conversation"],
+    ["n N", "Next or previous match"],
     ["1 … 6", "Tabs"],
     ["[ ]", "Previous or next rollout of the task"],
     ["c", "Side by side, and back"],
@@ -39,16 +42,27 @@ export function showHelp() {
   dialog.showModal();
 }
 
+const SCROLL_KEYS = ["ArrowUp", "ArrowDown", "PageUp", "PageDown", "Home", "End", " "];
+
+/** The page itself never scrolls, so the keys scroll nothing unless the focus is in the part that does. */
+function focusScroller(near) {
+  const scroller =
+    near.closest(".panel") ?? document.querySelector(".panel") ?? document.getElementById("view");
+  scroller.focus({ preventScroll: true });
+}
+
 /** `actions` gives the keys that work at the moment. */
 export function listenForKeys(actions) {
   addEventListener("keydown", (event) => {
+    const { key, target } = event;
     if (event.ctrlKey || event.metaKey || event.altKey || document.getElementById("help").open) return;
-    if (event.target.matches("input, select")) {
-      const leaves = event.key === "Escape" || (event.key === "Enter" && event.target.matches("input"));
-      if (leaves) event.target.blur();
-    } else if (actions()[event.key]) {
+    if (target.matches("input, select")) {
+      if (key === "Escape" || (key === "Enter" && target.matches("input"))) focusScroller(target);
+    } else if (actions()[key]) {
       event.preventDefault();
-      actions()[event.key]();
+      actions()[key]();
+    } else if (SCROLL_KEYS.includes(key) && !target.matches(key === " " ? "main *, button" : "main *")) {
+      focusScroller(target);
     }
   });
 }

@@ -5,15 +5,18 @@ import { fill } from "./dom.js";
 import { listenForKeys, showHelp } from "./keys.js";
 import { Overview } from "./overview/view.js";
 import { failure } from "./parts.js";
+import { keepingPlace } from "./places.js";
 import { RolloutView } from "./rollout/view.js";
 import { current, go, link } from "./route.js";
 import { Table } from "./table.js";
 import { restoreTheme, toggleTheme } from "./theme.js";
 import { listenForTips } from "./tips.js";
+import { Training } from "./training/view.js";
 
 const VIEWS = new Map([
   ["overview", Overview],
   ["table", Table],
+  ["training", Training],
   ["rollout", RolloutView],
 ]);
 const root = document.getElementById("view");
@@ -41,9 +44,11 @@ listenForTips();
 listenForKeys(() => ({
   o: open("overview"),
   r: open("table"),
+  p: open("training"),
+  b: () => history.back(),
   t: toggleTheme,
   "?": showHelp,
   ...shown.view?.keys,
 }));
-addEventListener("hashchange", show);
-show();
+addEventListener("hashchange", () => keepingPlace(root, show));
+keepingPlace(root, show);

@@ -105,14 +105,26 @@ export function stepFocus(elements, by) {
   (next?.matches("a") ? next : next?.querySelector("a"))?.focus();
 }
 
-/** A search box that reports its text once typing pauses. */
+/** A search box that reports its text once typing pauses, and at once on Enter. Escape empties it. */
 export function searchBox(label, onSearch) {
   let timer;
   const input = h("input", { type: "search", placeholder: `${label}  ( / )`, "aria-label": label });
+  const report = () => {
+    clearTimeout(timer);
+    if (input.isConnected) onSearch(input.value);
+  };
   input.addEventListener("input", () => {
     clearTimeout(timer);
-    timer = setTimeout(() => input.isConnected && onSearch(input.value), 150);
+    timer = setTimeout(report, 150);
   });
+  input.addEventListener("keydown", ({ key }) => {
+    if (key === "Escape") input.value = "";
+    if (key === "Escape" || key === "Enter") report();
+  });
+  // Back and Forward change the search under the box, which is not updated while it has the focus.
+  const leave = () =>
+    input.isConnected ? history.state && input.blur() : removeEventListener("popstate", leave);
+  addEventListener("popstate", leave);
   return input;
 }
 
@@ -122,11 +134,13 @@ export function setUnlessTyping(input, value = "") {
 
 export const table = (headings, rows, numeric = []) => {
   const cells = (tag, values) =>
-    values.map((value, at) => h(tag, { class: numeric.includes(at) && "number" }, value));
+    values.map((value, at) =>
+      h(tag, { class: numeric.includes(at) && "number", "data-title": headings[at] }, value),
+    );
   return h(
     ".scrolls",
     h(
-      "table",
+      "table.rows",
       h("thead", h("tr", cells("th", headings))),
       h(
         "tbody",

@@ -2,7 +2,8 @@
 
 import { Feed } from "./api.js";
 import { fill, h, redraw } from "./dom.js";
-import { OUTCOMES, compact, count, duration, hasResult, reward, whole } from "./format.js";
+import { Controls, facets } from "./filters.js";
+import { compact, count, duration, hasResult, reward, whole } from "./format.js";
 import {
   badge,
   empty,
@@ -17,15 +18,14 @@ import {
   setUnlessTyping,
   stepFocus,
 } from "./parts.js";
-import { changed, go, link, replace } from "./route.js";
+import { changed, link, replace } from "./route.js";
 
-const FACETS = { outcome: "Outcome", config: "Config", stop: "Stop reason", cause: "Error", flag: "Flag" };
-const OTHER_FILTERS = ["task", "reward", "steps", "tokens", "seconds"];
+const OTHER_FILTERS = ["task", "reward", "steps", "tokens", "seconds", "between"];
 const COLUMNS = [
   {
     sort: "task",
     title: "Rollout",
-    draw: (row) => h("a.name", { href: rolloutLink(row) }, nameOf(row)),
+    draw: name,
   },
   { sort: "run", title: "Run", draw: (row) => row.run, when: (data) => data.runs > 1 },
   {
@@ -42,6 +42,17 @@ const COLUMNS = [
   { sort: "stop", title: "Ended by", draw: ending },
 ];
 
+/** Where the search found its text in the conversation, the link leads to that step. */
+function name(row, { q }) {
+  const { hit } = row;
+  const label = h("a.name", { href: rolloutLink(row, hit && { at: hit.item, find: q.trim() }) }, nameOf(row));
+  if (!hit) return label;
+  const [before, match, after] = hit.excerpt;
+  const place = [hit.segment !== "main" && `${hit.segment}, `, hit.step ? `Step ${hit.step}` : "Prompt"];
+  const more = hit.lines > 1 && ` and ${count(hit.lines - 1, "more line")}`;
+  return [label, h("p.hit", h("span.muted", place, more, ": "), h("code", before, h("mark", match), after))];
+}
+
 function ending(row) {
   const reason = row.error
     ? h("span.cause", { "data-tip": row.error }, row.cause)
@@ -50,25 +61,26 @@ function ending(row) {
 }
 
 export class Table {
-  #search = searchBox("Search ids, errors and flags", (q) => replace(changed({ q, page: null })));
-  #filters = h(".filters");
-  #body = h("div", loading());
+  #search = searchBox("Search names and conversations", (q) => replace(changed({ q, page: null })));
+  #controls = new Controls();
+  #found = h("span.found");
+  #body = h(".stack", loading());
   #feed = new Feed(
     "table",
     (data) => this.#draw(data),
     (message) => fill(this.#body, failure(message)),
   );
   #params;
-  #drawn;
 
   constructor(root) {
-    fill(root, h(".page", h(".toolbar", this.#search, this.#filters), this.#body));
+    fill(root, h(".page", h(".toolbar", this.#search, this.#controls.element, this.#found), this.#body));
     const move = (by) => () => stepFocus(root.querySelectorAll("tbody tr"), by);
     this.keys = { j: move(1), k: move(-1), "/": () => this.#search.focus(), ...pageKeys(root) };
   }
 
   update(params) {
     if (params.page !== this.#params?.page) this.#body.closest("main").scrollTop = 0;
+    if (params.q && params.q !== this.#params?.q) fill(this.#found, "Searching…");
     this.#params = params;
     setUnlessTyping(this.#search, params.q);
     this.#feed.ask(params);
@@ -80,45 +92,32 @@ export class Table {
 
   #draw(data) {
     const params = this.#params;
-    const clear = h(
-      "a",
-      { href: link("table", { run: params.run, sort: params.sort }) },
-      "Clear the filters",
+    const clear = () =>
+      h("a", { href: link("table", { run: params.run, sort: params.sort }) }, "Clear the filters");
+    const isFiltered = ["q", ...Object.keys(data.facets), ...OTHER_FILTERS].some((name) => params[name]);
+    this.#controls.draw(
+      params,
+      facets(data.facets, params),
+      OTHER_FILTERS.filter((name) => params[name]).map((name) => removable(name, params)),
+      isFiltered && clear(),
     );
-    const isFiltered = ["q", ...Object.keys(FACETS), ...OTHER_FILTERS].some((name) => params[name]);
-    const isChoosing = this.#filters.querySelector("select:focus") && params === this.#drawn;
-    this.#drawn = params;
-    if (!isChoosing) {
-      const facets = Object.keys(FACETS).map((name) => facet(name, data.facets[name], params[name]));
-      const others = OTHER_FILTERS.filter((name) => params[name]).map((name) =>
-        removable(name, params[name]),
+    fill(this.#found, isFiltered && `${whole(data.total)} of `, count(data.all, "rollout"));
+    const unsearched =
+      data.unsearched > 0 &&
+      h(
+        "p.notice",
+        `The conversations of ${count(data.unsearched, "rollout")} could not be read, and were not searched.`,
       );
-      const found = h("span.found", isFiltered && `${whole(data.total)} of `, count(data.all, "rollout"));
-      redraw(this.#filters, facets, others, isFiltered && clear, found);
-    }
-    if (data.total) redraw(this.#body, rows(data, params.sort ?? "task"), pager(data, data.rows.length));
-    else if (data.all) fill(this.#body, empty("No rollout matches", clear));
+    if (data.total) redraw(this.#body, unsearched, rows(data, params), pager(data, data.rows.length));
+    else if (data.all) fill(this.#body, unsearched, empty("No rollout matches", clear()));
     else fill(this.#body, empty("No rollouts yet", "They appear here as they start."));
   }
 }
 
-function facet(name, counts, chosen) {
-  const entries = Object.entries({ ...(chosen && { [chosen]: 0 }), ...counts }).sort(([a], [b]) =>
-    a.localeCompare(b),
-  );
-  if (!chosen && entries.length < (["cause", "flag"].includes(name) ? 1 : 2)) return null;
-  const label = (value) => (name === "outcome" && OUTCOMES[value]?.name) || value;
-  const options = entries.map(([value, n]) =>
-    h("option", { value, selected: value === chosen }, `${label(value)} (${whole(n)})`),
-  );
-  const onchange = ({ target }) => go(changed({ [name]: target.value, page: null }));
-  const attributes = { "aria-label": FACETS[name], "data-key": name, class: chosen && "chosen", onchange };
-  return h("select", attributes, h("option", { value: "" }, `${FACETS[name]}: any`), options);
-}
-
-function removable(name, value) {
+function removable(name, { [name]: value, x }) {
+  const measure = name === "between" ? x : name;
   const text =
-    name === "task" ? value : `${name} ${value.replace(/\.\.$/, " or more").replace("..", " to under ")}`;
+    name === "task" ? value : `${measure} ${value.replace(/\.\.$/, " or more").replace("..", " to under ")}`;
   return h(
     "a.chip.chosen",
     { href: changed({ [name]: null, page: null }), "data-tip": "Remove this filter" },
@@ -127,21 +126,28 @@ function removable(name, value) {
   );
 }
 
-function rows(data, sort) {
+function rows(data, params) {
+  const sort = params.sort ?? "task";
   const columns = COLUMNS.filter((column) => column.when?.(data) ?? true);
-  const open = (row) => (event) =>
-    !event.target.closest("a") && !String(getSelection()) && go(rolloutLink(row));
+  const onclick = ({ target, currentTarget }) => {
+    if (target.closest("a") || String(getSelection())) return;
+    const name = currentTarget.querySelector("a.name");
+    name.focus({ preventScroll: true });
+    name.click();
+  };
   const line = (row) =>
     h(
       "tr",
-      { onclick: open(row) },
-      columns.map((column) => h("td", { class: column.numeric && "number" }, column.draw(row))),
+      { onclick },
+      columns.map((column) =>
+        h("td", { class: column.numeric && "number", "data-title": column.title }, column.draw(row, params)),
+      ),
     );
   const headings = h(
     "tr",
     columns.map((column) => heading(column, sort)),
   );
-  return h(".card.flush", h("table.rollouts", h("thead", headings), h("tbody", data.rows.map(line))));
+  return h(".card.flush", h("table.rows.rollouts", h("thead", headings), h("tbody", data.rows.map(line))));
 }
 
 function heading(column, sort) {

@@ -17,6 +17,15 @@ const VERDICTS = {
 export function comparisons(title, sides, found, memory, run) {
   if (!found.length) return null;
   const href = (name) => (run ? link("table", { run, config: name }) : link("overview", { run: name }));
+  return card(
+    title,
+    sideTable(sides, href),
+    found.map((each) => comparison(each, memory, run)),
+  );
+}
+
+/** A row of figures for each side. `href` gives the link of a side's name. */
+export function sideTable(sides, href) {
   const row = (side) => [
     h("a", { href: href(side.name) }, side.name),
     share(side.score),
@@ -41,11 +50,7 @@ export function comparisons(title, sides, found, memory, run) {
     "Mean tokens",
     "Mean cost",
   ];
-  return card(
-    title,
-    table(headings, sides.map(row), [1, 2, 4, 5, 6, 7, 8, 9]),
-    found.map((each) => comparison(each, memory, run)),
-  );
+  return table(headings, sides.map(row), [1, 2, 4, 5, 6, 7, 8, 9]);
 }
 
 function intervalBar(value, interval) {

@@ -30,8 +30,12 @@ export function plots(run, histograms) {
   );
 }
 
-function plot(title, note, top, middle, columns) {
-  const axis = h(".axis", h("span", top), h("span", middle), h("span", "0"));
+/** `levels` are the labels of the axis, from the top. */
+export function plot(title, note, levels, columns) {
+  const axis = h(
+    ".axis",
+    levels.map((level) => h("span", level)),
+  );
   return card([title, h("span.aside", note)], h(".plot", axis, h(".columns", columns)));
 }
 
@@ -66,7 +70,7 @@ function histogram(run, title, measure, bars, form, note) {
         h("span.tick", { class: !isExact && measure !== "reward" && "edge" }, form(from)),
     );
   };
-  return plot(title, note, compact(top), compact(top / 2), bars.map(column));
+  return plot(title, note, [top, top / 2, 0].map(compact), bars.map(column));
 }
 
 function passAtK(run) {
@@ -99,8 +103,7 @@ function passAtK(run) {
   return plot(
     "pass@k",
     `@1 ${share(run.pass_at_k[1])}, @${last} ${share(run.pass_at_k[last])}`,
-    "100%",
-    "50%",
+    ["100%", "50%", "0"],
     ks.map(column),
   );
 }

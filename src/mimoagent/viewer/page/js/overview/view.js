@@ -8,9 +8,11 @@ import { breakdowns, tiles } from "./figures.js";
 import { comparisons } from "./comparisons.js";
 import { Grid } from "./grid.js";
 import { plots } from "./plots.js";
+import { Split } from "./split.js";
 
 export class Overview {
   #figures = h(".stack", loading());
+  #split = new Split();
   #grid = new Grid();
   #memory = new Map();
   #feed = new Feed(
@@ -20,17 +22,19 @@ export class Overview {
   );
 
   constructor(root) {
-    fill(root, h(".page.stack", this.#figures, this.#grid.element));
+    fill(root, h(".page.stack", this.#figures, this.#split.element, this.#grid.element));
     this.keys = this.#grid.keys;
   }
 
   update(params) {
     this.#feed.ask({ run: params.run });
+    this.#split.update(params);
     this.#grid.update(params);
   }
 
   stop() {
     this.#feed.stop();
+    this.#split.stop();
     this.#grid.stop();
   }
 

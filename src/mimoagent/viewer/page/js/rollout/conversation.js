@@ -1,7 +1,7 @@
 // The conversation tab. As a rollout goes on, only the items that have changed are drawn again.
 
 import { fill, h } from "../dom.js";
-import { count, silence } from "../format.js";
+import { hasResult, silence } from "../format.js";
 import { empty } from "../parts.js";
 import { children, drawItem, matches } from "./items.js";
 
@@ -13,10 +13,11 @@ function signature(item, isRunning) {
   return `${item.count ?? ""}(${results})[${children(item).map((child) => signature(child, isRunning))}]`;
 }
 
-/** The ids from one of `items` down to `id`. */
+/** The ids from one of `items` down to `id`, or to the step whose call it answers. */
 function pathTo(items, id) {
   for (const item of items) {
-    const below = item.id === id ? [] : pathTo(children(item), id);
+    const holds = item.id === id || item.calls?.some(({ result }) => result?.id === id);
+    const below = holds ? [] : pathTo(children(item), id);
     if (below) return [item.id, ...below];
   }
   return null;
@@ -40,45 +41,43 @@ export class Conversation {
   #started;
   #selected;
   #settlesAt = 0;
+  #scroll;
   #difference;
 
   constructor(scroller) {
     this.#scroller = scroller;
     // An image gets its size only once it is near the screen, and would push away the item just gone to.
-    const settle = () => performance.now() < this.#settlesAt && this.#find(this.#selected)?.scrollIntoView();
+    const settle = () => performance.now() < this.#settlesAt && this.#scroll();
     this.#list.addEventListener("load", settle, { capture: true });
   }
 
   show(data, find, itemLink) {
     const [main, ...others] = data.threads;
     const isRunning = data.outcome === "running";
-    if (find !== this.#options.find || data.started !== this.#started) this.#forget();
+    if (data.started !== this.#started) this.#forget();
     this.#started = data.started; // another attempt has other messages under the same ids
+    if (find !== this.#options.find) this.#options.memory.clear();
     Object.assign(this.#options, { find, itemLink, isRunning });
-    const all = main?.role === "policy" ? [...main.items, ...others] : data.threads;
-    this.#items = find ? all.filter((item) => matches(item, find)) : all;
+    this.#items = main?.role === "policy" ? [...main.items, ...others] : data.threads;
     this.#reconcile();
     if (!this.#list.isConnected) fill(this.element, h("div"), this.#list, h("div"));
     const nothing =
-      !all.length &&
-      !isRunning &&
+      !this.#items.length &&
+      hasResult(data) &&
       empty("No conversation", "No model was called. The Log tab shows how far the rollout came.");
-    fill(
-      this.element.firstChild,
-      nothing,
-      find && h("p.muted", `${count(this.#items.length, "item")} with “${find}”`),
-    );
+    fill(this.element.firstChild, nothing);
     fill(this.element.lastChild, ending(data));
   }
 
-  /** Opens the threads around an item, and goes to it. */
+  /** Opens the threads around an item, goes to it, and returns its element. */
   reveal(id) {
     const path = pathTo(this.#items, id);
-    if (!path) return;
+    if (!path) return null;
     for (const around of path.slice(0, -1)) this.#options.memory.set(around, true);
     this.#drawn.delete(path[0]);
     this.#reconcile();
-    this.#select(this.#find(id));
+    this.#select(this.#find(path.at(-1)));
+    return this.#find(path.at(-1));
   }
 
   /** Goes on from the selected item, or from the top of the screen if the reader has scrolled away. */
@@ -86,14 +85,21 @@ export class Conversation {
     const all = [...this.#list.children];
     if (!this.element.isConnected || !all.length) return;
     const screen = this.#scroller.getBoundingClientRect();
+    const covered = parseFloat(getComputedStyle(this.#scroller).scrollPaddingTop);
     const isOnScreen = (element) =>
-      element.getBoundingClientRect().bottom > screen.top + 60 &&
+      element.getBoundingClientRect().bottom > screen.top + covered &&
       element.getBoundingClientRect().top < screen.bottom;
     const selected = all.findIndex(
       (element) => element.contains(this.#find(this.#selected)) && isOnScreen(element),
     );
     const at = selected >= 0 ? selected : Math.max(0, all.findIndex(isOnScreen)) - Math.sign(by);
     this.#select(all[Math.min(all.length - 1, Math.max(0, at + by))]);
+  }
+
+  scrollTo(element, block = "start") {
+    this.#scroll = () => element?.scrollIntoView({ block });
+    this.#scroll();
+    this.#settlesAt = performance.now() + SETTLING_MS;
   }
 
   toggleAll() {
@@ -122,8 +128,7 @@ export class Conversation {
     this.#find(this.#selected)?.classList.remove("selected");
     this.#selected = element?.dataset.id;
     this.#mark();
-    element?.scrollIntoView();
-    this.#settlesAt = performance.now() + SETTLING_MS;
+    this.scrollTo(element);
   }
 
   #mark() {
@@ -134,7 +139,9 @@ export class Conversation {
   #reconcile() {
     const drawn = new Map();
     for (const item of this.#items) {
-      const [now, before] = [signature(item, this.#options.isRunning), this.#drawn.get(item.id)];
+      const { find, isRunning } = this.#options;
+      const now = signature(item, isRunning) + (find && matches(item, find) ? find : "");
+      const before = this.#drawn.get(item.id);
       drawn.set(
         item.id,
         before?.signature === now ? before : { signature: now, element: drawItem(item, this.#options) },

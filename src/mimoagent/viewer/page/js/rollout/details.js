@@ -9,7 +9,7 @@ import { styled } from "./text.js";
 const rawFile = ({ run, unit }, name, label = name) =>
   h("a", { href: fileLink(run, unit, name), target: "_blank" }, label);
 
-export function log({ text, skipped }, memory, panel) {
+export function log({ text, spans, skipped }, memory, panel) {
   if (!text) return empty("No log", "This rollout has no instance.log.");
   const cut =
     skipped > 0 &&
@@ -18,7 +18,7 @@ export function log({ text, skipped }, memory, panel) {
       `The first ${compact(skipped)} bytes are left out. `,
       rawFile(panel, "instance.log", "Open the whole log."),
     );
-  return h(".stack", cut, h("pre.block", styled(text)));
+  return h(".stack", cut, h("pre.block", { class: spans && "terminal" }, styled({ text, spans })));
 }
 
 export function details(data, memory) {

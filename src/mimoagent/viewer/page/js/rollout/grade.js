@@ -4,10 +4,9 @@ import { h } from "../dom.js";
 import { json, reward } from "../format.js";
 import { card, empty, table } from "../parts.js";
 import { changed } from "../route.js";
+import { testFields, testResults } from "./tests.js";
 import { folded } from "./text.js";
 
-const KEPT_CHARS = 5000;
-const JUDGE_REPORT = "\n=== rubric judge ===\n";
 const SHOWN_ELSEWHERE = [
   "model_patch",
   "model_patch_error",
@@ -19,23 +18,24 @@ const SHOWN_ELSEWHERE = [
   "solution_reason",
   "submission",
   "forfeited",
+  "reward_details",
 ];
 
 const rounded = (value) => (typeof value === "number" ? Number(value.toFixed(6)) : value);
 
-export function grade({ info, extra, outcome }, memory) {
-  const block = (key, text, head, tail) => folded("pre.block", String(text), { memory, key }, head, tail);
+export function grade({ info, extra, printed, outcome }, memory) {
   const verdicts = Array.isArray(extra.rubric_verdicts) ? extra.rubric_verdicts : [];
-  const output = String(info.test_output ?? "");
-  const tests = !verdicts.length
-    ? output
-    : extra.reward_mode === "both" && output.includes(JUDGE_REPORT)
-      ? output.split(JUDGE_REPORT)[0]
-      : "";
-  const cut =
-    output.length >= KEPT_CHARS &&
+  const toLog = () =>
     h("span.aside", "Only its end. ", h("a", { href: changed({ tab: "log" }) }, "The log has all of it."));
-  const fields = Object.entries(extra).filter(([name]) => !SHOWN_ELSEWHERE.includes(name));
+  const output = (each) =>
+    card([each.title, each.cut && toLog()], folded("pre.block", each, { memory, key: each.title }, 20, 60));
+  const elsewhere = [...SHOWN_ELSEWHERE, ...testFields(extra)];
+  const fields = [
+    ...Object.entries(extra).filter(([name]) => !elsewhere.includes(name)),
+    ...Object.entries(extra.reward_details ?? {}).flatMap(([part, details]) =>
+      Object.entries(details?.extra ?? {}).map(([name, value]) => [`${part}: ${name}`, value]),
+    ),
+  ];
   const blocks = info.antihack?.blocks ?? [];
   const parts = Object.entries(info.reward_parts ?? {});
   const cards = [
@@ -48,8 +48,8 @@ export function grade({ info, extra, outcome }, memory) {
         ),
       ),
     verdicts.length > 0 && rubric(verdicts, extra),
-    tests.trim() && card(["Test output", cut], block("tests", tests, 20, 60)),
-    info.traceback && card("Traceback", block("traceback", info.traceback, 20, 30)),
+    ...testResults(extra, memory),
+    ...printed.map(output),
     blocks.length > 0 &&
       card(
         "Blocked calls",

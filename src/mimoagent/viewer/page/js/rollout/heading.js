@@ -27,14 +27,14 @@ export function heading(panel, params) {
       "dl.facts",
       Object.entries(facts).map(([name, value]) => value && h("div", h("dt", name), h("dd", value))),
     ),
-    result.error && error(result),
+    result.error && error(result, data.error),
     data.problems.map((problem) => h(".notice.error", problem)),
   ];
 }
 
-function error({ error: message, error_cause: cause, error_category: category }) {
+function error({ error_cause: cause, error_category: category }, message) {
   const names = [cause ?? "Error", category].filter(Boolean).join(" · ");
-  return h(".notice.error", h("b", names), h("span.muted", " · no reward"), h("pre", message));
+  return h(".notice.error", h("b", names), h("span.muted", " · no reward"), h("pre", message.text));
 }
 
 /** The task's rollouts, in every run. */

@@ -2,7 +2,7 @@
 
 import { disclosure, h } from "../dom.js";
 import { compact, count, duration, json, whole } from "../format.js";
-import { content, contains, folded } from "./text.js";
+import { content, contains, folded, styled } from "./text.js";
 
 const ROLES = {
   system: "System",
@@ -41,7 +41,7 @@ export function matches(item, find) {
     message
       ? [
           message.reasoning,
-          ...(message.parts ?? []).map((part) => part.text),
+          ...(message.parts ?? []).map((part) => part.text ?? json(part.other)),
           ...calls(message.calls),
           ...calls(message.nested),
         ]
@@ -135,7 +135,7 @@ function argument([name, value], options) {
   return h(
     ".argument",
     { class: isShort && "short" },
-    name && h("span.label", name),
+    name && h("span.label", styled({ text: name }, options.find)),
     folded(`pre${kind}`, value, keyed(options, `${options.key}/${name}`)),
   );
 }
@@ -148,7 +148,7 @@ function call(given, options) {
     : h("span.muted", result ? "No output" : options.isRunning ? "Running…" : "No result was recorded");
   const header = h(
     "header",
-    h("b", given.name),
+    h("b", styled({ text: given.name }, options.find)),
     result && marks(result),
     result?.seconds != null && h("span.muted", duration(result.seconds)),
   );
@@ -182,10 +182,7 @@ function thread(item, options) {
     THREADS[item.reason] ?? THREADS[item.role] ?? (item.reason ? `Branch (${item.reason})` : "Agent");
   const summary = [h("b", kind), " ", item.id, h("span.muted", ` · ${count(item.steps, "step")}`)];
   const open = options.open || (options.find !== "" && matches(item, options.find));
-  const build = () =>
-    item.items
-      .filter((child) => !options.find || matches(child, options.find))
-      .map((child) => drawItem(child, options));
+  const build = () => item.items.map((child) => drawItem(child, options));
   return disclosure(".item.thread", { memory: options.memory, key: item.id, open }, summary, build);
 }
 

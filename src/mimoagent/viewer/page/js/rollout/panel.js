@@ -2,11 +2,12 @@
 
 import { Feed } from "../api.js";
 import { fill, h, redraw } from "../dom.js";
-import { badge, failure, loading, rolloutLink, searchBox, setUnlessTyping } from "../parts.js";
+import { badge, failure, loading, rolloutLink } from "../parts.js";
 import { changed, replace } from "../route.js";
 import { Conversation } from "./conversation.js";
 import { details, log } from "./details.js";
 import { parsePatch, patch } from "./diff.js";
+import { Finder } from "./finder.js";
 import { grade } from "./grade.js";
 import { heading } from "./heading.js";
 import { masks } from "./masks.js";
@@ -37,13 +38,15 @@ function changes(text) {
 export class Panel {
   element = h("article.panel", { tabindex: -1 }, loading());
   conversation = new Conversation(this.element);
+  finder = new Finder(this.conversation);
   data;
   #heading = h("header.heading");
   #timeline = h("div");
   #tabLinks = h("nav.tabs");
   #reminder = h("span.reminder");
   #difference = h("span");
-  #search = searchBox("Find", (find) => replace(changed({ find })));
+  #tabbar = h(".tabbar", this.#tabLinks, this.#reminder, this.#difference, this.finder.element);
+  #resizes = new ResizeObserver(() => this.#measure());
   #body = h(".tab");
   #memory = new Map();
   #feed = new Feed(
@@ -59,6 +62,7 @@ export class Panel {
   constructor(run, unit, suffix, onData) {
     Object.assign(this, { run, unit, suffix, onData });
     this.#feed.ask({ run, unit });
+    this.#resizes.observe(this.#tabbar);
     this.element.addEventListener("scroll", () =>
       this.#reminder.classList.toggle("shown", this.element.scrollTop > HEADING_GONE),
     );
@@ -76,11 +80,8 @@ export class Panel {
   remove() {
     this.#feed.stop();
     this.#tabFeed?.stop();
+    this.#resizes.disconnect();
     this.element.remove();
-  }
-
-  focusSearch() {
-    this.#search.focus();
   }
 
   neighbour(by) {
@@ -115,6 +116,11 @@ export class Panel {
     );
   }
 
+  /** The tabs stay at the top, and take more lines in a narrow panel. What is scrolled to stops below them. */
+  #measure() {
+    this.element.style.setProperty("--tabbar", `${this.#tabbar.offsetHeight}px`);
+  }
+
   #fail(message) {
     this.data = undefined;
     this.#shown = {};
@@ -125,14 +131,7 @@ export class Panel {
     const { element } = this;
     const isAtTheEnd = element.scrollHeight - element.scrollTop - element.clientHeight < NEAR_THE_END;
     const follows = this.data?.outcome === "running" && isAtTheEnd && this.#shown.tab === "conversation";
-    if (!this.data)
-      fill(
-        element,
-        this.#heading,
-        this.#timeline,
-        h(".tabbar", this.#tabLinks, this.#reminder, this.#difference, this.#search),
-        this.#body,
-      );
+    if (!this.data) fill(element, this.#heading, this.#timeline, this.#tabbar, this.#body);
     this.data = data;
     fill(this.#reminder, badge(data), " ", data.unit);
     fill(
@@ -164,14 +163,14 @@ export class Panel {
       );
     redraw(this.#heading, heading(this, this.#params));
     redraw(this.#tabLinks, this.tabs.map(tabLink));
-    this.#search.hidden = tab !== "conversation" || Boolean(this.suffix);
-    setUnlessTyping(this.#search, find);
+    this.finder.element.hidden = tab !== "conversation" || Boolean(this.suffix);
+    this.#measure();
 
     const isNewTab = tab !== this.#shown.tab;
     if (isNewTab) this.#openTab(tab);
     if (tab === "conversation") {
       this.conversation.show(data, find, (id, label) => this.itemLink(id, label));
-      if (at && at !== this.#shown.at) this.conversation.reveal(at);
+      this.finder.update(find, at && at !== this.#shown.at && this.conversation.reveal(at));
     } else if (!TABS[tab].question) {
       redraw(this.#body, TABS[tab].draw(data, this.#memory));
     }

@@ -4,37 +4,35 @@ import { fill, h } from "../dom.js";
 import { count, json } from "../format.js";
 
 const CHARS_PER_LINE = 160;
-const STYLE_CODE = /\x1b\[([\d;]*)m/;
-const COLOURS = ["", "red", "green", "yellow", "blue", "magenta", "cyan", ""];
 const SHOWN_MEDIA = {
   image: /^data:image\/(png|jpeg|gif|webp);base64,/,
   audio: /^data:audio\/[\w.+-]+;base64,/,
   video: /^data:video\/[\w.+-]+;base64,/,
 };
 
-export function contains(text, find) {
-  return text.toLowerCase().includes(find.toLowerCase());
-}
+const pattern = (find) => new RegExp(find.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"), "giu");
 
-function marked(text, find) {
-  if (!find) return text;
-  const pattern = new RegExp(`(${find.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&")})`, "i");
-  return text.split(pattern).map((piece, at) => (at % 2 ? h("mark", piece) : piece));
-}
+export const contains = (text, find) => pattern(find).test(text);
 
-export function styled(text, find) {
-  let colour = "";
-  return text.split(STYLE_CODE).map((piece, at) => {
-    if (at % 2 === 0)
-      return colour ? h("span", { class: `ansi-${colour}` }, marked(piece, find)) : marked(piece, find);
-    for (const code of piece
-      .replace(/[34]8;(5;\d+|2(;\d+){3})/g, "39")
-      .split(";")
-      .map(Number)) {
-      if (code === 0 || code === 39) colour = "";
-      else if (/^[39][0-7]$/.test(code)) colour = COLOURS[code % 10];
+/** Nodes for `text` from `from` to `to`. A match may cross colours: then each of its pieces is a mark. */
+export function styled({ text, spans }, find = "", from = 0, to = text.length) {
+  const matches = find
+    ? [...text.matchAll(pattern(find))].map((match) => [match.index, match.index + match[0].length])
+    : [];
+  let [start, next] = [0, 0];
+  return (spans ?? [[text]]).map(([piece, style]) => {
+    const nodes = [];
+    const end = Math.min(to, start + piece.length);
+    for (let at = Math.max(from, start); at < end;) {
+      while (matches[next]?.[1] <= at) next++;
+      const [first, last] = matches[next] ?? [end, end];
+      const until = Math.min(end, at < first ? first : last);
+      const part = text.slice(at, until);
+      nodes.push(at < first ? part : h("mark", { class: at === first && "first" }, part));
+      at = until;
     }
-    return null;
+    start += piece.length;
+    return style && nodes.length ? h("span", { style }, nodes) : nodes;
   });
 }
 
@@ -54,23 +52,23 @@ function tailStart(text, lines) {
   return Math.min(at + 1, text.length);
 }
 
-/** Text that shows its first `head` and last `tail` lines until it is unfolded. */
-export function folded(selector, whole, { memory, key, find = "", open = false }, head = 8, tail = 6) {
-  const text = whole.replace(/\n+$/, "");
-  if (headEnd(text, head + tail + 4) >= text.length) return h(selector, styled(text, find));
-  const element = h(selector);
+/** Text that shows its first `head` and last `tail` lines until it is unfolded.
+ * It is a string, or what the server made of a terminal's output: its `text`, and its styled `spans` if any. */
+export function folded(selector, given, { memory, key, find = "", open = false }, head = 8, tail = 6) {
+  const { text: whole, spans } = typeof given === "string" ? { text: given } : given;
+  let end = whole.length;
+  while (whole[end - 1] === "\n") end--;
+  const text = whole.slice(0, end);
+  const stretch = (from, to) => styled({ text, spans }, find, from, to);
+  const element = h(selector, { class: spans && "terminal" });
   const draw = (isOpen) => {
-    if (isOpen) return fill(element, styled(text, find), toggle("Fold", false));
+    if (headEnd(text, head + tail + 4) >= text.length) return fill(element, stretch());
+    if (isOpen) return fill(element, stretch(), toggle("Fold", false));
     const [from, to] = [headEnd(text, head), tailStart(text, tail)];
     const hidden = text.slice(from, to).trim();
     const lines = hidden.split("\n").length;
     const size = lines > 1 ? count(lines, "more line") : count(hidden.length, "more character");
-    return fill(
-      element,
-      styled(text.slice(0, from), find),
-      toggle(`⋯ ${size}`, true),
-      styled(text.slice(to), find),
-    );
+    return fill(element, stretch(0, from), toggle(`⋯ ${size}`, true), stretch(to));
   };
   const toggle = (label, opens) => {
     const onclick = () => {
@@ -90,7 +88,8 @@ export function content(selector, parts, options, head, tail) {
     if (part.media != null) return media(part.media, options, at);
     const text = part.text ?? json(part.other);
     return (
-      text.trim() !== "" && folded(selector, text, { ...options, key: `${options.key}/${at}` }, head, tail)
+      text.trim() !== "" &&
+      folded(selector, { ...part, text }, { ...options, key: `${options.key}/${at}` }, head, tail)
     );
   });
 }
