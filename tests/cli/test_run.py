@@ -217,3 +217,4 @@ def test_a_terminal_gets_the_live_display(tmp_path):
     assert process.wait() == 0
     for part in ("1/2 done | 1 running | pass 100% | 0 errors |", "tokens | 0:00:", "[2/2] b: Idle - Pass"):
         assert part in screen.decode()
+    assert "0 setting up, 1 acting, 0 collecting, 0 grading | mean reward 1.000" in screen.decode()

@@ -17,7 +17,7 @@ from mimoagent.config.block import Block, plugin_block
 from mimoagent.environments.base import Environment
 from mimoagent.errors import InputError
 from mimoagent.models.base import Model, Reply, WindowFilledError
-from mimoagent.trajectory.messages import Message
+from mimoagent.trajectory.messages import Message, Usage
 from mimoagent.trajectory.recorder import Recorder, Role, Segment
 from mimoagent.trajectory.storage import Folder
 
@@ -89,6 +89,8 @@ class AgentContext:
     briefing: Briefing = field(default_factory=Briefing)
     around_query: Callable[[Callable[[], Awaitable[Reply]]], Awaitable[Reply]] | None = None
     """Makes each model call, so that a pool can hold it back and note the policy's version on its reply."""
+    count_usage: Callable[[Usage, Role], None] = lambda usage, role: None
+    """Hears of every reply that is paid for, also of one that is discarded."""
 
     async def query(self, segment: Segment, options: Mapping[str, Any] | None = None) -> Reply:
         """Asks the model to continue `segment`, within the budget, and records its reply there."""
@@ -108,7 +110,7 @@ class AgentContext:
             try:
                 reply = await (self.around_query(ask) if self.around_query else ask())
             except WindowFilledError as full:
-                self.budget.charge(lost := checked(full.reply))
+                self._charge(lost := checked(full.reply))
                 earlier = segment.notes[-1].get("discarded", [])
                 self.recorder.amend(segment, discarded=earlier + _discarded([*lost.discarded, lost]))
                 raise
@@ -117,7 +119,7 @@ class AgentContext:
             if reply.tokens:
                 with reading_reply():
                     note["tokens"] = segment.differ.note(reply.tokens, reply.usage)
-            self.budget.charge(reply)
+            self._charge(reply)
         self.flags |= reply.flags
         self.recorder.append(
             segment,
@@ -130,6 +132,11 @@ class AgentContext:
         )
         self.after_query(reply)
         return reply
+
+    def _charge(self, reply: Reply) -> None:
+        self.budget.charge(reply)
+        for sampled in (*reply.discarded, reply):
+            self.count_usage(sampled.usage, self.role)
 
 
 class Agent(ABC):

@@ -17,6 +17,9 @@ from mimoagent.trajectory.storage import FORMAT_VERSION, to_json
 _NONE = "(none)"
 _SWEBENCH_ID = re.compile(r"(.+)__(.+)-\d+")
 _NUMBER = re.compile(r"([0-9]+)")
+_MAPS = ("row", "metadata")
+_OFFERED = 30
+_ROW_FIELDS = " Results keep a row's short fields, but none whose name suggests an answer, a test or a key."
 _ALIASES = {"model": "model_name_or_path", "task": "instance_id", "flag": "flags"}
 
 
@@ -93,7 +96,7 @@ def labels(value: Any) -> list[str]:
 
 def _reader(run: Run, field: str) -> Callable[[Result], Any]:
     part, _, key = field.partition(".")
-    if part in ("row", "metadata") and any(key in getattr(result, part) for result in run.results.values()):
+    if part in _MAPS and any(key in getattr(result, part) for result in run.results.values()):
         return lambda result: getattr(result, part).get(key)
     if field == "error_cause":
         return cause_of
@@ -105,9 +108,11 @@ def _reader(run: Run, field: str) -> Callable[[Result], Any]:
         return lambda result: (
             (match := _SWEBENCH_ID.fullmatch(result.instance_id)) and "/".join(match.groups())
         )
+    own = {f"{p}.{key}" for result in run.results.values() for p in _MAPS for key in getattr(result, p)}
     raise InputError(
-        f"--by {field}: no line of {run.results_path} has such a field. "
-        "Try config, dataset, model, task, repo, exit_status, stop_reason, error_cause or flags."
+        f"--by {field}: no line of {run.results_path} has such a field. Try config, dataset, model, task, "
+        f"repo, exit_status, stop_reason, error_cause, {', '.join(['flags', *sorted(own)[:_OFFERED]])}."
+        + (_ROW_FIELDS if part == "row" else "")
     )
 
 

@@ -4,16 +4,18 @@ from typing import Annotated
 from typer import Exit, Option
 
 from mimoagent.cli import options
+from mimoagent.cli.groups import with_groups
 
 
+@with_groups
 def doctor(
+    *,
     config: options.ConfigFile,
     output: Annotated[
         Path, Option("-o", "--output", metavar="DIR", help="Where the run will write.")
     ] = Path(),
     model: options.ModelName = None,
-    environment_class: options.EnvironmentClass = None,
-    override_config: options.OverrideConfig = "",
+    changes: options.Changes,
 ) -> None:
     """Check a config, its backend, disk space and its model."""
     from mimoagent import load_config
@@ -21,7 +23,7 @@ def doctor(
     from mimoagent.runner.doctor import examine
 
     console.prepare(config)
-    loaded = load_config(config, options.overrides(model, environment_class, override_config))
+    loaded = load_config(config, changes.overrides(model))
     console.say(f"{'ok':8}config: {config} is valid")
 
     async def report() -> bool:

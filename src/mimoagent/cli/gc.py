@@ -3,15 +3,17 @@ from typing import Annotated
 from typer import Option
 
 from mimoagent.cli import options
+from mimoagent.cli.groups import with_groups
 
 
+@with_groups
 def gc(
+    *,
     config: Annotated[
         str | None, Option("-c", "--config", metavar="FILE", help="Names the backend; without it, Docker.")
     ] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="List them, and remove nothing.")] = False,
-    environment_class: options.EnvironmentClass = None,
-    override_config: options.OverrideConfig = "",
+    changes: options.Changes,
 ) -> None:
     """Remove the sandboxes that dead runs left behind.
 
@@ -23,7 +25,7 @@ def gc(
 
     console.prepare(*filter(None, [config]))
     source = config or {"environment": {"environment_class": "docker"}}
-    loaded = load_config(source, options.overrides(None, environment_class, override_config), agent=False)
+    loaded = load_config(source, changes.overrides(), agent=False)
 
     async def collect() -> None:
         backend = backend_for(loaded)

@@ -4,9 +4,12 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from mimoagent.cli import options
+from mimoagent.cli.groups import with_groups
 
 
+@with_groups
 def regrade(
+    *,
     run: Annotated[Path, Argument(metavar="RUN", help="The run whose submissions are graded.")],
     dataset: options.Dataset,
     output: Annotated[Path, Option("-o", "--output", metavar="DIR", help="The new run's directory.")],
@@ -16,24 +19,10 @@ def regrade(
             "-c", "--config", metavar="FILE", help="In place of the run's own. Several are matched by name."
         ),
     ] = None,
-    override_config: options.OverrideConfig = "",
-    environment_class: options.EnvironmentClass = None,
-    split: options.Split = "dev",
-    subset: options.Subset = None,
-    revision: options.Revision = None,
-    shuffle: options.Shuffle = False,
-    filter: options.Filter = "",
-    ids: options.Ids = None,
-    slice: options.Slice = "",
-    skip_invalid: options.SkipInvalid = False,
-    results_file: options.ResultsFile = "results.jsonl",
-    workers: options.Workers = 1,
-    max_starting: options.MaxStarting = None,
-    max_grading: options.MaxGrading = None,
-    max_sandboxes: options.MaxSandboxes = None,
-    retries: options.Retries = 2,
-    redo_existing: options.RedoExisting = False,
-    keep_changed: options.KeepChanged = False,
+    changes: options.Changes,
+    selection: options.Selection,
+    resuming: options.Resuming,
+    scheduling: options.Scheduling,
 ) -> None:
     """Grade a run again, with other tests or rewards and no call to the policy.
 
@@ -43,34 +32,18 @@ def regrade(
     from mimoagent.cli import console, display
 
     console.prepare(*config or ())
-    overrides = options.overrides(None, environment_class, override_config)
-    tasks = options.select_tasks(
-        dataset,
-        split=split,
-        subset=subset,
-        revision=revision,
-        shuffle=shuffle,
-        filter=filter,
-        ids=ids,
-        slice=slice,
-        skip_invalid=skip_invalid,
-    )
-    with display.shown(output, results_file=results_file) as show:
+    overrides = changes.overrides()
+    tasks = selection.tasks_of(dataset)
+    with display.shown(output, results_file=resuming.results_file) as show:
         work = regrade_async(
             run,
             tasks,
             output=output,
             config=[*config] if config else None,
             overrides=overrides,
-            results_file=results_file,
-            workers=workers,
-            max_starting=max_starting,
-            max_grading=max_grading,
-            max_sandboxes=max_sandboxes,
-            retries=retries,
-            redo_existing=redo_existing,
-            keep_changed=keep_changed,
+            **vars(resuming),
+            **vars(scheduling),
             on_progress=show,
         )
-        results = console.run_until_interrupted(work)
-    raise Exit(int(any(result.error for result in results)))
+        console.run_until_interrupted(work)
+    raise Exit(show.exit_code)

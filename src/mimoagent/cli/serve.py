@@ -5,21 +5,20 @@ from typing import Annotated
 from typer import Option
 
 from mimoagent.cli import options
+from mimoagent.cli.groups import with_groups
 from mimoagent.errors import InputError
 
 
+@with_groups
 def serve(
+    *,
     config: options.ConfigFile,
     host: Annotated[str, Option(help="The address to listen on. The service has no TLS.")] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535, help="0 takes a free one.")] = 7879,
     output: Annotated[
         Path | None, Option("-o", "--output", metavar="DIR", help="Saves the rollouts as a run.")
     ] = None,
-    workers: options.Workers = 1,
-    max_sandboxes: options.MaxSandboxes = None,
-    max_starting: options.MaxStarting = None,
-    max_grading: options.MaxGrading = None,
-    retries: options.Retries = 2,
+    scheduling: options.Scheduling,
     max_staleness: Annotated[
         int | None, Option(min=0, help="Drop a group that is more versions of the weights behind.")
     ] = None,
@@ -30,14 +29,9 @@ def serve(
     lease: Annotated[
         int, Option(min=1, metavar="SECONDS", help="A client that is silent for so long loses its requests.")
     ] = 120,
-    ray_address: Annotated[str | None, Option(help="Make the rollouts on this Ray cluster.")] = None,
-    num_actors: Annotated[
-        int | None, Option(min=1, help="On Ray: the actor processes, 8 by default.")
-    ] = None,
-    actor_num_cpus: Annotated[float | None, Option(help="On Ray: the CPUs of each, 1 by default.")] = None,
+    on_ray: options.OnRay,
     model: options.ModelName = None,
-    environment_class: options.EnvironmentClass = None,
-    override_config: options.OverrideConfig = "",
+    changes: options.Changes,
 ) -> None:
     """Offer a pool of rollouts over HTTP, for a trainer in another environment or language.
 
@@ -61,17 +55,11 @@ def serve(
         raise InputError("--host is empty. Give 0.0.0.0 to listen on every address")
     pool = SharedPool(
         config,
-        overrides=options.overrides(model, environment_class, override_config),
+        overrides=changes.overrides(model),
         output=output,
-        workers=workers,
-        max_sandboxes=max_sandboxes,
-        max_starting=max_starting,
-        max_grading=max_grading,
-        retries=retries,
+        **vars(scheduling),
         max_staleness=max_staleness,
-        ray_address=ray_address,
-        num_actors=num_actors,
-        actor_num_cpus=actor_num_cpus,
+        **vars(on_ray),
     )
     limits = Limits(request_bytes=max_request_mib << 20, queue=max_queue, lease=lease)
     service = Service(pool, token, limits)

@@ -9,7 +9,9 @@ def stats(
     runs: Annotated[list[Path], Argument(metavar="RUN", help="Output directories of runs.")],
     by: Annotated[
         str | None,
-        Option(metavar="FIELD", help="Split by a field of the results, such as stop_reason, flags or repo."),
+        Option(
+            metavar="FIELD", help="Split by a field of the results, such as flags, repo or row.difficulty."
+        ),
     ] = None,
     json: Annotated[bool, Option("--json", help="Print JSON; see docs/statistics.md.")] = False,
     results_file: Annotated[str, Option(metavar="NAME", help="As given to the run.")] = "results.jsonl",

@@ -5,9 +5,12 @@ from typing import Annotated
 from typer import Exit, Option
 
 from mimoagent.cli import options
+from mimoagent.cli.groups import with_groups
 
 
+@with_groups
 def validate(
+    *,
     config: options.ConfigFile,
     dataset: options.Dataset,
     repeats: Annotated[int, Option(min=1, help="Gradings of each kind; two or more find flaky tasks.")] = 1,
@@ -15,19 +18,9 @@ def validate(
         Path,
         Option("-o", "--output", metavar="DIR", help="Gets valid_ids.txt, validation.jsonl and the logs."),
     ] = Path("outputs/validate"),
-    split: options.Split = "dev",
-    subset: options.Subset = None,
-    revision: options.Revision = None,
-    shuffle: options.Shuffle = False,
-    filter: options.Filter = "",
-    ids: options.Ids = None,
-    slice: options.Slice = "",
-    skip_invalid: options.SkipInvalid = False,
-    workers: options.Workers = 1,
-    max_sandboxes: options.MaxSandboxes = None,
-    retries: options.Retries = 2,
-    environment_class: options.EnvironmentClass = None,
-    override_config: options.OverrideConfig = "",
+    selection: options.Selection,
+    scheduling: options.Scheduling,
+    changes: options.Changes,
 ) -> None:
     """Find the broken, trivial, flaky and leaky tasks of a dataset.
 
@@ -40,24 +33,12 @@ def validate(
     from mimoagent.trajectory.storage import Folder, to_json
 
     console.prepare(config)
-    loaded = load_config(config, options.overrides(None, environment_class, override_config), agent=False)
-    tasks = options.select_tasks(
-        dataset,
-        split=split,
-        subset=subset,
-        revision=revision,
-        shuffle=shuffle,
-        filter=filter,
-        ids=ids,
-        slice=slice,
-        skip_invalid=skip_invalid,
-    )
+    loaded = load_config(config, changes.overrides(), agent=False)
+    tasks = selection.tasks_of(dataset)
     with display.shown(output, summary=False) as show:
         settings = RunOptions(
             output=output / "gradings",
-            workers=workers,
-            max_sandboxes=max_sandboxes,
-            retries=retries,
+            **vars(scheduling),
             on_progress=show,
         )
         findings = console.run_until_interrupted(validation.validate(loaded, tasks, repeats, settings))

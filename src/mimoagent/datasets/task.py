@@ -112,6 +112,10 @@ class Row(BaseModel):
         told = {name: getattr(self, name) for name in _briefing_fields(type(self))}
         return Briefing(told.get("system_prompt"), told.get("messages") or (), told.get("tools"), shown)
 
+    def own_fields(self) -> dict[str, Any]:
+        """What the row's author gave. A result keeps those that are short and give nothing away."""
+        return {name: value for name, value in self if name in self.model_fields_set}
+
     def __getitem__(self, name: str) -> Any:
         if name not in self:
             raise KeyError(name)

@@ -33,13 +33,18 @@ class Prices(Block):
     cache_creation: float | None = Field(None, ge=0)
     """Dollars per million tokens written to the cache, by default as `input`."""
 
+    def dollars(self, usage: Usage) -> float:
+        read, written = (self.input if p is None else p for p in (self.cache_read, self.cache_creation))
+        fresh = usage.input_tokens * self.input + usage.output_tokens * self.output
+        return (fresh + usage.cache_read_tokens * read + usage.cache_creation_tokens * written) / 1e6
+
 
 class ModelConfig(Block):
     protocol: str = "chat"
     """`chat`, `responses`, `anthropic`, `tokens`, or a class of your own. A coding CLI has a default of its
     own."""
     prices: Prices | None = None
-    """What tokens cost, for reporting the cost of a run."""
+    """What tokens cost, for reporting the cost of a run and for `--max-cost`."""
     model_name: str = Field(
         default_factory=lambda: os.environ.get("MIMOAGENT_MODEL_NAME", ""), validate_default=True
     )

@@ -62,7 +62,6 @@ def _new_agent(attempt: Attempt, environment: Environment, tell_hooks: Callable[
 
     def after_query(reply: Reply) -> None:
         resources.replies += 1
-        resources.tokens += reply.usage.total_tokens
         tell_hooks(reply)
 
     def agents_time() -> float:
@@ -83,6 +82,7 @@ def _new_agent(attempt: Attempt, environment: Environment, tell_hooks: Callable[
         before_query=resources.count_call,
         after_query=after_query,
         around_query=functools.partial(ticket.paced, resources.policy, model) if ticket else None,
+        count_usage=functools.partial(resources.count_usage, config),
     )
     agent: Agent = registry.resolve("agent", config.agent.type)(config.agent, context)
     return agent

@@ -3,6 +3,7 @@
 import errno
 import traceback
 from contextlib import AsyncExitStack
+from functools import partial
 
 from mimoagent.agents.base import AgentContext
 from mimoagent.environments.base import Environment
@@ -99,6 +100,7 @@ async def _task_part(attempt: Attempt, submission: Submission) -> Grade:
         flags=attempt.flags,
         before_query=count_call,
         briefing=attempt.unit.briefing(),
+        count_usage=partial(attempt.resources.count_usage, attempt.config),
     )
     try:
         with attempt.timing("grade"):

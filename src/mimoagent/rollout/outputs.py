@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+from mimoagent.datasets.traits import traits
 from mimoagent.errors import RewardError
 from mimoagent.grading.grade import Grade
 from mimoagent.rollout.conduct import conduct_flags
@@ -92,6 +93,7 @@ def _result(made: Made) -> Result:
         metadata=dict(unit.metadata or {}),
         config=unit.profile.label,
         dataset=unit.task.dataset,
+        row=traits(unit.task.row, unit.profile.reference_fields),
         reward=reward,
         reward_parts={name: grade.reward for name, grade in outcome.grading.parts.items()},
         passed=passed,

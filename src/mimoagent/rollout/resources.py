@@ -24,6 +24,8 @@ from mimoagent.rollout.hooks import Hooks, Phase
 from mimoagent.rollout.limits import Limits
 from mimoagent.rollout.machine import Machine
 from mimoagent.rollout.sharing import SharedWork
+from mimoagent.rollout.spending import Spent, spent_on
+from mimoagent.trajectory.messages import Usage
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +36,8 @@ CALL_LIMIT_VARIABLE = "MIMOAGENT_GLOBAL_CALL_LIMIT"
 class Resources:
     def __init__(self, limits: Limits | None = None, run_id: str | None = None) -> None:
         self.run_id = run_id or secrets.token_hex(6)
-        self.tokens = self.replies = 0
+        self.replies = 0
+        self.spent = Spent()
         self.overflowed: set[str] = set()
         """The tasks whose first request did not fit the model's context."""
         self.policy = Policy()
@@ -113,6 +116,9 @@ class Resources:
             )
             raise ModelQueryError(message, cause="global_call_limit", fatal=True)
         self.calls += 1
+
+    def count_usage(self, config: Config, usage: Usage, role: str) -> None:
+        self.spent += spent_on(usage, role, config)
 
     async def close(self) -> None:
         await uninterrupted(self._close())

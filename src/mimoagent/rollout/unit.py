@@ -83,6 +83,12 @@ class Profile:
         return [] if self.skip_reward else [entry for entry in self.config.rewards if entry.is_for_groups]
 
     @cached_property
+    def reference_fields(self) -> list[str]:
+        """Those of a row that built-in rewards compare an answer with."""
+        scorers = (entry.scorer for entry in self.config.rewards)
+        return [scorer.field for scorer in scorers if isinstance(scorer, AgainstReference)]
+
+    @cached_property
     def task_part(self) -> str:
         return next((entry.part for entry in self.config.rewards if entry.is_task), TASK)
 
@@ -139,8 +145,7 @@ class Unit:
         return model.seeded(sampling, self.id) if model and self.suffix else sampling
 
     def briefing(self) -> Briefing:
-        scorers = (entry.scorer for entry in self.profile.config.rewards)
-        return self.task.row.briefing([each.field for each in scorers if isinstance(each, AgainstReference)])
+        return self.task.row.briefing(self.profile.reference_fields)
 
     def rubric(self, dataset: Dataset) -> Rubric | None:
         """None if `reward_mode` leaves this task to its verifier. Raises `InputError` if it cannot be met."""

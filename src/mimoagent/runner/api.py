@@ -15,6 +15,7 @@ from mimoagent.errors import InputError
 from mimoagent.rollout.config import AGENT_BLOCKS, Config, as_data, load_config
 from mimoagent.rollout.preflight import without_invalid
 from mimoagent.rollout.unit import Profile, label_configs, plan_units
+from mimoagent.runner.budget import RunBudget
 from mimoagent.runner.options import RunOptions, require_at_least
 from mimoagent.runner.progress import Progress
 from mimoagent.runner.recalc import parse_replay, replayable
@@ -27,7 +28,6 @@ ConfigSource = Config | str | Path | Mapping[str, Any]
 TaskSource = str | Path | Sequence[str | Path] | Iterable[Task] | Iterable[Mapping[str, Any]]
 P = ParamSpec("P")
 T = TypeVar("T")
-_ACTORS = 8
 
 
 async def run_rollouts_async(
@@ -44,7 +44,10 @@ async def run_rollouts_async(
     num_rollouts: int = 1,
     retries: int = 2,
     config_seed: int = 42,
+    max_tokens: int | None = None,
+    max_cost: float | None = None,
     redo_existing: bool = False,
+    redo: str | Sequence[str] | None = None,
     keep_changed: bool = False,
     skip_invalid: bool = False,
     no_retry: str | Sequence[str] = (),
@@ -59,10 +62,11 @@ async def run_rollouts_async(
 
     The options are those of `mimoagent run`. Without `output` nothing is written, and each result holds
     its conversations. Raises `InputError` before anything starts; a rollout's failure is in its result,
-    unless every other would fail the same way. Cancelling the call removes its sandboxes.
+    unless every other would fail the same way. Cancelling the call removes its sandboxes. Rollouts that
+    `max_tokens` or `max_cost` kept from starting have no result, so the list is then shorter.
     """
     sources = config if isinstance(config, list) else [config]
-    require_at_least(1, num_rollouts=num_rollouts, num_actors=num_actors)
+    require_at_least(1, num_rollouts=num_rollouts)
     statuses = no_retry.split(",") if isinstance(no_retry, str) else no_retry
     options = RunOptions(
         output=output,
@@ -73,6 +77,8 @@ async def run_rollouts_async(
         max_sandboxes=max_sandboxes,
         retries=retries,
         redo_existing=redo_existing,
+        redo=[redo] if isinstance(redo, str) else redo or (),
+        budget=RunBudget(max_tokens, max_cost),
         keep_changed=keep_changed,
         no_retry=[status.strip() for status in statuses if status.strip()],
         on_progress=on_progress,
@@ -105,6 +111,7 @@ async def regrade_async(
     max_sandboxes: int | None = None,
     retries: int = 2,
     redo_existing: bool = False,
+    redo: str | Sequence[str] | None = None,
     keep_changed: bool = False,
     skip_invalid: bool = False,
     on_progress: Callable[[Progress], None] | None = None,
@@ -122,6 +129,7 @@ async def regrade_async(
         max_sandboxes=max_sandboxes,
         retries=retries,
         redo_existing=redo_existing,
+        redo=[redo] if isinstance(redo, str) else redo or (),
         keep_changed=keep_changed,
         on_progress=on_progress,
     )
@@ -138,13 +146,12 @@ async def regrade_async(
 
 
 def _executor(address: str | None, actors: int | None, cpus: float | None) -> Executor | None:
-    if address is None:
-        if actors is not None or cpus is not None:
-            raise InputError("--num-actors and --actor-num-cpus need --ray-address")
+    if (address, actors, cpus) == (None, None, None):  # Most runs are spared the import.
         return None
     from mimoagent.runner.ray import Cluster, run_on
 
-    return functools.partial(run_on, Cluster(address, actors or _ACTORS, 1 if cpus is None else cpus))
+    cluster = Cluster.of(address, actors, cpus)
+    return functools.partial(run_on, cluster) if cluster else None
 
 
 def load_configs(

@@ -7,12 +7,14 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from mimoagent.datasets.skipping import by_cause
-from mimoagent.errors import RolloutError
+from mimoagent.errors import InputError, RolloutError
 from mimoagent.rollout.logs import log_line, run_logging
 from mimoagent.rollout.preflight import check_units, template_slips
+from mimoagent.rollout.spending import Spent, models_by_role, spent_by
 from mimoagent.rollout.unit import Profile, Unit
 from mimoagent.runner.options import RunOptions
 from mimoagent.runner.progress import Progress
+from mimoagent.runner.redo import chosen_to_redo
 from mimoagent.runner.resume import plan_resume
 from mimoagent.runner.scheduler import masker_for
 from mimoagent.store import layout
@@ -30,6 +32,10 @@ class Ledger:
         self.results: dict[str, Result] = {}
         self._units = units
         self._profiles = profiles_of(units)
+        self._configs = {unit.id: unit.profile.config for unit in units}
+        options.budget.check_prices(self._profiles)
+        models = (model for profile in self._profiles for model in models_by_role(profile.config).values())
+        self.progress.is_priced = any(model.prices for model in models)
         mask = masker_for(self._profiles)
         output = options.output
         self._directory = None if output is None else RunDirectory(Path(output), options.results_file, mask)
@@ -41,6 +47,8 @@ class Ledger:
         directory = self._directory
         resuming = directory is not None and directory.has_results
         if not resuming:  # before a directory is made
+            if self.options.redo:
+                raise InputError("--redo needs the results of an earlier run, and -o names none")
             check_units(self._units)
         with ExitStack() as stack:
             pending = list(self._units)
@@ -68,6 +76,14 @@ class Ledger:
                 log.info("The run stopped: %s", error)
                 raise error from None  # its causes are not masked
 
+    def may_start(self) -> bool:
+        """Whether the budget allows another rollout. Ask only when one is waiting."""
+        progress, budget = self.progress, self.options.budget
+        if budget.is_set and not progress.stopped_by and (limit := budget.reached_by(progress.spent)):
+            progress.stopped_by = limit
+            log.warning("The run has reached %s, so no more rollouts start", limit)
+        return not progress.stopped_by
+
     def begin(self, unit: Unit) -> Folder:
         """Where `unit` writes its files."""
         return self._directory.begin(unit.id, unit.directory) if self._directory else self._folder
@@ -78,7 +94,7 @@ class Ledger:
         if directory and not (fatal and result.unit_id in directory.results):
             directory.commit(result)
         self.results[result.unit_id] = progress.latest = result
-        progress.add(result)
+        progress.add(result, self._spent_by(result))
         elapsed = datetime.timedelta(seconds=int(progress.elapsed))
         parts = [f"Progress: {progress.done}/{progress.total}", f"elapsed: {elapsed}"]
         self._folder.append(
@@ -91,11 +107,18 @@ class Ledger:
             self.options.on_progress(self.progress)
 
     def _resume(self, directory: RunDirectory) -> list[Unit]:
-        self.results, pending = plan_resume(directory, self._units, self.options)
+        earlier = [result for result in directory.results.values() if result.unit_id in self._configs]
+        redone = self._configs if self.options.redo_existing else chosen_to_redo(earlier, self.options.redo)
+        self.results, pending = plan_resume(directory, self._units, self.options, redone)
+        counted = (result for result in earlier if result.unit_id not in redone)
+        self.progress.spent_before = sum(map(self._spent_by, counted), Spent())
         for result in self.results.values():
-            self.progress.add(result)
+            self.progress.add(result, self._spent_by(result))
         self.progress.resumed = len(self.results)
         return pending
+
+    def _spent_by(self, result: Result) -> Spent:
+        return spent_by(result, self._configs[result.unit_id])
 
 
 def profiles_of(units: Sequence[Unit]) -> list[Profile]:

@@ -11,6 +11,7 @@ from mimoagent.models.meanings import REFUSED_REQUEST
 from mimoagent.trajectory.messages import Message, ToolSchema, text_of
 
 _SECONDS_PER_REPLY = 120
+_QUOTED_CHARS = 80
 _IMPATIENT = {"max_tries": 3, "max_retries": 0, "max_retry_wait": 2, "outage_timeout": 5}
 _PING = {
     "type": "function",
@@ -59,7 +60,8 @@ async def converse(model: Model) -> Report:
     messages: list[Message] = list(_OPENING)
     replies = [await _ask(model, messages)]
     if not replies[0].message.get("tool_calls"):
-        raise UnfitModelError(f"it answered, but made no tool call. {_PARSERS}")
+        said = text_of(replies[0].message)[:_QUOTED_CHARS]
+        raise UnfitModelError(f"it answered {said!r}, but made no tool call. {_PARSERS}")
     for result in _RESULTS:
         if not (calls := replies[-1].message.get("tool_calls")):
             break

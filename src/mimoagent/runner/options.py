@@ -1,13 +1,14 @@
 """How a run is made. None of it can change a result."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Integral
 from pathlib import Path
 
 from mimoagent.datasets.skipping import Skipped
 from mimoagent.errors import InputError
 from mimoagent.rollout.limits import Limits
+from mimoagent.runner.budget import RunBudget
 from mimoagent.runner.progress import Progress
 from mimoagent.store.layout import RESULTS_FILE
 
@@ -22,6 +23,9 @@ class RunOptions:
     max_sandboxes: int | None = None
     retries: int = 2
     redo_existing: bool = False
+    redo: Sequence[str] = ()
+    """Patterns for the earlier results that are to be replaced."""
+    budget: RunBudget = field(default_factory=RunBudget)
     keep_changed: bool = False
     no_retry: Sequence[str] = ()
     """An earlier error is kept if its status holds one of these, in any case."""
@@ -40,6 +44,8 @@ class RunOptions:
                 f"--max-sandboxes {self.max_sandboxes} is below --workers {self.workers}, "
                 "and each worker needs a sandbox"
             )
+        if self.redo and self.redo_existing:
+            raise InputError("--redo-existing replaces every result, so leave out either it or --redo")
         name = Path(self.results_file)
         if name.is_absolute() or ".." in name.parts or not name.name:
             raise InputError(

@@ -2,7 +2,7 @@
 
 import dataclasses
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from mimoagent.errors import InputError
@@ -24,12 +24,12 @@ _GRADING_KEYS = (
 
 
 def plan_resume(
-    directory: RunDirectory, units: Sequence[Unit], options: RunOptions
+    directory: RunDirectory, units: Sequence[Unit], options: RunOptions, redone: Collection[str]
 ) -> tuple[dict[str, Result], list[Unit]]:
     """The results that are kept, and the units that are left. Of those, some have only to be graded again."""
     if not directory.results:
         return {}, list(units)
-    kept = _kept_results(directory, units, options)
+    kept = _kept_results(directory, units, options, redone)
     regrouped = _regrouped(directory, units, kept)
     run, pending = SavedRun(directory.path, directory.path.name), []
     for unit in units:
@@ -37,7 +37,7 @@ def plan_resume(
             continue
         result = directory.results.get(unit.id)
         if result and (
-            kept.pop(unit.id, None) or (not options.redo_existing and _is_reusable(unit, result, directory))
+            kept.pop(unit.id, None) or (unit.id not in redone and _is_reusable(unit, result, directory))
         ):
             parts = _unchanged_parts(unit, result, directory)
             unit = dataclasses.replace(unit, earlier=SavedRollout(run, result), kept_parts=parts)
@@ -104,14 +104,16 @@ def _unchanged_parts(unit: Unit, result: Result, directory: RunDirectory) -> set
     }
 
 
-def _kept_results(directory: RunDirectory, units: Sequence[Unit], options: RunOptions) -> dict[str, Result]:
+def _kept_results(
+    directory: RunDirectory, units: Sequence[Unit], options: RunOptions, redone: Collection[str]
+) -> dict[str, Result]:
     """The earlier results that stand in for units of this run."""
     planned = {unit.id: unit for unit in units}
     _check_group_size(directory, units)
     staying = {
         unit_id: result
         for unit_id, result in directory.results.items()
-        if _is_final(result, options.no_retry) and not (options.redo_existing and unit_id in planned)
+        if _is_final(result, options.no_retry) and unit_id not in redone
     }
     if changes := list(_changes(directory, list(staying.values()), planned)):
         message = f"{directory.path} holds results from before a change: {'; '.join(changes)}."

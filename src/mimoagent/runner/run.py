@@ -16,11 +16,14 @@ Executor = Callable[[list[Unit], Ledger], Awaitable[None]]
 async def run_units(
     units: Sequence[Unit], options: RunOptions, execute: Executor | None = None
 ) -> list[Result]:
-    """Every unit's result, in order. Raises the error that would have failed all further rollouts."""
+    """The results, in order: every unit's, unless the budget ran out.
+
+    Raises the error that would have failed all further rollouts.
+    """
     ledger = Ledger(units, options)
     with ledger.opened() as pending:
-        await (execute or _run_here)(pending, ledger)
-    return [ledger.results[unit.id] for unit in units]
+        await (execute or _run_here)(pending if pending and ledger.may_start() else [], ledger)
+    return [ledger.results[unit.id] for unit in units if unit.id in ledger.results]
 
 
 async def _run_here(pending: list[Unit], ledger: Ledger) -> None:
@@ -33,13 +36,15 @@ async def _run_here(pending: list[Unit], ledger: Ledger) -> None:
                 raise finished.fatal.error()
 
     async with Scheduler(profiles, ledger.options) as scheduler:
-        ledger.progress.follow(lambda: scheduler.running, lambda: scheduler.resources.tokens)
+        ledger.progress.activity = scheduler.activity
         ledger.report()
         scheduler.expect(len(pending))
         try:
             async with asyncio.TaskGroup() as group:
                 for request in as_requests(pending, profiles):
                     await scheduler.has_room()
+                    if not ledger.may_start():
+                        break
                     group.create_task(make(request))
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None

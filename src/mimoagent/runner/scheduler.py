@@ -13,14 +13,16 @@ from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterat
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, get_args
 
 from mimoagent.config.secrets import Masker
+from mimoagent.environments import fetching
 from mimoagent.environments.waiting import uninterrupted
 from mimoagent.rollout.attempt import Attempt
 from mimoagent.rollout.config import secrets
 from mimoagent.rollout.earlier import Earlier
 from mimoagent.rollout.group import with_group_rewards
+from mimoagent.rollout.hooks import Phase
 from mimoagent.rollout.limits import allow_descriptors
 from mimoagent.rollout.logs import log_line, rollout_logging
 from mimoagent.rollout.opening import choose_act, open_record, read_earlier, vetted, with_times_of
@@ -32,6 +34,7 @@ from mimoagent.rollout.ticket import REASONS, Ticket
 from mimoagent.rollout.unit import Profile, Unit
 from mimoagent.runner.alarms import Alarms
 from mimoagent.runner.options import RunOptions
+from mimoagent.runner.progress import Activity
 from mimoagent.store import layout
 from mimoagent.store.result import Result
 from mimoagent.trajectory.recorder import Recorder
@@ -93,6 +96,10 @@ class Scheduler:
     async def __aexit__(self, *_: object) -> None:
         self._alarms.close()
         await self.resources.close()
+
+    def activity(self) -> Activity:
+        phases = {phase: self.resources.phases[phase] for phase in get_args(Phase)}
+        return Activity(self.running, phases, fetching.under_way(), self.resources.spent)
 
     def expect(self, rollouts: int | None = None) -> None:
         """Makes room for so many rollouts among the open files, or for as many as can ever run at once."""

@@ -12,8 +12,8 @@ from pathlib import Path
 
 import pytest
 
-from mimoagent import run_rollouts
-from mimoagent.testing import Call, ScriptedModel
+from mimoagent import Usage, run_rollouts
+from mimoagent.testing import Call, ScriptedModel, Turn
 from tests.support.engines import ROOT, RUN_ARGS, docker_block
 from tests.support.ray_cluster import RayCluster, child_of
 from tests.support.runs import SOLVE, arguments, config, containers_with, lines, read_json, task, wait_until
@@ -197,6 +197,15 @@ def test_the_limit_on_model_calls_covers_all_actors_and_stops_the_run(cluster, f
         said = output_of(cluster.python(*ON_RAY, *flags, MIMOAGENT_GLOBAL_CALL_LIMIT="3"), 1)
     assert re.search(r"error: actor \d \(process \d+ on head\): the run has made the 3 model calls", said)
     assert len(model.requests) in (3, 4)  # each actor may make the last
+
+
+def test_a_budget_covers_all_actors(cluster, folder):
+    with cluster.model([Turn("Done.", usage=Usage(input_tokens=100))]) as model:
+        flags = [*arguments(folder, config(model), map(task, "abcdefghij")), "--num-actors", 2]
+        said = output_of(cluster.python(*ON_RAY, *flags, "--max-tokens", 300), 1)
+    assert len(model.requests) == len(lines(folder / "out")) in (3, 4)  # The other actor may have begun one.
+    assert f"Tokens: {100 * len(model.requests)}\n" in said
+    assert "Stopped at --max-tokens 300" in said
 
 
 LIBRARY_USER = """

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from mimoagent import run_rollouts_async
+from mimoagent.rollout.spending import Spent
 from mimoagent.runner.ray import cluster, fleet
 from mimoagent.runner.ray.messages import Report
 from mimoagent.testing import ScriptedModel
@@ -33,7 +34,7 @@ def start_run(monkeypatch):
                     await on_run()
                 if "run" in methods:
                     await asyncio.Event().wait()
-                return ("host", 1, __version__) if method == "locate" else Report(0, 0, [])
+                return ("host", 1, __version__) if method == "locate" else Report(Spent(), 0, [])
 
             return SimpleNamespace(name=name, call=call, kill=lambda: None)
 

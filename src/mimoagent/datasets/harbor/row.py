@@ -55,6 +55,9 @@ class HarborRow(Row):
         }
         return {**data, **found, **overrides}
 
+    def own_fields(self) -> dict[str, Any]:
+        return {**self.manifest.metadata, **(self.model_extra or {})}
+
     @property
     def has_bundled_tests(self) -> bool:
         """Whether the verifier has an image of its own, which holds `/tests` already."""

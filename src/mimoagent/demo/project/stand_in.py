@@ -21,9 +21,13 @@ class StandIn(mimoagent.Model):
 
     async def query(self, messages: Sequence[Any], tools: Any = (), options: Any = None) -> mimoagent.Reply:
         last = messages[-1]
-        name = next((name for name in COMMANDS if name in str(last["content"])), None)
-        if last["role"] == "tool" or name is None:
+        if last["role"] == "tool":
             return mimoagent.Reply({"role": "assistant", "content": "That is all I can do."})
+        name = next((name for name in COMMANDS if name in str(last["content"])), None)
+        if name is None:
+            return mimoagent.Reply(
+                {"role": "assistant", "content": "I am a stand-in, and know only three tasks."}
+            )
         function = {"name": "bash", "arguments": json.dumps({"command": f"{COMMANDS[name]}; cat {name}"})}
         call = {"id": "call_1", "type": "function", "function": function}
         message = {"role": "assistant", "content": f"I will rewrite {name}.", "tool_calls": [call]}

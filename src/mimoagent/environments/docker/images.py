@@ -15,6 +15,7 @@ from typing import Any
 from mimoagent.environments.docker import facts, rate_limit
 from mimoagent.environments.docker.config import DockerConfig
 from mimoagent.environments.docker.engine import Engine
+from mimoagent.environments.fetching import fetching
 from mimoagent.environments.spec import ImageBuild
 from mimoagent.errors import InfraError
 
@@ -103,9 +104,10 @@ async def _pull(config: DockerConfig, image: str) -> None:
     log.info("Pulling %s", image)
     progress = _PullProgress(image)
     arguments = ["pull", *_platform(config), "--", image]
-    reply = await rate_limit.wait_out(
-        engine, lambda: engine.call(*arguments, timeout=config.pull_timeout, progress=progress.add)
-    )
+    with fetching(f"pulling {image}"):
+        reply = await rate_limit.wait_out(
+            engine, lambda: engine.call(*arguments, timeout=config.pull_timeout, progress=progress.add)
+        )
     if not reply.ok:
         raise InfraError(f"cannot pull {image}: {reply.complaint}", cause="image_pull_failed")
     log.info("Pulled %s in %.0f s", image, time.monotonic() - progress.began)
@@ -131,7 +133,8 @@ async def _build(engine: Engine, recipe: ImageBuild, tag: str, arguments: Sequen
     log.info("Building %s from %s", tag, recipe.context)
     began, context = time.monotonic(), str(recipe.context.absolute())
     call = ["build", "--force-rm", *arguments, "--tag", tag, context]
-    reply = await rate_limit.wait_out(engine, lambda: engine.call(*call, timeout=recipe.timeout))
+    with fetching(f"building {recipe.context}"):
+        reply = await rate_limit.wait_out(engine, lambda: engine.call(*call, timeout=recipe.timeout))
     if not reply.ok:
         output = f"{reply.stdout[-1500:]}\n{reply.stderr[-1500:]}".strip()
         raise InfraError(f"cannot build {recipe.context}:\n{output}", cause="image_build_failed")

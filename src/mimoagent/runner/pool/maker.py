@@ -95,8 +95,7 @@ class LocalMaker(Maker):
             policy.resume()
 
     def stages(self) -> dict[str, int]:
-        phases = {phase: self._resources.phases[phase] for phase in get_args(Phase)}
-        return phases | {QUEUED: self.scheduler.waiting}
+        return {**self.scheduler.activity().phases, QUEUED: self.scheduler.waiting}
 
     async def _cut_at_deadline(self, ticket: Ticket) -> None:
         if ticket.deadline is not None:

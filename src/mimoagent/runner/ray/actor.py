@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from mimoagent.config.secrets import Masker
+from mimoagent.environments import fetching
 from mimoagent.environments.watchdog import CleanUp
 from mimoagent.errors import InfraError, InputError, MimoagentError
 from mimoagent.rollout.config import backend_for
@@ -107,7 +108,7 @@ class RolloutActor:
         logs, self._log.records = self._log.records, []
         unfinished = {request: ticket.unfinished for request, ticket in self._tickets.items()}
         stages = self._maker.stages() if self._maker else {}
-        return Report(resources.tokens, resources.calls, logs, stages, unfinished)
+        return Report(resources.spent, resources.calls, logs, stages, unfinished, fetching.under_way())
 
     async def stop(self) -> Report:
         """Returns once all its sandboxes are gone."""
@@ -180,7 +181,8 @@ class RolloutActor:
         if ticket:
             return Answer(rollouts, files, ticket.oldest_version, ticket.reason)
         # Only a pool makes sequences of the records.
-        return Answer([dataclasses.replace(each, segments={}) for each in rollouts], files)
+        rollouts = [dataclasses.replace(each, segments={}) for each in rollouts]
+        return Answer(rollouts, files, spent=self._resources.spent)
 
     def _receive(self, job: Job, place: Path) -> dict[str, Unit]:
         task = job.task

@@ -53,6 +53,10 @@ class Backlog:
         """Those that wait. Another thread may ask, so the queues are copied first."""
         return _load([*self._waiting.copy(), *self._suspects.copy()])
 
+    @property
+    def has_waiting(self) -> bool:
+        return bool(self._waiting)
+
     def add(self, request: Request) -> None:
         self._waiting.append(request)
         self.wake()
@@ -61,6 +65,12 @@ class Backlog:
         for queue in (self._waiting, self._suspects):
             if request in queue:
                 queue.remove(request)
+
+    def drain(self) -> int:
+        """Drops those that wait for their first or second try, and gives the number of their rollouts."""
+        rollouts = _load(self._waiting)
+        self._waiting.clear()
+        return rollouts
 
     async def take(self, held: Collection[Request]) -> Request:
         """The next request for an actor that holds these. Call `wake` when it has fewer rollouts."""

@@ -3,12 +3,16 @@
 import asyncio
 import dataclasses
 import math
+from typing import Any, get_args
 
 from mimoagent.environments.waiting import uninterrupted
 from mimoagent.errors import MimoagentError
+from mimoagent.rollout.hooks import Phase
 from mimoagent.rollout.outcome import Failure
+from mimoagent.rollout.spending import Spent
 from mimoagent.rollout.unit import Unit
 from mimoagent.runner.ledger import Ledger, profiles_of
+from mimoagent.runner.progress import Activity
 from mimoagent.runner.ray.backlog import Request
 from mimoagent.runner.ray.cluster import Cluster
 from mimoagent.runner.ray.fleet import Fleet, given_up, refuse_shared_directories, unpacked
@@ -36,10 +40,23 @@ class _Driver(Fleet):
         requests = [Request(units) for units in as_requests(pending, profiles)]
         super().__init__(cluster, profiles, ledger.options, requests)
         self._ledger = ledger
-        ledger.progress.follow(self._running, lambda: self._tokens)
+        self._left = len(pending)
+        ledger.progress.activity = self._activity
 
-    def _running(self) -> int:
-        return sum(len(request.units) for actor in self._actors for request in actor.held.values())
+    def _activity(self) -> Activity:
+        """A display asks from another thread, so each collection is copied before it is walked."""
+        actors = [*self._actors]
+        return Activity(
+            sum(len(request.units) for actor in actors for request in [*actor.held.values()]),
+            {phase: sum(actor.stages.get(phase, 0) for actor in actors) for phase in get_args(Phase)},
+            sorted({what for actor in actors for what in actor.fetching}),
+            sum([*self._spent.values()], Spent()),
+        )
+
+    def _hear_spent(self, actor: Any, spent: Spent) -> None:
+        super()._hear_spent(actor, spent)
+        if self._backlog.has_waiting and not self._ledger.may_start():
+            self._strike(self._backlog.drain())
 
     async def _accept(self, request: Request, answer: Answer, where: str) -> None:
         async def save() -> None:
@@ -58,5 +75,9 @@ class _Driver(Fleet):
     def _end(self, rollouts: list[Finished]) -> None:
         for each in rollouts:
             self._ledger.end(each.result, fatal=bool(each.fatal))
-        if self._ledger.progress.done == self._ledger.progress.total:
+        self._strike(len(rollouts))
+
+    def _strike(self, rollouts: int) -> None:
+        self._left -= rollouts
+        if not self._left:
             self._is_done.set()

@@ -24,6 +24,7 @@ from mimoagent.rollout.limits import capacity
 from mimoagent.rollout.opening import open_record, read_earlier
 from mimoagent.rollout.outcome import Failure, Grading, Outcome
 from mimoagent.rollout.outputs import Made, finish
+from mimoagent.rollout.spending import Spent
 from mimoagent.rollout.unit import Profile, Unit
 from mimoagent.runner.options import RunOptions
 from mimoagent.runner.pool.site import Weights
@@ -65,7 +66,7 @@ class _Actor:
     is_ready: bool = False
     held: dict[str, Request] = field(default_factory=dict)
     calls: int = 0
-    tokens: int = 0
+    fetching: list[str] = field(default_factory=list)
     stages: dict[str, int] = field(default_factory=dict)
 
 
@@ -89,7 +90,9 @@ class Fleet(ABC):
         self._group = asyncio.TaskGroup()
         self._has_started, self._is_done = asyncio.Event(), asyncio.Event()
         self._weights = Weights()
-        self._ready = self._calls = self._tokens = 0
+        self._ready = self._calls = 0
+        self._spent: dict[str, Spent] = {}
+        """By each actor's label, also of those that are lost."""
         self._lost_labels: list[str] = []
         self._swept: set[tuple[str | None, str]] = set()
 
@@ -185,14 +188,18 @@ class Fleet(ABC):
 
     def _hear(self, actor: _Actor, report: Report) -> None:
         self._calls += report.calls - actor.calls
-        self._tokens += report.tokens - actor.tokens
-        actor.calls, actor.tokens, actor.stages = report.calls, report.tokens, report.stages
+        actor.calls, actor.stages, actor.fetching = report.calls, report.stages, report.fetching
+        self._hear_spent(actor, report.spent)
         for request_id, unfinished in report.unfinished.items():
             if (request := actor.held.get(request_id)) and request.ticket:
                 request.ticket.unfinished = unfinished
                 self._backlog.wake()
         for name, level, text in report.logs:
             logging.getLogger(name).log(level, "%s", text)
+
+    def _hear_spent(self, actor: _Actor, spent: Spent) -> None:
+        """A report and an answer may overtake each other."""
+        self._spent[actor.label] = max(spent, self._spent.get(actor.label, spent))
 
     async def _sweep(self, actor: _Actor) -> None:
         """Once on each host, since each may have an engine of its own."""
@@ -212,6 +219,7 @@ class Fleet(ABC):
             self._refuse(request, error)
             answer = None
         if actor.held.pop(request.id, None) and answer:
+            self._hear_spent(actor, answer.spent)
             # This task belongs to the fleet's group, so that it outlives the actor.
             self._group.create_task(self._accept(request, answer, actor.remote.name))
         self._backlog.wake()

@@ -13,6 +13,7 @@ from mimoagent.errors import MimoagentError
 from mimoagent.rollout.config import Config, as_data, models_in, passed_variables
 from mimoagent.rollout.outcome import Failure
 from mimoagent.rollout.resources import CALL_LIMIT_VARIABLE
+from mimoagent.rollout.spending import Spent
 from mimoagent.rollout.unit import Profile, Replay
 from mimoagent.runner.options import RunOptions
 from mimoagent.runner.scheduler import Finished
@@ -68,6 +69,8 @@ class Answer:
     """Those of each rollout, if the run is saved."""
     oldest_version: int | None = None
     cut_because: str | None = None
+    spent: Spent = field(default_factory=Spent)
+    """The actor's total. A budget cannot wait for its next report, since the actor has room now."""
 
 
 def stopping(failure: Failure, where: str) -> MimoagentError:
@@ -77,13 +80,14 @@ def stopping(failure: Failure, where: str) -> MimoagentError:
 
 @dataclass(frozen=True, slots=True)
 class Report:
-    tokens: int
+    spent: Spent
     calls: int
     logs: list[tuple[str, int, str]]
     """The logger, level and text of each record since the last report."""
     stages: dict[str, int] = field(default_factory=dict)
     unfinished: dict[str, int] = field(default_factory=dict)
     """The rollouts of each of a pool's requests, by its id."""
+    fetching: list[str] = field(default_factory=list)
 
 
 def _variables(config: Config) -> list[str]:

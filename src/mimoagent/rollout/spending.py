@@ -1,0 +1,41 @@
+"""The tokens and dollars of model calls: the policy's, the judge's and the simulated user's."""
+
+from dataclasses import dataclass
+
+from mimoagent.models.base import ModelConfig
+from mimoagent.rollout.config import Config, grading_config
+from mimoagent.store.result import Result
+from mimoagent.trajectory.messages import Usage
+
+
+@dataclass(frozen=True, slots=True, order=True)
+class Spent:
+    tokens: int = 0
+    dollars: float = 0
+    """A model without prices adds none."""
+
+    def __add__(self, other: "Spent") -> "Spent":
+        return Spent(self.tokens + other.tokens, self.dollars + other.dollars)
+
+
+def models_by_role(config: Config) -> dict[str, ModelConfig]:
+    judge, user = grading_config(config).judge_agent, config.user_agent
+    models = {
+        "policy": config.model,
+        "judge": judge.model if judge else None,
+        "user": user.model if user and user.enabled else None,
+    }
+    return {role: model for role, model in models.items() if model}
+
+
+def spent_on(usage: Usage, role: str, config: Config) -> Spent:
+    model = models_by_role(config).get("policy" if role == "side" else role)
+    return Spent(usage.total_tokens, model.prices.dollars(usage) if model and model.prices else 0)
+
+
+def spent_by(result: Result, config: Config) -> Spent:
+    """At the prices in `config`, whatever they were when the rollout was made."""
+    total = Spent()
+    for role, counts in {"policy": result.tokens, **result.other_tokens}.items():
+        total += spent_on(Usage(*(counts.get(kind, 0) for kind in Usage.__dataclass_fields__)), role, config)
+    return total
