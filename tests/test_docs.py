@@ -60,3 +60,9 @@ def test_the_reference_is_current(monkeypatch):
     pages = runpy.run_path(str(ROOT / "scripts/reference.py"))["pages"]()
     stale = [page.name for page, text in pages.items() if page.read_text(encoding="utf-8") != text]
     assert not stale, "run `uv run python scripts/reference.py`, and commit what it writes"
+
+
+@pytest.mark.parametrize("page", ["keys.md", "commands.md", "results.md"])
+def test_every_key_and_flag_is_described(page):
+    rows = (ROOT / "docs/reference" / page).read_text(encoding="utf-8").splitlines()
+    assert [row for row in rows if row.endswith("|  |")] == []

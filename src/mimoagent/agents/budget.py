@@ -13,7 +13,7 @@ _SHORTEST_WAIT = 0.05
 
 
 class Budget:
-    """A limit of 0 is no limit."""
+    """The steps, tokens and time that a rollout may use. A limit of 0 is no limit."""
 
     def __init__(
         self, steps: int = 0, tokens: int = 0, seconds: float = 0, time: Callable[[], float] = clock.now

@@ -167,7 +167,7 @@ class NativeConfig(CompactionConfig, AgentConfig):
         )
 
     def for_subagent(self, subagent_type: str) -> Self:
-        """All else is inherited, the guard included."""
+        """The config of a subagent. It inherits all that its kind does not set, the guard included."""
         subagent, own = self.subagents[subagent_type], {wire_name(entry): entry for entry in self.tools}
         tools = [
             entry if entry.config.model_fields_set else own.get(wire_name(entry), entry)

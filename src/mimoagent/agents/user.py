@@ -205,7 +205,7 @@ if mkdir -m 700 {wanted} 2>/dev/null; then echo {wanted}; else mktemp -d {quote(
 
 
 def _transcript(segment: Segment) -> str:
-    """Without the reasoning, which no user sees."""
+    """The policy's conversation as text, without the reasoning, which a real user would not see."""
     shown = ({key: message[key] for key in _SHOWN_FIELDS if key in message} for message in segment.messages)
     return "".join(render_message(message, number) for number, message in enumerate(shown, 1))
 

@@ -85,7 +85,8 @@ class Calls:
             answer.cancel()
         await asyncio.gather(*answers, return_exceptions=True)
         for thread in self._latest:
-            thread.busy = False  # a task that is cancelled before it starts runs none of its code
+            # This is reset here too, because a task that is cancelled before it starts runs none of its code.
+            thread.busy = False
         self._threads.close()
 
     async def _call(self, thread: Thread, options: Json, rules: Rules) -> Reply | Refusal:
@@ -110,9 +111,10 @@ class Calls:
             self.overflowed = self.overflowed or thread.aside != "side_call"
             return Refusal(str(error), overflow=True)
         if isinstance(error, LimitExceededError) and thread.aside == "side_call":
-            return Refusal(str(error))  # the work may be done; if not, its next call ends the rollout
+            # The CLI may have finished its work. If it has not, its next call ends the rollout.
+            return Refusal(str(error))
         # The agent can send requests of its own, and must not escape its grade by one that is refused.
-        if isinstance(error, MALFORMED):  # in a part that only the model's protocol looks into
+        if isinstance(error, MALFORMED):  # The fault is in a part that only the model's protocol reads.
             rules.flag("refused_request", str(error))
             return malformed(error)
         is_aside = thread.kind in ("side", "subagent")
@@ -128,5 +130,5 @@ def _only_text(message: Message) -> Message:
 
 
 def _ended(error: Exception) -> str:
-    """The endpoint's own words stay out of the sandbox: they name its address."""
+    """Tells the CLI that the rollout is over. The endpoint's own words would give its address away."""
     return f"The rollout has ended. {error if isinstance(error, LimitExceededError) else ''}".strip()

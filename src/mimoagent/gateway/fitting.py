@@ -34,12 +34,12 @@ def _with_one_system_message(messages: list[Message], rules: Rules) -> list[Mess
 
 
 def _translated(message: Message, rules: Rules) -> Message:
-    if message.get("is_error"):  # only Messages has a field for it
+    if message.get("is_error"):  # Only the Messages protocol has a field for a failed result.
         message = {**without(message, "is_error"), "content": [text_part("[error]"), *parts_of(message)]}
     if isinstance(message["content"], str):
         return message
     parts = [_carried(part, rules) for part in message["content"]]
-    if all(part["type"] == "text" for part in parts):  # not every server takes a list
+    if all(part["type"] == "text" for part in parts):  # Not every server takes a list of parts.
         return {**message, "content": text_of({"content": parts})}
     return {**message, "content": parts}
 

@@ -23,7 +23,7 @@ from mimoagent.trajectory.messages import Message, text_of
 
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
 _NOT_ALPHANUMERIC = re.compile(r"[\W_]+")
-_SHORTEST_CUT_ID = 9  # Mistral's length, to which some CLIs cut ids
+_SHORTEST_CUT_ID = 9  # Some CLIs cut call ids to this length, which Mistral demands.
 
 
 @dataclass(eq=False, slots=True)
@@ -70,7 +70,7 @@ class History:
         return node
 
     def _known_beginning(self, messages: list[Message]) -> list[Node]:
-        """The nodes of the whole turns that are the very objects of the last request."""
+        """The nodes of the leading turns whose messages are the same objects as in the last request."""
         before, path = self._last
         same = len(list(itertools.takewhile(bool, map(operator.is_, messages[:-1], before))))
         while same and messages[same]["role"] != "assistant":
@@ -96,10 +96,12 @@ class History:
         """For an echo in a new form or a new place, as after a compaction, or for the CLI's own words."""
         meaning = _meaning(echo)
         candidates = self._replies.get(meaning, []) if any(meaning) else []
-        if not candidates and echo.get("tool_calls"):  # never echoed in its own place
+        # Look among the replies that no request has echoed yet, wherever they were made.
+        if not candidates and echo.get("tool_calls"):
             fresh = (reply for same in self._replies.values() for reply in same if not reply.echoed)
             candidates = [r for r in fresh if _same_ids(echo, r.message) and _resembles(echo, r.message)][-1:]
-        if not candidates and echo.get("tool_calls"):  # in its own place, but with new ids after a resume
+        # A CLI that resumes may give the calls new ids, so compare the replies at this place by content.
+        if not candidates and echo.get("tool_calls"):
             candidates = [reply for reply in parent.replies if _gist(reply.message) == _gist(echo)][-1:]
         used = {node.origin for node in path} if len(candidates) > 1 or not meaning[1] else set()
         origin = next((reply for reply in candidates if reply not in used), None)
@@ -128,7 +130,7 @@ class History:
 
 
 def _key(message: Message) -> Hashable:
-    """Cheap, and exact but for what CLIs add and drop between requests."""
+    """A cheap key for a message. It ignores only what CLIs add and drop between requests."""
     content = message["content"]
     if message["role"] == "assistant":
         calls = message.get("tool_calls") or ()

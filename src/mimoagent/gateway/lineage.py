@@ -57,10 +57,14 @@ def asks_for_summary(path: list[Node]) -> bool:
 
 
 def origin_of(path: list[Node], tools: Sequence[ToolSchema], aside: Aside, threads: list[Thread]) -> Origin:
-    """`threads` holds the main conversation, and is in the order of their last use."""
+    """Infers where a new conversation came from.
+
+    `threads` is in the order of last use, and includes the main conversation.
+    """
     agents = [thread for thread in reversed(threads) if thread.kind in ("main", "subagent")]
     main = next(thread for thread in agents if thread.kind == "main")
-    del agents[_RECENT_THREADS:]  # a CLI that rewrites its history at every call has very many
+    # Only recent threads are kept, since a CLI that rewrites its history at every call has very many.
+    del agents[_RECENT_THREADS:]
     source = _source_of_replies(path, agents)
     if aside or (not tools and main.segment.tools):
         return Origin("side", source or main, {"reason": aside or ("summary" if source else "side_call")})
@@ -81,8 +85,9 @@ def origin_of(path: list[Node], tools: Sequence[ToolSchema], aside: Aside, threa
 
 
 def _unrelated(path: list[Node], tools: Sequence[ToolSchema], main: Thread, has_its_tools: bool) -> Origin:
-    """For a conversation that holds nothing that the model has said."""
-    starts_over = has_its_tools and path[0] is main.nodes[0]  # as a CLI that cannot resume does at each turn
+    """The origin of a conversation that holds nothing that the model has said."""
+    # A CLI that cannot resume starts over like this at each user turn.
+    starts_over = has_its_tools and path[0] is main.nodes[0]
     if (calls := main.open_calls) and not starts_over:
         call = {"call_id": calls[0]["id"]} if len(calls) == 1 else {}
         return Origin("subagent", main, {"reason": "subagent", **call})

@@ -134,7 +134,8 @@ def _converted(name: str, value: Any, rules: Rules) -> Any:
     if name == "parallel":
         is_parallel = not value if rules.source == "anthropic" else value
         return None if is_parallel else rules.target == "anthropic"
-    if name == "effort" and value not in ("low", "medium", "high"):  # the rest differ from model to model
+    # Other levels of effort differ from model to model, so they cannot be translated.
+    if name == "effort" and value not in ("low", "medium", "high"):
         rules.flag("dropped_option", f"the reasoning effort {value}")
         return None
     return _format(value, rules) if name == "format" else value

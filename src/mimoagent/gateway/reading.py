@@ -52,7 +52,7 @@ class Reader:
         self._recent: deque[_Beginning] = deque(maxlen=_CONVERSATIONS)
 
     def read(self, body: Json) -> Request:
-        """Raises `Refusal`, or one of `MALFORMED`."""
+        """Reads a request's body into the stored form. Raises `Refusal`, or one of `MALFORMED`."""
         form = self._form
         head, items = [body.get(key) for key in form.head_keys], body.get(form.history_key)
         if not isinstance(items, list):
@@ -99,7 +99,7 @@ def _declare_tools(items: list[Json]) -> bool:
 
 
 def _start_of_last_turns(items: list[Json], is_from_model: Callable[[Json], bool]) -> int:
-    """0 if there are too few."""
+    """Where the last few turns begin, or 0 if there are too few."""
     turns = 0
     for index in range(len(items) - 1, 0, -1):
         turns += is_from_model(items[index]) and not is_from_model(items[index - 1])
@@ -113,7 +113,8 @@ def _checked(request: Request, body: Json) -> Request:
         raise Refusal("`stream_options` must be an object.")
     if all(message["role"] == "system" for message in request.messages):
         raise Refusal("The request has no messages.")
-    if body.get("tools") and not request.tools:  # without them the model would make its findings up
+    # Asked to search with no tool to do it, the model would make its findings up.
+    if body.get("tools") and not request.tools:
         raise Refusal("None of the request's tools is available to this sandbox.")
     for tool in request.tools:
         if tool["type"] in ("function", "custom") and not wire.string(tool[tool["type"]].get("name")):

@@ -34,14 +34,14 @@ class Refusal(Exception):
 
 
 def malformed(error: Exception) -> Refusal:
-    """For what reading JSON of the wrong shape raises."""
+    """The refusal for an error that was raised by reading JSON of the wrong shape."""
     log.debug("A request cannot be read.", exc_info=error)
     return Refusal(f"The request is malformed ({type(error).__name__}: {error}).")
 
 
 @dataclass(frozen=True, slots=True)
 class Rules:
-    """For the requests that come in one protocol."""
+    """Decides what may go on to the model, for the requests that come in one protocol."""
 
     source: ProtocolName
     target: ProtocolName

@@ -82,7 +82,8 @@ class Server:
         rules = self._rules[_PATHS.get(path, "chat")]
         try:
             if "upgrade" in http.headers.get("Connection", "").lower() and http.method == "GET":
-                raise Refusal("WebSockets are not served.", 426)  # on this status Codex falls back at once
+                # On this status, Codex falls back to HTTP at once.
+                raise Refusal("WebSockets are not served.", 426)
             if http.method == "GET" and path == "/models":
                 self._authorize(http.headers)
                 return _json(self._models())
@@ -92,7 +93,8 @@ class Server:
             data = await _read_body(http)
             if path == _COUNT_TOKENS:
                 return _json({"input_tokens": len(data) // _BYTES_PER_TOKEN})
-            self._authorize(http.headers)  # the body may have taken until after the rollout's end
+            # Check again, because the rollout may have ended while the body was being read.
+            self._authorize(http.headers)
             writer, answer = self._ask(data, http.headers, rules)
         except Refusal as refusal:
             if refusal.status in (400, 413) and not self._calls.error:
@@ -150,7 +152,8 @@ async def _read_body(http: web.BaseRequest) -> bytes:
 def _decode(data: bytes) -> Json:
     try:
         body = wire.decode_strictly(data)
-    except ValueError:  # JavaScript cuts text between the halves of a character
+    except ValueError:
+        # JavaScript can cut text inside a surrogate pair. A lenient pass replaces the lone half.
         body = wire.decode_strictly(wire.encode(wire.decode(data)))
     if not isinstance(body, dict):
         raise Refusal("The request must be a JSON object.")
@@ -185,6 +188,7 @@ def _json(body: Json, status: int = 200) -> web.Response:
 
 def _error(writer: type[Writer], refusal: Refusal) -> web.Response:
     response = _json(writer.error(refusal), refusal.status)
-    response.headers["X-Should-Retry"] = "false"  # whatever retrying can mend has been retried
-    response.force_close()  # the request's body may not have been read to its end
+    # The gateway has already retried whatever a retry could mend.
+    response.headers["X-Should-Retry"] = "false"
+    response.force_close()  # The request's body may not have been read to its end.
     return response

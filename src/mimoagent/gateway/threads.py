@@ -59,7 +59,7 @@ class Threads:
         self._touch(thread)
 
     def close(self) -> None:
-        """If no conversation has shown itself to be the main one, the longest is."""
+        """Ends the record. If no conversation has shown itself to be the main one, the longest becomes it."""
         if not self._has_main() and (waiting := self._waiting()):
             size = {thread: sum(len(text_of(node.message)) for node in thread.nodes) for thread in waiting}
             self._adopt(max(waiting, key=size.__getitem__), Origin("main"))

@@ -24,7 +24,8 @@ class CallReader:
         self._taken.add(call_id)
         if not isinstance(arguments, str):
             arguments = "" if arguments is None else wire.encode(arguments).decode()
-        if not custom and name in self._custom:  # it was offered through `as_function`
+        # A custom tool that was offered as a function is still recorded as custom.
+        if not custom and name in self._custom:
             custom = True
             text = (_as_object(arguments) or {}).get("input")
             arguments = text if isinstance(text, str) else arguments

@@ -104,7 +104,8 @@ class HttpModelConfig(ModelConfig):
             raise ValueError(
                 f"base_url (or ${self.variable_prefix}_BASE_URL) must look like http://host:port/v1"
             )
-        if any("@" in urlsplit(url).netloc for url in self.urls()):  # it would clash with the key's header
+        # A login in the URL would clash with the header that carries the key.
+        if any("@" in urlsplit(url).netloc for url in self.urls()):
             raise ValueError("base_url cannot hold a user or password; use model_kwargs.extra_headers")
         if not all(key and key.isascii() and key.isprintable() for key in self.keys_in_use()):
             raise ValueError("an API key is empty, or has characters that an HTTP header cannot hold")
@@ -139,7 +140,8 @@ class HttpModelConfig(ModelConfig):
             raise InputError(f"sampling: {named[0]} belongs to the connection, which all requests share")
         # An `extra_body` beats the keys beside it, so the config's would beat these.
         own, asked = flattened(self.model_kwargs), flattened(sampling)
-        replaced = OUTPUT_LIMITS if asked.keys() & OUTPUT_LIMITS else ()  # a server given two picks one
+        # A new output limit replaces the config's under any name, since a server that gets two picks either.
+        replaced = OUTPUT_LIMITS if asked.keys() & OUTPUT_LIMITS else ()
         kwargs = {key: value for key, value in own.items() if key not in replaced} | asked
         data = {name: getattr(self, name) for name in self.model_fields_set}
         return parse_block(type(self), {**data, "model_kwargs": kwargs}, "sampling")

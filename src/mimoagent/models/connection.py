@@ -13,7 +13,8 @@ from yarl import URL
 from mimoagent.version import __version__
 
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
-_KEEP_ALIVE = 4  # seconds; under uvicorn's 5, or a request races the server's close
+# Seconds. This is under uvicorn's 5, so that no request goes out on a connection that the server is closing.
+_KEEP_ALIVE = 4
 _HEADERS = {
     "Accept": "application/json",
     "Content-Type": "application/json",
@@ -22,7 +23,7 @@ _HEADERS = {
 
 
 class Connections:
-    """Making one reads files, so do that in a thread."""
+    """The HTTP connections to an endpoint. Making an instance reads files, so do that in a thread."""
 
     def __init__(self, url: str) -> None:
         self._base = URL(url)
@@ -42,7 +43,8 @@ class Connections:
         if self._session is None:
             self._session = aiohttp.ClientSession(
                 connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE, ssl=self._trust),
-                cookie_jar=aiohttp.DummyCookieJar(),  # a balancer's would pin all rollouts to one server
+                # A load balancer's cookie would pin all rollouts to one server.
+                cookie_jar=aiohttp.DummyCookieJar(),
                 proxy=self._proxy,
             )
         merged = CIMultiDict(_HEADERS)
@@ -58,7 +60,7 @@ class Connections:
 
 def _proxy_for(url: URL) -> str | None:
     """Found once: aiohttp's `trust_env` would read the variables and ~/.netrc in a thread at every call."""
-    if url.scheme == "http" and url.host in _LOOPBACK:  # a proxy cannot reach this machine's loopback
+    if url.scheme == "http" and url.host in _LOOPBACK:  # A proxy cannot reach this machine's loopback.
         return None
     proxies = urllib.request.getproxies()
     proxy = proxies.get(url.scheme) or proxies.get("all")
@@ -69,7 +71,8 @@ def _proxy_for(url: URL) -> str | None:
 
 def _trusted_certificates() -> ssl.SSLContext:
     context = ssl.create_default_context()
-    if not {"SSL_CERT_FILE", "SSL_CERT_DIR"} & os.environ.keys():  # some builds of Python find no store
+    # Some builds of Python find no certificates of their own.
+    if not {"SSL_CERT_FILE", "SSL_CERT_DIR"} & os.environ.keys():
         import certifi
 
         context.load_verify_locations(certifi.where())

@@ -34,7 +34,7 @@ def from_status(status: int, body: bytes, headers: Mapping[str, str]) -> Failure
 
 
 def raise_if_error(body: wire.Json) -> None:
-    """For an error that came with status 200, as a whole body or as an event."""
+    """Raises an error that came with status 200, as a whole body or as an event."""
     if not (body.get("error") or "error" in (body.get("type"), body.get("object"))):
         return
     error = body["error"] if isinstance(body.get("error"), dict) else body
@@ -123,7 +123,7 @@ def _retry_after(headers: Mapping[str, str]) -> float:
 
 
 def redact(text: str, keys: Iterable[str]) -> str:
-    """One short printable line with no key in it."""
+    """A server's text as one short printable line, with no key in it."""
     for key in sorted(keys, key=len, reverse=True):
         # A dummy key such as "x" must not eat the letters of other words.
         pattern = re.escape(key) if len(key) >= 8 else rf"(?<!\w){re.escape(key)}(?!\w)"

@@ -36,7 +36,8 @@ class _Cache(Generic[Encoded]):
         if not (len(self._last) <= len(messages) and all(map(operator.is_, self._last, messages))):
             self._last, self._last_encoded = [], []
         for message in messages[len(self._last) :]:
-            if id(message) not in self._by_id:  # holding the message keeps its id from being reused
+            # The cache holds the message too, which keeps Python from reusing its id.
+            if id(message) not in self._by_id:
                 self._by_id[id(message)] = (message, encode(message))
             self._last.append(message)
             self._last_encoded.append(self._by_id[id(message)][1])
@@ -177,7 +178,7 @@ class HttpModel(Model, Generic[Encoded]):
 def body_fields(defaults: Json, fields: Json, tools: list[Json]) -> Json:
     """A request's fields but for its messages. A null removes one; the user's `tools` add to ours."""
     merged = {**defaults, **fields, "tools": [*tools, *(fields.get("tools") or ())]}
-    if not merged["tools"]:  # the APIs refuse these without tools, as in a call for a summary
+    if not merged["tools"]:  # The APIs refuse these fields in a request that has no tools.
         merged |= dict.fromkeys(("tools", "tool_choice", "parallel_tool_calls"))
     if not merged.get("stream"):
         merged["stream_options"] = None

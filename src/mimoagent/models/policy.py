@@ -6,7 +6,10 @@ from mimoagent import clock
 
 
 class Policy:
-    """Shared by all rollouts of a model. Use it on the event loop that runs them."""
+    """The pause and the version of the weights, which all rollouts of a model share.
+
+    Use it on the event loop that runs them.
+    """
 
     def __init__(self) -> None:
         self.version = 0

@@ -68,7 +68,8 @@ class Route:
 
     def _leave(self, replica: Replica, kind: Kind, tried: list[Replica]) -> bool:
         """Whether the rollout is now on a replica that this try has not been to."""
-        if replica is not self._current:  # another of its calls has moved it
+        # Another call of this rollout has already moved it to a new replica.
+        if replica is not self._current:
             return self._current not in tried
         self._failures += kind in _AILING
         if kind not in _GONE and self._failures < _FAILURES_TO_LEAVE_AN_AILING_ONE:

@@ -90,7 +90,7 @@ class Retrier:
         return failing == _CALLS_THAT_SHOW_AN_OUTAGE
 
     def _wait_after(self, failure: Failure, call: _Call) -> float:
-        """Raises when the call should end instead."""
+        """The seconds to wait after a failure. Raises when the call should end instead."""
         config, now = self._config, clock.now()
         text = redact(str(failure), config.api_keys())
         self._raise_if_final(failure, text)

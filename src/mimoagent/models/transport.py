@@ -44,14 +44,14 @@ class Assembler(Protocol):
     def add(self, event: Json) -> None: ...
 
     def body(self) -> Json | None:
-        """None if the reply has not ended."""
+        """The whole reply, or None if it has not ended."""
 
 
 class Transport:
     """The connections to one endpoint, which all keys share."""
 
     def __init__(self, config: HttpModelConfig, url: str, path: str) -> None:
-        self.name = url.partition("?")[0] + path  # a query may hold a key
+        self.name = url.partition("?")[0] + path  # The name leaves the query out, since that may hold a key.
         self._config = config
         self._url = url
         self._path = path
@@ -111,13 +111,14 @@ class Transport:
 
 
 def _connect(url: str) -> "Connections":
-    from mimoagent.models.connection import Connections  # aiohttp is slow to import
+    # This import is late because aiohttp is slow to load.
+    from mimoagent.models.connection import Connections
 
     return Connections(url)
 
 
 async def _error_body(response: "ClientResponse") -> bytes:
-    """Its beginning, which says what the error is."""
+    """The beginning of an error's body, which is enough to say what the error is."""
     body = bytearray()
     while len(body) < _MAX_ERROR_BYTES and (chunk := await response.content.readany()):
         body += chunk
@@ -159,7 +160,10 @@ class _Reading:
         return body
 
     async def _chunks(self, response: "ClientResponse") -> AsyncIterator[bytes]:
-        """They are counted after decompression, which aiohttp does a piece at a time."""
+        """The body's chunks, within the limit on its size.
+
+        They are counted after decompression, which aiohttp does a piece at a time.
+        """
         allowance = wire.Allowance(self._max_bytes)
         async for chunk in response.content.iter_any():
             if excess := allowance.excess(chunk):
@@ -187,6 +191,7 @@ def _connection_failure(error: BaseException, silence: float) -> Failure:
         return Failure(Kind.UNREACHABLE, str(error))
     if isinstance(error, TimeoutError):
         return Failure(Kind.BROKEN_REPLY, f"the reply stalled (the limit is {silence:g} s)")
-    if isinstance(error, aiohttp.ClientResponseError):  # its text would show the request's headers
+    # The error's own text would show the request's headers.
+    if isinstance(error, aiohttp.ClientResponseError):
         return Failure(Kind.UNREACHABLE, f"it does not answer as an HTTP server ({error.message})")
     return Failure(Kind.BROKEN_REPLY, f"the connection was cut ({type(error).__name__}: {error})")

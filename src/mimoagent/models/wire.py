@@ -92,7 +92,7 @@ def string(value: Any) -> str:
 
 
 def count(fields: Mapping[str, Any] | None, key: str) -> int:
-    """A token count. What is absent or no count is 0: it is not worth a good reply."""
+    """A token count, or 0 if it is absent or invalid. A bad count is no reason to lose a good reply."""
     value = fields.get(key) if isinstance(fields, Mapping) else None
     return int(value) if isinstance(value, int | float) and 0 < value < 2**53 else 0
 
@@ -120,7 +120,7 @@ class EventSplitter:
         for line in lines:
             if line.startswith(b"data:"):
                 self._data.append(line[5:].removeprefix(b" "))
-            elif line.startswith(b"error:"):  # older llama.cpp
+            elif line.startswith(b"error:"):  # Older versions of llama.cpp report errors so.
                 self._data.append(b'{"error":%s}' % line[6:])
             elif not line:
                 events.append(b"\n".join(self._data))

@@ -15,45 +15,69 @@ _FEWEST_TIMEOUTS, _SHARE_OF_TIMEOUTS = 3, 0.2
 
 class Result(msgspec.Struct, frozen=True, kw_only=True):
     instance_id: str
+    """The task."""
     model_name_or_path: str | None = None
+    """The policy's name."""
     exit_status: str
+    """How the agent ended, followed by ` - Pass`, ` - Fail` or ` - RewardError`."""
     unit_id: str = ""
+    """The task and the rollout's number, as one name."""
     rollout: int = 0
+    """Its number in its group."""
     request: int | None = None
     """In a pool's run, the group that it belongs to."""
     policy_version: int | None = None
     """In a pool's run, the oldest version of the weights that sampled its group."""
     metadata: dict[str, Any] = {}
+    """In a pool's run, what the trainer said of the request, such as its step."""
     config: str = ""
+    """The label of the config that made it."""
     dataset: str = ""
+    """The source of the task. `run.json` has the commit of one from the hub."""
     row: dict[str, Any] = {}
     """The short fields of the task's row, such as a difficulty."""
     reward: float | None = None
-    """None unless the policy earned it."""
+    """The weighted sum of the parts. It is null unless the policy earned a grade."""
     reward_parts: dict[str, float] = {}
     """The unweighted value of each reward function that gave one, by its name."""
     passed: bool | None = None
+    """Whether the part `task`, or else the reward, reaches `environment.pass_threshold`."""
     stop_reason: str | None = None
+    """`finished`, `step_limit`, `token_limit`, `time_limit`, `exec_budget`, `context_overflow`,
+    `empty_reply`, `output_limit` (the last reply was cut), `sequence_limit`, `content_filter`,
+    `malformed_calls`, `unknown_ending`, `recalculated`, `error`, or what the agent broke."""
     error: str | None = None
-    """Set when the rollout has to be run again."""
+    """The message of a failure, after which the rollout has to be run or graded again."""
     error_cause: str | None = None
+    """A short, stable name for that failure."""
     error_category: str | None = None
+    """The category of a grader's failure."""
     flags: list[str] = []
+    """Names of suspicious acts and other oddities, to filter on."""
     steps: int = 0
+    """The policy's model calls, those of subagents included."""
     tokens: dict[str, int] = {}
+    """The policy's `input_tokens`, `output_tokens`, `cache_read_tokens` and `cache_creation_tokens`, which do
+    not overlap, and their sum `total_tokens`."""
     other_tokens: dict[str, dict[str, int]] = {}
-    """Those of the `judge` and the simulated `user`, where there is one."""
+    """The same for the `judge` and the simulated `user`, where there is one."""
     seconds: dict[str, float] = {}
+    """The phases `start`, `setup`, `agent` and `grade`, and their `total`, without the waits for a turn. Of
+    `agent`, `model` went to model calls, and of that `waited` went to the endpoint's failures."""
     attempts: int = 1
+    """How many sandboxes it took."""
     directory: str = ""
     """Where its files are, under the run directory."""
     task_digest: str = ""
+    """A hash of the task, by which resume notices a changed row."""
     config_digest: str = ""
+    """A hash of the settings that can change a result."""
     format_version: int = FORMAT_VERSION
+    """The version of the run directory's format."""
     trajs: dict[str, Any] | None = None
-    """The conversations, in a run that has no directory to keep them in."""
+    """Only in Python: the conversations, in a run that has no directory to keep them in."""
     traceback: str | None = None
-    """That of an error which nobody foresaw, likewise."""
+    """Only in Python: that of an unforeseen error, in such a run."""
 
     def __repr__(self) -> str:
         return f"Result({self.unit_id!r}, {self.exit_status!r}, reward={self.reward})"

@@ -26,7 +26,7 @@ def tokens_in(text: str, omitted: int = 0) -> int:
 
 
 def within_tokens(text: str, limit: float, omitted: int = 0) -> str:
-    """Keeps both ends. `omitted` bytes are already missing from the middle."""
+    """Cuts text to a limit, and keeps both ends. `omitted` bytes are already missing from the middle."""
     kept = ends(text, int(limit) * BYTES_PER_TOKEN)
     if kept is None:
         return text
@@ -123,7 +123,7 @@ ties it to the file's end. A hunk with only added lines is appended to the file.
         return {"input": arguments} if isinstance(arguments, str) else arguments
 
     def guarded(self, arguments: Arguments) -> Iterable[tuple[str, Any]]:
-        """Only the paths: like any other tool that writes, it may write about `git clone`."""
+        """Shows the guard only the patch's paths, because a file's text may well mention `git clone`."""
         return [("path", path) for path in patch.parse(arguments.input).paths()]
 
     async def run(self, arguments: Arguments) -> str:

@@ -26,7 +26,7 @@ current_call: ContextVar[CallInProgress] = ContextVar("current_call")
 
 
 class Engine:
-    """What every catalogue is a skin on. An agent shares it with its subagents."""
+    """The operations on which all tools are built. An agent shares them with its subagents."""
 
     def __init__(self, environment: Environment) -> None:
         self.environment = environment

@@ -20,7 +20,7 @@ _LONGEST_LISTING = 16 << 20
 
 
 class IsDirectoryError(ToolError):
-    """Some catalogues list a directory that the model tries to read."""
+    """The path is a directory. Some tools answer that by listing it."""
 
 
 class Files:
@@ -30,7 +30,10 @@ class Files:
         self._lock = asyncio.Lock()
 
     def absolute(self, path: str) -> str:
-        """`..` stays, because only the sandbox knows where it leads after a symlink."""
+        """The absolute path.
+
+        `..` stays in it, because only the sandbox knows where that leads after a symlink.
+        """
         _check(path)
         parts = posixpath.join(self._environment.cwd, path).split("/")
         return "/" + "/".join(part for part in parts if part not in ("", "."))
@@ -66,7 +69,7 @@ class Files:
         return data
 
     async def write(self, path: str, text: str) -> bool:
-        """Says whether the file existed."""
+        """Writes a file, and says whether it existed."""
         async with self._changing(path):
             return await uninterrupted(self._environment.write_file(path, encode(text)))
 

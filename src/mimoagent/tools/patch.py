@@ -131,7 +131,8 @@ def _continue_hunks(hunks: list[Hunk], line: str) -> None:
 
 
 def _finish(operation: Operation) -> None:
-    while operation.added and not operation.added[-1]:  # blank lines between operations
+    # Trailing blank lines only separate one operation from the next.
+    while operation.added and not operation.added[-1]:
         operation.added.pop()
     operation.added = [line[1:] for line in operation.added]
     if operation.kind == "M" and not (operation.hunks or operation.move_to):
@@ -183,7 +184,7 @@ def _locate(hunk: Hunk, file: Sequence[str], start: int, path: str) -> tuple[int
         found = _find([anchor], file, range(starts[0], len(file)))
         if found is None:
             raise ToolError(f"the line {anchor!r} after `@@` was not found in {path}.")
-        starts = [found + 1, found]  # models often repeat the anchor as context
+        starts = [found + 1, found]  # Models often repeat the anchor as the first line of context.
     for lines in _readings(hunk.lines):
         wanted = [line[1:] for line in lines if not line.startswith("+")]
         if not wanted:
@@ -198,7 +199,7 @@ def _locate(hunk: Hunk, file: Sequence[str], start: int, path: str) -> tuple[int
 
 
 def _readings(lines: list[str]) -> Iterator[list[str]]:
-    """Blank lines at a hunk's end are context, or else just space before what follows."""
+    """The ways to read a hunk. Blank lines at its end are either context or space before what follows."""
     yield lines
     while not lines[-1]:
         lines = lines[:-1]

@@ -19,7 +19,7 @@ from mimoagent.environments.spec import CommandResult
 from mimoagent.errors import InfraError, ToolError
 from mimoagent.tools.scratch import Scratch
 
-_PACKAGE_VERSION = "1.18.0"  # of @vscode/ripgrep-linux-*, which holds ripgrep 15.0.0
+_PACKAGE_VERSION = "1.18.0"  # This version of @vscode/ripgrep-linux-* holds ripgrep 15.0.0.
 _BUILDS = {
     "x86_64": ("x64", "193906679498de4d939345b937fa24e0e69a03c244bd70c859f5e41232713f21"),
     "aarch64": ("arm64", "e152ea689d6e8420357e592f0d8253b96476c164118ca3e6e13074fa1705ddda"),
@@ -73,7 +73,8 @@ if [ -d "$p" ]; then cd "$p" || exit 3; p=$PWD; fi
             raise MissingPathError(f"{path} does not exist.")
         if result.reason == "timeout":
             raise ToolError(f"the search took more than {timeout:g} s. Narrow it.")
-        # 2 also stands for a file that could not be read. Then there are only results, which name paths.
+        # ripgrep also exits with 2 if one file was unreadable. Its output then holds only results, which
+        # start with a path.
         searched = result.returncode == 2 and result.data[:1] in (b"", b"/")
         if result.returncode not in (0, 1) and not searched:
             raise ToolError(f"the search failed: {result.output.strip()[:1000]}")

@@ -40,7 +40,10 @@ class Scratch:
         return f"{directory}/{stem}-{self._counts[stem]}{suffix}"
 
     async def remove(self) -> None:
-        """An isolated sandbox takes the directory with it."""
+        """Removes the directory on a backend without isolation.
+
+        An isolated sandbox takes it along when it ends.
+        """
         if self._directory and not self._environment.isolated:
             with suppress(MimoagentError):
                 await self._environment.execute(f"rm -rf {quote(self._directory)}", cwd="/")

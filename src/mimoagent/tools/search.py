@@ -32,7 +32,10 @@ class SearchTool(SandboxTool):
         return await self.context.engine.ripgrep.run(arguments, absolute, self.config.timeout)
 
     async def find_files(self, pattern: str, path: str | None, *options: str, anchored: bool) -> list[bytes]:
-        """In order of path. Unless `anchored`, a pattern without a slash matches at any depth."""
+        """The matching files, in order of path.
+
+        Unless `anchored`, a pattern without a slash matches at any depth.
+        """
         parts = pattern.split("/")
         fixed = next((n for n, part in enumerate(parts) if _WILDCARD.search(part)), len(parts) - 1)
         directory = self.context.files.absolute(path or "")

@@ -21,13 +21,13 @@ class ShellConfig(ToolConfig):
     """Where commands start, by default in the task's working directory."""
 
     def seconds(self, asked: float | None) -> float:
-        """The model's wish, within bounds. It may well ask for -1."""
+        """The timeout that the model asked for, kept within bounds, since it may ask for -1."""
         if asked is None or not asked > 0:
             return self.timeout
         return min(max(asked, 1), max(self.max_timeout, self.timeout))
 
     def limits(self, unit: str = "s") -> str:
-        """The sentence of a description that states them."""
+        """The sentence of a tool's description that states its timeouts."""
         scale = 1000 if unit == "ms" else 1
         default, most = (f"{seconds * scale:.10g} {unit}" for seconds in (self.timeout, self.seconds(1e99)))
         return f"The time limit is {default} unless you ask for more, up to {most}."

@@ -23,7 +23,7 @@ from mimoagent.trajectory.messages import Message
 
 ToolCall = dict[str, Any]
 _MOST_PROBLEMS = 5
-_LONGEST_ERROR = 4000  # one may quote an argument, which can be a whole file
+_LONGEST_ERROR = 4000  # An error may quote an argument, which can be a whole file.
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,7 +55,8 @@ class Toolbox:
             await tool.start()
 
     async def stop(self) -> None:
-        async with AsyncExitStack() as stopping:  # one that fails does not keep the others running
+        # The stack stops every tool, even if stopping one of them fails.
+        async with AsyncExitStack() as stopping:
             for tool in self.tools.values():
                 stopping.push_async_callback(tool.stop)
 
@@ -96,7 +97,7 @@ class Toolbox:
             )
 
     async def call(self, call: CallInProgress, name: str, arguments: str) -> ToolResult:
-        """The way of every call, the model's own or a script's. Its note tells how it went."""
+        """Runs one call, whether the model's own or a script's. The answer's note tells how it went."""
         async with self._slots:
             started, outer = time.monotonic(), current_call.set(call)
             try:

@@ -114,7 +114,7 @@ def pack(files: Mapping[str, bytes]) -> bytes:
     """A tar archive, in which one command's stdin can carry several files."""
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w", format=tarfile.GNU_FORMAT) as archive:
-        for name, data in (files or {".empty": b""}).items():  # busybox refuses an empty archive
+        for name, data in (files or {".empty": b""}).items():  # Busybox refuses an empty archive.
             member = tarfile.TarInfo(name)
             member.size, member.mtime = len(data), 1
             archive.addfile(member, io.BytesIO(data))

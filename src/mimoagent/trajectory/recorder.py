@@ -64,7 +64,8 @@ class Recorder:
     def append(self, segment: Segment, message: Message, **note: Any) -> None:
         note = {"time": _now(), **note}
         self._look_for_secrets(message)
-        if self.altered and "tokens" in note:  # ids cannot be masked, and anyone can decode them
+        # A secret cannot be masked in token ids, and anyone could decode them.
+        if self.altered and "tokens" in note:
             note["tokens"] = {"error": "the ids are withheld, because the model has seen a secret"}
         segment.messages.append(message)
         segment.notes.append(note)

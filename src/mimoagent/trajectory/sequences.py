@@ -114,7 +114,7 @@ def token_errors(segments: Iterable[Segment]) -> list[str]:
 
 
 def count_merges(segments: Sequence[Segment]) -> Merges | None:
-    """None if no ids were captured."""
+    """How many turns join the sequence before them, or None if no ids were captured."""
     merges = Merges()
     return merges if sum(1 for _ in merge(segments, merges)) else None
 

@@ -18,22 +18,22 @@ FORMAT_VERSION = 1
 def to_json(value: Any, *, indent: int = 0) -> str:
     try:
         data = msgspec.json.encode(value, enc_hook=str)
-    except UnicodeEncodeError:  # models do emit lone surrogates; only the standard library escapes them
+    except UnicodeEncodeError:  # Models do emit lone surrogates, and only the standard library escapes them.
         return json.dumps(msgspec.to_builtins(value, enc_hook=str), indent=indent or None)
     return (msgspec.json.format(data, indent=indent) if indent else data).decode()
 
 
 def from_json(data: bytes) -> Any:
-    """Raises `ValueError`."""
+    """Decodes JSON, even with lone surrogates. Raises `ValueError`."""
     try:
         return msgspec.json.decode(data)
-    except msgspec.DecodeError:  # lone surrogates again
+    except msgspec.DecodeError:  # Only the standard library reads lone surrogates.
         return json.loads(data)
 
 
 @contextmanager
 def writing(path: Path | str) -> Iterator[None]:
-    """Output that cannot be saved makes every further rollout pointless."""
+    """Turns a failed write into an error that stops the run, since no further rollout could be saved."""
     try:
         yield
     except OSError as error:
@@ -52,12 +52,13 @@ class Folder:
 
     def append(self, name: str, text: str) -> None:
         if self.path is not None:
-            path = f"{self.path}/{name}"  # at every message, where pathlib would cost more than the write
+            # This runs for every message, and pathlib would cost more than the write.
+            path = f"{self.path}/{name}"
             with writing(path):
                 self._put(path, os.O_APPEND, text)
 
     def write(self, name: str, text: str) -> None:
-        """Readers see the old content or the new, never a part."""
+        """Replaces a file atomically, so readers see the old content or the new and never a part."""
         if self.path is not None:
             path = self.path / name
             partial = path.with_name(f".{path.name}.partial")
@@ -71,7 +72,7 @@ class Folder:
                 (self.path / alias).unlink(missing_ok=True)
                 try:
                     os.link(self.path / name, self.path / alias)
-                except OSError:  # some network file systems have no hard links
+                except OSError:  # Some network file systems have no hard links.
                     self.write(alias, (self.path / name).read_text(encoding="utf-8"))
 
     def _put(self, path: str, mode: int, text: str) -> None:

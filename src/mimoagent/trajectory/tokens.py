@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 WIDTH = array("I").itemsize
 _ANCHOR = 16 * WIDTH
 """After a difference, a match of this many bytes shows where the prompts agree again."""
-_NO_LOGPROB = -9999.0  # what vLLM writes for one that is missing or infinite
+_NO_LOGPROB = -9999.0  # vLLM writes this for a logprob that is missing or infinite.
 
 Versions = tuple[int, int]
 """The oldest and the newest version of the policy's weights that sampled something."""

@@ -103,5 +103,6 @@ def tool_call_errors(segments: Segments) -> dict[str, list[bool]]:
                 turns[-1] = True
         opening = "".join(text_of(message) for message in segment.messages[:2])
         key = xxhash.xxh64_hexdigest(opening.encode(errors="replace"))
-        errors[f"{key}:{segment.name}" if key in errors else key] = turns  # compactions open alike
+        # Segments after a compaction can begin alike, so a key that is taken gets the segment's name.
+        errors[f"{key}:{segment.name}" if key in errors else key] = turns
     return errors

@@ -62,11 +62,11 @@ class CliAgent(Agent):
     def launch(self, turn: Turn) -> Launch: ...
 
     def chosen_protocol(self) -> Protocol | None:
-        """For a CLI with a key that says what it speaks."""
+        """The protocol that the CLI's own keys ask for, if it has such keys."""
         return None
 
     def is_side_call(self, headers: Mapping[str, str], body: Mapping[str, Any]) -> bool:
-        """For a request that is beside the task, though it looks like a step of it."""
+        """Whether a request is beside the task, although it looks like a step of it."""
         return False
 
     async def complaint(self, turn: Turn, last: Message) -> str | None:
@@ -151,12 +151,14 @@ class CliAgent(Agent):
             manifest = await environment.read_file(f"{target}/{MANIFEST}")
         try:
             return described(payloads.wanted(self.package, self.config), manifest, target), target
-        except InfraError as error:  # another task's image may have it
+        except InfraError as error:
+            # Another task's image may have the payload, so this does not stop the run.
             raise InfraError(f"skip_install is set, but {error}", cause="install_failed") from None
 
     async def _connect(self) -> None:
-        """A connection records one main conversation, over however many turns."""
-        from mimoagent.agents.blackbox.connection import connect  # loads a web server
+        """Opens a new gateway, which records one main conversation over any number of turns."""
+        # This import is late because it loads a web server.
+        from mimoagent.agents.blackbox.connection import connect
 
         await self._connection.aclose()
         self._gateway = await self._connection.enter_async_context(
@@ -190,7 +192,7 @@ class CliAgent(Agent):
     async def _attempt(self, turn: Turn) -> _Failure | None:
         calls_before = self._gateway.calls
         ended = await self._supervise(await self._workspace.prepare(turn, self.launch(turn)), turn)
-        if self._gateway.error:  # the CLI may have exited over it
+        if self._gateway.error:  # The gateway's failure may be why the CLI exited, so it comes first.
             raise self._gateway.error
         if isinstance(ended, _Failure):
             return ended
@@ -269,13 +271,13 @@ class CliAgent(Agent):
         return max(reversed(segments), key=lambda segment: segment.notes[-1]["time"], default=None)
 
     def _has_begun(self) -> bool:
-        """Whether the model has had a say, so that it may be behind a failure."""
+        """Whether the model has replied yet. Only then can it be the cause of a failure."""
         return any(model_calls(self.context.recorder.segments, [self.context.role]))
 
     async def _save_log(self) -> None:
         try:
             log = await self._workspace.remove()
-        except MimoagentError:  # whatever has become of the sandbox, grading will find out
+        except MimoagentError:  # If the sandbox is broken, grading will find that out.
             return
         await asyncio.to_thread(self.context.folder.append, f"agent_msgs/{self.package.name}.txt", log)
 

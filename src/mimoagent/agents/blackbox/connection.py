@@ -85,7 +85,8 @@ class Gateway:
         raise self._calls.error
 
     async def _query(self, recorder: Recorder, segment: Segment, options: Json) -> Reply:
-        if self._tunnel.restarts:  # only now: stopping the CLI's processes at the end may hit the relay too
+        # This is not left to the end, when stopping the CLI's processes may kill the relay too.
+        if self._tunnel.restarts:
             self._context.flags.add("gateway_relay_restarted")
         reply = await dataclasses.replace(self._context, recorder=recorder).query(segment, options)
         if reply.finish_reason == "content_filter" and segment.role == self._context.role:
@@ -137,7 +138,8 @@ async def connect(
 
     `runtime` is the argv, in the sandbox, of a Node, bun or Python interpreter for the relay.
     """
-    language_of(runtime)  # a wrong runtime is the caller's mistake, not a failure to start
+    # This raises for an unknown runtime, which is the caller's mistake and not a failure to start.
+    language_of(runtime)
     gateway = Gateway(context, runtime, is_side_call)
     try:
         await gateway._open()

@@ -50,7 +50,7 @@ class Turn:
 
 @dataclass(frozen=True, slots=True)
 class Launch:
-    """Anywhere in it, a value of None is left out."""
+    """How to start the CLI for one turn. A value of None is left out, wherever it stands."""
 
     arguments: Sequence[str]
     env: Mapping[str, str | int | None] = field(default_factory=dict)

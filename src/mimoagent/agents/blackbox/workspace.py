@@ -113,7 +113,7 @@ class Workspace:
         return (await self._run(f"tail -c 2000 {self._log}")).output.strip()
 
     async def remove(self) -> str:
-        """Returns the log."""
+        """Removes the CLI's files from the sandbox, and returns its log."""
         script = f"[ -f {self._log} ] && cat {self._log}; rm -rf {quote(self.state)} 2>/dev/null"
         return (await self._run(script)).output
 

@@ -61,7 +61,8 @@ class Api:
         if config.ssl_cert_file and self._settings.api_url.startswith("https:"):
             if not Path(config.ssl_cert_file).is_file():
                 raise InputError(f"environment.ssl_cert_file: there is no file {config.ssl_cert_file}")
-            os.environ["REQUESTS_CA_BUNDLE"] = config.ssl_cert_file  # the SDK has no setting for it
+            # The SDK has no setting for certificates.
+            os.environ["REQUESTS_CA_BUNDLE"] = config.ssl_cert_file
 
     async def find(self, label: str, value: str) -> list[str]:
         listing = await _call(
@@ -167,7 +168,8 @@ async def _call(
         if status in (401, 403):
             message = f"CubeSandbox refuses to {doing}; check $CUBE_API_KEY: {error}"
             raise InfraError(message, cause="engine_refused", fatal=True) from None
-        if status in (502, 504) or (cause == _LOST and status != 404):  # only a 404 proves a loss
+        # Only a 404 proves that the sandbox is gone. Anything else may be an outage.
+        if status in (502, 504) or (cause == _LOST and status != 404):
             raise ConnectionError(f"HTTP {status}: {error}") from None
         raise InfraError(f"CubeSandbox cannot {doing}: {error}", cause=cause, fatal=fatal) from None
 

@@ -22,13 +22,13 @@ from mimoagent.environments.stream import Stream
 
 PORT = 49983
 _HEADERS = {
-    "Authorization": f"Basic {base64.b64encode(b'root:').decode()}",  # how envd is told the user
+    "Authorization": f"Basic {base64.b64encode(b'root:').decode()}",  # envd reads the user from this header.
     "Connect-Protocol-Version": "1",
     "Accept-Encoding": "identity",
 }
 _ENVELOPE = struct.Struct(">BI")
 _LARGEST_MESSAGE = 64 << 20
-_PIECE = 1 << 19  # in base64 it stays under the megabyte that nginx allows by default
+_PIECE = 1 << 19  # In base64, this stays under the megabyte that nginx allows by default.
 _KEPT_STDERR = 2000
 _KEEP_ALIVE = 10
 _SAME_OUTAGE = 120
@@ -182,7 +182,7 @@ class _EnvdStream(Stream):
             except OSError as error:
                 self._break(error)
                 raise
-            if refusal:  # the process has ended, and its output says why
+            if refusal:  # The process has ended, and its output says why.
                 raise BrokenPipeError(refusal.message)
 
     async def close(self) -> None:
@@ -192,10 +192,11 @@ class _EnvdStream(Stream):
         self._response.close()
         if self._exited:
             return
-        with contextlib.suppress(OSError, RuntimeError):  # the second: the session went with the sandbox
+        # RuntimeError means that the HTTP session was closed together with the sandbox.
+        with contextlib.suppress(OSError, RuntimeError):
             async with clock.timeout(_GRACE):
                 refusal = await self._envd.call("CloseStdin", self._pid)
-                if refusal and refusal.code == "unimplemented":  # before envd 0.5.2
+                if refusal and refusal.code == "unimplemented":  # envd before 0.5.2 lacks that call.
                     await self._envd.call("SendSignal", self._pid, signal="SIGNAL_SIGKILL")
 
     @property

@@ -16,13 +16,23 @@ _CPU_PERIOD = 100_000
 class DockerConfig(SandboxedConfig):
     environment_class: str = "docker"
     executable: str = Field(default_factory=lambda: os.environ.get("MIMOAGENT_DOCKER_EXECUTABLE") or "docker")
+    """The client, such as `podman`. By default it is `$MIMOAGENT_DOCKER_EXECUTABLE`, if that is set."""
     run_args: list[str] = Field(default_factory=list)
+    """More arguments for `docker run`. `--pull` and `--platform` apply to our pulls too."""
     build_args: list[str] = Field(default_factory=list)
+    """More arguments for `docker build`, such as `[--network, host]`."""
     cpu_limit: PositiveFloat | None = None
+    """The most cores, as in `2` or `500m`."""
     memory_limit: str | None = None
+    """The most memory, as in `512m` or `8Gi`, with no swap on top."""
     pull_timeout: PositiveFloat = 3600
+    """Seconds for one pull."""
     outage_timeout: NonNegativeFloat = 600
+    """Seconds to wait for an engine that has stopped answering, or for a registry's rate limit to lift. Then
+    the run stops."""
     min_free_disk: Size = "10Gi"
+    """With less free space before a pull, idle images that this process pulled are removed, the least
+    recently used first. It needs an engine on this machine."""
 
     @field_validator("cpu_limit", mode="before")
     @classmethod

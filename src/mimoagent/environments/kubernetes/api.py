@@ -36,7 +36,10 @@ class RefusalError(Exception):
 
 
 class Api:
-    """Methods raise `RefusalError`, or `OSError` where trying again may help."""
+    """The calls that we make to the API server.
+
+    They raise `RefusalError`, or `OSError` where trying again may help.
+    """
 
     def __init__(self, kubeconfig: str | None, credentials: Credentials) -> None:
         self.host = str(credentials.configuration.host)

@@ -149,7 +149,7 @@ class Cluster:
                 self._tell(pod["metadata"]["name"], pod)
             if kind == "DELETED":
                 self._tell(pod["metadata"]["name"], None)
-        await asyncio.sleep(0.2)  # a proxy may end every watch at once
+        await asyncio.sleep(0.2)  # Pause, because a proxy may end every watch at once.
         return version
 
     def _tell(self, name: str, pod: Json | None) -> None:

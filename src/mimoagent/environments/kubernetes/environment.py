@@ -180,7 +180,8 @@ class KubernetesEnvironment(RemoteEnvironment):
         try:
             return await cluster.persist(ask, self.config.lease)
         except InfraError as error:
-            error.fatal &= error.cause != "engine_lost"  # it may be only this node that cannot be reached
+            # Perhaps only this node is out of reach, so a lost engine does not stop the run here.
+            error.fatal &= error.cause != "engine_lost"
             raise
 
     def _running(self) -> Pod:

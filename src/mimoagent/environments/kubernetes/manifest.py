@@ -115,5 +115,5 @@ def label_value(text: str) -> str:
 
 
 def _literal(text: str) -> str:
-    """The kubelet expands `$(NAME)`, and reads `$$` as `$`."""
+    """Escapes text for a pod's command, in which the kubelet expands `$(NAME)` and reads `$$` as `$`."""
     return text.replace("$", "$$")

@@ -96,7 +96,7 @@ class Pod:
                 await delete_pod(self._cluster, self.name)
                 for _ in range(DELETION_CHECKS):
                     if not await self._wait(lambda: self._gone, _DELETION_WAIT):
-                        await self._refresh()  # the watch may have gone silent
+                        await self._refresh()  # Ask directly, since the watch may have gone silent.
                 if not self._gone:
                     log.warning("The pod %s is still terminating", self.name)
         except RefusalError as refusal:
@@ -181,7 +181,8 @@ class Pod:
 
     def _take(self, pod: Json | None) -> None:
         self._gone |= pod is None
-        if not self._status.end:  # the first cause stands, whatever is done to the remains
+        # The first cause of the pod's end is kept, even if the pod is deleted afterwards.
+        if not self._status.end:
             self._status = (
                 status.read_status(pod, self._status)
                 if pod

@@ -87,7 +87,10 @@ async def remove_leftovers(config: KubernetesConfig, leftovers: Iterable[Leftove
 
 
 def _is_left(pod: Json) -> bool:
-    """An owner on another machine cannot be asked, but its pods end when their leases do."""
+    """Whether a pod is a leftover.
+
+    An owner on another machine cannot be asked, but its pods end when their leases do.
+    """
     metadata = pod["metadata"]
     age = datetime.now(UTC) - datetime.fromisoformat(metadata["creationTimestamp"])
     never_ran = pod["status"].get("phase") == "Pending"

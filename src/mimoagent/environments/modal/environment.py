@@ -41,7 +41,8 @@ class ModalEnvironment(RemoteEnvironment):
         image = config.image_for(spec)
         if not (spec.build or image):
             raise InputError("no image to run: give the task a docker_image, or set environment.image")
-        if image and image.split() != [image]:  # it becomes a line of a Dockerfile
+        # The name becomes a line of a Dockerfile, so it must hold no white space.
+        if image and image.split() != [image]:
             raise InputError(f"{image!r} is not the name of an image")
 
     @classmethod

@@ -30,7 +30,7 @@ _AGENTS_DOING = {
     Reason.MEMORY_THRASHING: "out_of_memory",
 }
 _SERVICES_DOING = {
-    Reason.EXITED: "lease_expired",  # our main process ends with 0 for no other reason
+    Reason.EXITED: "lease_expired",  # Our main process exits with 0 only when its lease runs out.
     Reason.START_FAILED: "sandbox_start_failed",
     Reason.SCHEDULING_TIMEOUT: "no_capacity",
     Reason.PREEMPTED: "sandbox_evicted",
@@ -56,13 +56,14 @@ async def calling(
         raise BusyError(str(error)) from None
     except SDK_ERRORS as error:
         is_answer = isinstance(error, exception.Error) and not isinstance(error, _PASSING)
-        if is_answer or getattr(error, "filename", None):  # or a file of the task cannot be read
+        # Modal refused, or a file of the task cannot be read. Trying again would not help.
+        if is_answer or getattr(error, "filename", None):
             raise InfraError(f"Modal cannot {doing}: {error}", cause=cause, fatal=fatal) from None
         raise ConnectionError(str(error) or type(error).__name__) from error
 
 
 def ending_of(sandbox_id: str, status: SandboxStatus) -> MimoagentError | None:
-    """None for a sandbox that has not begun to end."""
+    """Why a sandbox has ended, or None if it has not begun to."""
     if (reason := status.termination_reason) is None:
         return None
     message = f"Modal reports the end of {sandbox_id}: {status.termination_reason_name}"

@@ -33,7 +33,7 @@ class Sandbox:
         return self._creation.made.object_id
 
     async def create(self, argv: Sequence[str]) -> None:
-        """Returns once it runs."""
+        """Makes the sandbox, and returns once it runs."""
         patience = self._config.lease
         image = await wait_out("Modal", patience, lambda: self._workspace.image(self._spec))
         await wait_out("Modal", patience, lambda: self._creation.run(self._create(argv, image)))
@@ -45,7 +45,7 @@ class Sandbox:
             raise InfraError(message, cause="no_capacity") from None
 
     async def terminate(self) -> None:
-        """Never raises: the lease ends what this cannot."""
+        """Ends the sandbox. It never raises, because the lease ends what this cannot."""
         if sandbox := await self._creation.settle():
             try:
                 async with clock.timeout(CALL_TIMEOUT):

@@ -41,7 +41,7 @@ class ModalStream(Stream):
             try:
                 stdin.write(data[start : start + _PIECE])
                 await stdin.drain.aio()
-            except exception.ConflictError as error:  # the process has ended, and its output says why
+            except exception.ConflictError as error:  # The process has ended, and its output says why.
                 raise BrokenPipeError(str(error)) from None
             except SDK_ERRORS as error:
                 self._break(error)
@@ -74,7 +74,10 @@ class ModalStream(Stream):
         return b""
 
     async def _fetch_stderr(self) -> None:
-        """Modal keeps it, so it costs a call only when a process ends by itself."""
+        """Fetches the process's stderr from Modal.
+
+        That costs a call, so it is done only when a process ends by itself.
+        """
         with contextlib.suppress(*SDK_ERRORS):
             async with clock.timeout(_GRACE):
                 async for data in self._process.stderr:

@@ -23,7 +23,8 @@ class Workspace:
 
     async def check(self) -> None:
         config = self._config
-        _apps.pop((config.app_name, config.environment_name), None)  # it may have been stopped since
+        # Forget the app, since it may have been stopped after we looked it up.
+        _apps.pop((config.app_name, config.environment_name), None)
         await self.app()
         await self.secrets([*config.secrets, *filter(None, [config.registry_secret])])
 

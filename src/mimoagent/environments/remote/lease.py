@@ -96,7 +96,10 @@ class Lease:
         return self.blame(self._loss or InfraError(message, cause="lease_expired"))
 
     def blame(self, error: MimoagentError) -> MimoagentError:
-        """Keeping renewals from working must not be a way to have a rollout run again."""
+        """Turns an expired lease into a wreck if the sandbox itself refused the renewal.
+
+        Otherwise an agent could have its rollout run again by breaking renewals.
+        """
         if self._refusal and isinstance(error, InfraError) and error.cause == "lease_expired":
             return SandboxWreckedError(f"the sandbox is too broken to renew its lease: {self._refusal}")
         return error

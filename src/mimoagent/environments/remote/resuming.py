@@ -169,7 +169,7 @@ class ResumingShell(Stream):
                 self._uncounted.add(self._number)
                 await connection.write(piece)
         except OSError:
-            await connection.close()  # which the reader notices
+            await connection.close()  # The reader notices the closed connection, and opens a new one.
         else:
             self._sending = None
 
@@ -194,7 +194,7 @@ class ResumingShell(Stream):
         self._send()
 
     async def _reconnect(self) -> None:
-        """Leaves no connection if the shell has ended."""
+        """Opens a new connection to the shell. If the shell has ended, there is none afterwards."""
         if self._ended:
             return
         self._number += 1

@@ -23,7 +23,7 @@ async def start(open_shell: OpenShell, script: str, until: bytes) -> tuple[Strea
             # The braces make the shell read all of it first, and run nothing of a part.
             await stream.write(f"{{\n{script}\nexit; }}\n".encode())
     except OSError:
-        pass  # reading tells why
+        pass  # Reading the stream will show why the write failed.
     except BaseException:
         await stream.close()
         raise
@@ -53,6 +53,6 @@ async def read_until(stream: Stream, until: bytes, already: bytes = b"") -> tupl
 
 
 async def run(open_shell: OpenShell, script: str) -> None:
-    """Raises `OSError` unless the script succeeds."""
+    """Runs a script in the sandbox. Raises `OSError` unless it succeeds."""
     stream, _, _ = await start(open_shell, f"{script} && echo succeeded", b"succeeded\n")
     await stream.close()

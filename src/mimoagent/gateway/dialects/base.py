@@ -53,7 +53,7 @@ class Writer(ABC):
 
     @staticmethod
     def error(refusal: Refusal) -> Json:
-        """In OpenAI's words, which two of the protocols share."""
+        """The body of an error in OpenAI's form, which two of the protocols share."""
         message, code = str(refusal), {401: "invalid_api_key"}.get(refusal.status)
         if refusal.overflow:
             code = "context_length_exceeded"
@@ -87,7 +87,7 @@ def text_part(text: Any) -> Json:
 
 
 def content_of(parts: list[Json]) -> str | list[Json]:
-    """A lone text is the same as a string, and CLIs change between the two."""
+    """A message's content, as a string if it is a lone text. CLIs switch between the two forms."""
     if len(parts) == 1 and parts[0]["type"] == "text":
         return str(parts[0]["text"])
     return parts or ""

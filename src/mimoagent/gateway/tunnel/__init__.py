@@ -112,7 +112,8 @@ class Tunnel:
         """Returns once a new stream works, so that an engine's outage is never blamed on the relay."""
         deadline, pause = clock.now() + _OUTAGE_TIMEOUT, _REOPEN_PAUSE
         while not await self._streams_work():
-            await self._environment.execute("true", cwd="/", timeout=_HELLO_TIMEOUT)  # raises if it is lost
+            # This raises if the sandbox is lost.
+            await self._environment.execute("true", cwd="/", timeout=_HELLO_TIMEOUT)
             if clock.now() >= deadline:
                 raise await self._environment.explain_loss(f"no stream to it opens: {complaint}")
             await asyncio.sleep(pause := min(2 * pause, _PING_INTERVAL))
@@ -136,7 +137,8 @@ class Tunnel:
         self._stream = stream = await self._environment.open_stream(argv)
         await stream.write(script)
         splitter, frames = Splitter(), list[Frame]()
-        while not frames:  # the relay says no more until it is answered
+        # The relay sends nothing after its greeting until we answer, so no further frame is lost here.
+        while not frames:
             if not (data := await stream.read()):
                 raise ConnectionError("it ended at once")
             frames = splitter.feed(data)

@@ -55,7 +55,7 @@ class Splitter:
 
 
 class Ledger:
-    """What one relay process has sent us, and what it may not yet have of ours."""
+    """What one relay process has sent us, and which of our frames it has not yet confirmed."""
 
     def __init__(self) -> None:
         self.received = 0
@@ -76,7 +76,7 @@ class Ledger:
         self._written = max(self._written, count)
 
     def rewind(self) -> None:
-        """For a new stream: whatever is not confirmed has to be written again."""
+        """Prepares for a new stream, on which every unconfirmed frame has to be written again."""
         self._written = self._confirmed
 
     def take_unwritten(self) -> bytes:

@@ -118,7 +118,8 @@ async def run(settings: dict[str, Any]) -> None:
     await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(stdin), sys.stdin)
     stdout, _ = await loop.connect_write_pipe(asyncio.Protocol, sys.stdout)
     if settings["name"]:
-        with contextlib.suppress(ConnectionRefusedError):  # the relay is dead, and this one takes its port
+        # A refusal means that the earlier relay is dead, and this one then takes its port.
+        with contextlib.suppress(ConnectionRefusedError):
             reader, writer = await asyncio.open_connection(HOST, settings["join_port"])
             writer.write(settings["name"].encode())
             pipes = [loop.create_task(pipe(stdin, writer.transport)), loop.create_task(pipe(reader, stdout))]

@@ -17,7 +17,8 @@ from mimoagent.models.transport import Request
 from mimoagent.models.wire import Json
 from mimoagent.trajectory.messages import Message, ToolSchema
 
-API_VERSION = "2026-10-21"  # that of the official SDK whose types the requests and replies follow
+# Requests and replies follow the types of the official SDK, which sends this version.
+API_VERSION = "2026-10-21"
 _VERSION_WITH_SAMPLING = "2023-06-01"  # Later ones refuse these settings at any value.
 _SAMPLING = ("temperature", "top_p", "top_k")
 _TOOL_CHOICES = {"none": "none", "auto": "auto", "required": "any"}

@@ -23,7 +23,7 @@ class Encoded(NamedTuple):
 
 
 def wire_tool(tool: ToolSchema) -> Json:
-    if (kind := tool["type"]) not in ("function", "custom"):  # one that the provider defines
+    if (kind := tool["type"]) not in ("function", "custom"):  # This is a tool that the provider defines.
         return {"type": kind, **tool[kind]}
     function = as_function(tool)
     named = {key: function[key] for key in ("name", "description") if function.get(key)}
@@ -49,7 +49,7 @@ def _block(part: Json) -> Json:
     match part.get("type"):
         case "text":
             return {"type": "text", "text": part["text"]}
-        case "anthropic_block":  # one that Chat has no part for
+        case "anthropic_block":  # This is a block for which Chat has no kind of part.
             return dict(part["block"])
         case "image_url" if source := _source(image_of(part)["url"], _IMAGE_TYPES):
             return {"type": "image", "source": source}
@@ -74,7 +74,8 @@ def assistant_blocks(message: Message) -> list[Json]:
     else:
         blocks = [*(message.get("thinking_blocks") or ()), *content_blocks(message)]
         blocks += map(tool_use, message.get("tool_calls") or ())
-    while blocks and blocks[-1]["type"] in ("thinking", "redacted_thinking"):  # no turn may end in one
+    # The API refuses a turn that ends in thinking.
+    while blocks and blocks[-1]["type"] in ("thinking", "redacted_thinking"):
         blocks.pop()
     return blocks
 

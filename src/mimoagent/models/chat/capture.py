@@ -65,7 +65,7 @@ _ENGINES = {
 
 
 class Capture:
-    """One instance serves a whole run."""
+    """Gets the token ids and logprobs of replies from a chat server. One instance serves a whole run."""
 
     def __init__(self, engine: str) -> None:
         self._name = engine
@@ -97,7 +97,8 @@ class Capture:
         if not reply.raw:
             return replace(reply, tokens=CallTokens(error="the server could not parse the model's call"))
         tokens = _read_tokens(self._engine, dict(reply.raw), prompt)
-        if tokens.error == _NO_IDS and not self._has_seen_ids:  # no rollout of this run would be of use
+        # An endpoint that has never given ids would make every rollout useless, so the run stops.
+        if tokens.error == _NO_IDS and not self._has_seen_ids:
             raise ModelQueryError(
                 f"model.token_capture is {self._name}, but {_NO_IDS}. Check that the server is that engine, "
                 "that no proxy drops unknown fields, and that include_reasoning is not false.",

@@ -23,7 +23,7 @@ def parse(body: Json, reader: CallReader) -> Reply:
 
 
 def _upstream_reason(choice: Json) -> str | None:
-    """OpenRouter has it in the choice itself, and LiteLLM one level down."""
+    """The provider's own finish reason. OpenRouter puts it in the choice, and LiteLLM one level down."""
     return ((choice.get("provider_specific_fields") or {}) | choice).get("native_finish_reason")
 
 

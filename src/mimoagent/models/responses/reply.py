@@ -20,7 +20,7 @@ def parse(body: Json, reader: CallReader, max_output_tokens: int | None = None) 
         and "incomplete_details" not in body
         and usage.output_tokens == max_output_tokens
     ):
-        reason = "length"  # llama.cpp calls every reply completed
+        reason = "length"  # llama.cpp calls a reply completed even when the limit has cut it.
     items, calls = [], []
     for item in body["output"]:
         if field := _CALL_FIELDS.get(item["type"]):
@@ -63,7 +63,7 @@ def _usage(usage: Json) -> Usage:
 
 
 class StreamAssembler:
-    """The last event repeats the whole reply, so the deltas are not needed."""
+    """Takes the reply from a stream's last event, which repeats all of it."""
 
     def __init__(self) -> None:
         self._items: list[Json] = []

@@ -17,7 +17,8 @@ class Encoded(NamedTuple):
 
 
 def wire_tool(tool: ToolSchema) -> Json:
-    if (kind := tool["type"]) not in ("function", "custom"):  # a namespace, or one that the provider defines
+    # This is a namespace, or a tool that the provider defines.
+    if (kind := tool["type"]) not in ("function", "custom"):
         return {"type": kind, **tool[kind]}
     if kind == "function":
         # Here strict is the default, and it would make every optional parameter required.
@@ -33,7 +34,8 @@ def wire_tool(tool: ToolSchema) -> Json:
 def assistant_items(message: Message) -> list[Json]:
     if message.get("responses_items"):
         items = [_replayed(item) for item in message["responses_items"]]
-        while items and items[-1]["type"] == "reasoning":  # refused without the item that it led to
+        # The API refuses reasoning that no other item follows.
+        while items and items[-1]["type"] == "reasoning":
             items.pop()
         return items
     text = text_of(message)
@@ -78,7 +80,7 @@ def encode_message(message: Message) -> Encoded:
         items = assistant_items(message)
         custom_calls = tuple(item["call_id"] for item in items if item["type"] == "custom_tool_call")
         return Encoded(wire.encode_items(items), custom_calls)
-    if message.get("responses_items"):  # items that Chat has no message for
+    if message.get("responses_items"):  # These are items for which Chat has no kind of message.
         return Encoded(wire.encode_items(message["responses_items"]))
     content = wire_content(message)
     if message["role"] == "tool":

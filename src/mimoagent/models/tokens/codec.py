@@ -62,7 +62,7 @@ class Codec:
         return self._layout.parse(list(prompt[-_PROMPT_END:]), ids, _functions(tools))
 
     def _drops_thinking(self, messages: Sequence[Message], earlier: Turn) -> bool:
-        """Whether a new user message has made earlier thinking a thing of the past."""
+        """Whether earlier thinking has to be dropped, because a new user message follows it."""
         count = earlier.message_count
         if self._keeps_thinking or not any(message["role"] == "user" for message in messages[count:]):
             return False

@@ -10,7 +10,7 @@ from mimoagent.trajectory.messages import Message, ToolSchema
 
 @dataclass(slots=True)
 class _Conversation:
-    """It only grows, so all its turns share one copy of the history."""
+    """A history that only grows, so all its turns share one copy of it."""
 
     tools: list[ToolSchema]
     messages: list[Message]

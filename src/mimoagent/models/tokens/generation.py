@@ -25,7 +25,7 @@ class Generation:
 async def generate(
     engine: Engine, request: EngineRequest, policy: Policy, config: TokenConfig, so_far: Generation
 ) -> None:
-    """Fills `so_far`, which shows the versions of a generation that is held half-way."""
+    """Samples a reply into `so_far`, where a pool can read its versions while it is held half-way."""
     rest, fruitless = request, 0.0
     while True:
         started, paused = clock.now(), policy.seconds_paused()
@@ -82,7 +82,7 @@ def guarded(function: Engine, policy: Policy, timeout: float) -> Engine:
 
 
 def _checked(reply: EngineReply) -> EngineReply:
-    """The reply in plain numbers, for a function may give NumPy's or PyTorch's."""
+    """The engine's reply, checked and in plain numbers, since a function may give NumPy's or PyTorch's."""
     if not isinstance(reply, EngineReply):
         raise _broken(f"it is a {type(reply).__name__}, not an EngineReply")
     if reply.ending not in (None, "stop", "length", "abort"):

@@ -19,17 +19,22 @@ class Group:
     """The rollouts of one request."""
 
     request: int
+    """The number that `submit` gave."""
     instance_id: str
     results: list[Result]
+    """One for each rollout, as are `rewards`, `advantages` and `queued`."""
     advantages: list[float | None]
+    """Each reward, less the mean over the group's graded rollouts."""
     sequences: list[dict[str, Any]] = field(repr=False)
-    """As the rows of `mimoagent export --format tokens`."""
+    """The rows of `mimoagent export --format tokens`, without `run`."""
     left_out: dict[int, str]
     """Why a rollout has no sequences, by its number."""
     merges: Merges
+    """How many turns joined the sequence before them, and where the first did not."""
     metadata: dict[str, Any] = field(default_factory=dict)
+    """What the request said of itself."""
     oldest_version: int | None = None
-    """Of the weights that sampled any of it."""
+    """The oldest version of the weights that sampled any of it."""
     dropped: str | None = None
     """Why it is not to be trained on: `stale` or `too_few_graded`. It then has no sequences."""
     queued: list[float] = field(default_factory=list, repr=False)

@@ -23,7 +23,7 @@ from mimoagent.errors import InfraError, ToolError
 Json = dict[str, Any]
 PROGRAM = "codex-code-mode-host"
 _LENGTH = struct.Struct("<I")
-_LONGEST_MESSAGE = 60 << 20  # the host hangs up at 64 MiB
+_LONGEST_MESSAGE = 60 << 20  # The host hangs up at 64 MiB.
 
 
 class HostLostError(ToolError):

@@ -59,7 +59,7 @@ class Session:
         self._notices: dict[str, list[str]] = {}
 
     async def host(self) -> Host:
-        """A new one if a script has brought the last one down."""
+        """The process that runs scripts. A new one is started if a script has brought the last one down."""
         async with self._starting:
             if self._host and isinstance(self._host.failure, HostLostError):
                 await self._host.stop()

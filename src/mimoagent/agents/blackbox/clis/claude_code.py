@@ -66,7 +66,7 @@ class ClaudeCode(CliAgent):
             "--dangerously-skip-permissions": True,
             "--output-format": "stream-json",
             "--verbose": True,
-            "--settings": f"{turn.state}/routing.json",  # beats a repository's own settings
+            "--settings": f"{turn.state}/routing.json",  # These win over a repository's own settings.
             "--effort": config.effort,
             "--max-turns": config.max_turns,
             "--disallowed-tools": ",".join(config.disallowed_tools),
@@ -83,7 +83,7 @@ class ClaudeCode(CliAgent):
             **routing,
             **dict.fromkeys(_MODEL_VARIABLES, turn.model),
             "CLAUDE_CONFIG_DIR": f"{turn.state}/claude",
-            "IS_SANDBOX": "1",  # or it refuses to run as root
+            "IS_SANDBOX": "1",  # Without this, the CLI refuses to run as root.
             "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
             # With these two, each request begins with the one before it.
             "CLAUDE_CODE_ATTRIBUTION_HEADER": "0",

@@ -19,7 +19,7 @@ _PINS = (
     "cordis-plugin-loader@1.0.2",
     "cordis-plugin-timer@1.1.3",
 )
-# npm takes longer than anyone will wait to find these by itself.
+# These peer dependencies are listed because npm would take far too long to resolve them.
 _PEERS = (
     "anonymous-user-id",
     "atomic-write",

@@ -75,7 +75,8 @@ class Grok(CliAgent):
         env = {
             "GROK_HOME": f"{turn.state}/grok",
             "XDG_DATA_HOME": f"{turn.state}/data",
-            "GROK_WORKTREE_AUTO_GC": "0",  # it would work in ~/.local/share, whatever XDG_DATA_HOME says
+            # Its clean-up would touch ~/.local/share, whatever XDG_DATA_HOME says.
+            "GROK_WORKTREE_AUTO_GC": "0",
             "GROK_TURN_SUMMARY": "0",
             "GROK_DISABLE_AUTOUPDATER": "1",
         }

@@ -59,7 +59,8 @@ class KimiCode(CliAgent):
             "KIMI_CODE_CACHE_DIR": f"{turn.state}/cache",
             "KIMI_DISABLE_TELEMETRY": "1",
             "KIMI_CODE_NO_AUTO_UPDATE": "1",
-            "CHOKIDAR_USEPOLLING": "1",  # all containers of a machine share one limit on file watchers
+            # Polling needs no file watchers, of which all containers on a machine share one limit.
+            "CHOKIDAR_USEPOLLING": "1",
         }
         arguments = [
             f"--prompt={TASK}",
@@ -86,7 +87,7 @@ class KimiCli(CliAgent):
         version="1.49.0",
         package="kimi-cli",
         entry="kimi_cli.__main__:main",
-        also=("anthropic<1",),  # it crashes with later ones
+        also=("anthropic<1",),  # The CLI crashes with later versions.
         without=("ripgrepy",),
         ripgrep=True,
     )

@@ -66,7 +66,8 @@ class Omp(CliAgent):
         gateway |= {"auth": "apiKey", "disableStrictTools": not config.tool_strict}
         env = {
             "PI_CODING_AGENT_DIR": f"{turn.state}/omp",
-            "PI_CONFIG_DIR": "../" * 8 + turn.state.lstrip("/"),  # it is taken to be under HOME
+            # The CLI reads this path as relative to HOME, so it first climbs to the root.
+            "PI_CONFIG_DIR": "../" * 8 + turn.state.lstrip("/"),
             "PI_STREAM_FIRST_EVENT_TIMEOUT_MS": str(PATIENCE_MS),
             "PI_STREAM_IDLE_TIMEOUT_MS": str(PATIENCE_MS),
             "BUN_RUNTIME_TRANSPILER_CACHE_PATH": f"{turn.state}/bun",

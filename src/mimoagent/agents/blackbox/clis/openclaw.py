@@ -27,14 +27,14 @@ class Openclaw(CliAgent):
         arguments = {
             "--local": True,
             "--agent": "main",
-            "--session-key": "rollout",  # the same key resumes
+            "--session-key": "rollout",  # A later turn with the same key resumes the conversation.
             "--message-file": turn.task_file,
             "--json": True,
             "--timeout": 0,
         }
         defaults = {
             "workspace": turn.cwd,
-            "skipBootstrap": True,  # or it writes seven files into the repository
+            "skipBootstrap": True,  # Otherwise the CLI writes seven files into the repository.
             "model": {"primary": f"gateway/{turn.model}"},
             "thinkingDefault": thinking_level(config.thinking),
         }
@@ -53,7 +53,8 @@ class Openclaw(CliAgent):
                 # They are for chat channels and hosted providers, and slow to load.
                 "OPENCLAW_DISABLE_BUNDLED_PLUGINS": "1",
                 "OPENCLAW_NO_RESPAWN": "1",
-                "OPENCLAW_PATH_BOOTSTRAPPED": "1",  # or it puts our Node before the task's
+                # Otherwise the CLI puts our Node before the task's on PATH.
+                "OPENCLAW_PATH_BOOTSTRAPPED": "1",
             },
             {"openclaw.json": settings},
         )

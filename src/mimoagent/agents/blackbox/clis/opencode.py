@@ -65,7 +65,7 @@ class Opencode(CliAgent):
             self.approve_all: True,
             "--model": f"gateway/{turn.model}",
             "--variant": config.variant,
-            "--title": config.session_title,  # or it asks the model for one
+            "--title": config.session_title,  # Without a title, the CLI asks the model for one.
             "--continue": turn.resume,
         }
         own = {
@@ -110,7 +110,8 @@ class Opencode(CliAgent):
                 "todowrite": None if config.todo_tool else "deny",
             },
             "agent": {name: {"steps": config.max_turns} for name in (self.main_agent, "plan")},
-            "snapshot": False,  # a copy of the repository at every step, for an undo that nobody can ask for
+            # The CLI would copy the repository at every step, for an undo that nobody uses here.
+            "snapshot": False,
             **self.more_settings,
         }
 
@@ -123,7 +124,8 @@ class Opencode(CliAgent):
         return {"reasoningEffort": effort}
 
     def chosen_protocol(self) -> Protocol | None:
-        return "anthropic" if self.config.thinking_budget else None  # the others have no budget
+        # Only this protocol has a budget for thinking.
+        return "anthropic" if self.config.thinking_budget else None
 
 
 class Kilocode(Opencode):

@@ -52,7 +52,7 @@ async def obtain(package: Package, config: CliConfig) -> Payload:
 
 
 def _given(package: Package, config: CliConfig) -> tuple[str | None, str | None]:
-    """A path and a URL, of which the original takes some from `install_env`."""
+    """The path and the URL of a payload that the config names, also through `install_env`."""
     if config.payload_path or config.payload_url:
         return config.payload_path, config.payload_url
     variable = f"{package.name.upper().replace('-', '_')}_PAYLOAD"

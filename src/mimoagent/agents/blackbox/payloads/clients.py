@@ -36,7 +36,7 @@ asyncio.run(create(*sys.argv[1:]))
 
 
 def install_error(message: str) -> InfraError:
-    """Every other rollout would fail the same way."""
+    """An error that stops the run, since every other rollout would fail in the same way."""
     return InfraError(message, cause="install_failed", fatal=True)
 
 
@@ -104,7 +104,7 @@ class Clients:
         return cache.entry(f"runtimes/{spec.replace('=', '-')}-linux-{host_architecture()}", fill)
 
     def run(self, *argv: str | Path, cwd: Path, name: str = "") -> str:
-        """What the program printed."""
+        """Runs a program on the host, and returns what it printed."""
         name = name or Path(argv[0]).name
         with subprocess.Popen(
             argv,

@@ -51,7 +51,7 @@ def build(package: Package, clients: Clients) -> Path:
 
 
 def built(package: Package) -> Path | None:
-    """What `build` would return, if it has nothing to do."""
+    """The payload, if it is in the cache already."""
     root = cache.directory() / _entry_name(dataclasses.replace(package, arch=host_architecture()))
     return root if root.is_dir() else None
 
@@ -61,7 +61,8 @@ def from_path(path: Path, sha256: str | None) -> Path:
         return path
 
     def fill(root: Path) -> None:
-        if sha256 and (found := _sha256(path)) != sha256.lower():  # cache.verify would remove the user's file
+        # `cache.verify` is not used here, because it would remove the user's file.
+        if sha256 and (found := _sha256(path)) != sha256.lower():
             raise install_error(f"{path} has the SHA-256 {found}, not {sha256}")
         _unpack(path, root)
 
@@ -79,7 +80,7 @@ def from_url(url: str, sha256: str | None) -> Path:
 
 
 def pack(root: Path, archive: Path) -> str:
-    """Returns the archive's SHA-256."""
+    """Writes a payload to an archive, and returns the archive's SHA-256."""
 
     def anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo:
         member.uid = member.gid = 0
@@ -173,7 +174,7 @@ def _unpack(archive: Path, root: Path) -> None:
 
 
 def _tidy(root: Path) -> None:
-    """Any user of a sandbox may read all of it, and no link leads nowhere or outside."""
+    """Makes the payload readable by any user, and removes links that lead nowhere or out of it."""
     inside = root.resolve()
     for path in [root, *root.rglob("*")]:
         mode = path.lstat().st_mode

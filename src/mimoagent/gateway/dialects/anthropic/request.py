@@ -96,7 +96,8 @@ def _part(block: Json, rules: Rules) -> Json:
         return {"type": "anthropic_block", "block": without(block, "cache_control")}
     if source.get("type") == "text":
         return text_part(source["data"])
-    if kind == "tool_reference":  # a model of another protocol is offered deferred tools from the start
+    # A model of another protocol has been offered the deferred tools from the start, so a note is enough.
+    if kind == "tool_reference":
         return text_part(f"The tool {block['tool_name']} is available.")
     rules.flag("dropped_content", kind)
     return text_part(note_for(block))

@@ -42,7 +42,8 @@ def _message(sent: Json, rules: Rules) -> Message:
     if sent.get("name"):
         if rules.passes_through:
             message["name"] = wire.string(sent["name"])
-        elif role != "tool":  # a result's name is that of its call
+        elif role != "tool":
+            # A tool result's name only repeats that of its call, so dropping it needs no flag.
             rules.flag("dropped_content", "the name of a message")
     return message
 
@@ -56,7 +57,8 @@ def _content(content: Any, rules: Rules) -> str | list[Json]:
             parts.append(text_part(part[part["type"]]))
         elif part["type"] == "anthropic_block":
             raise Refusal("Chat has no content of the type 'anthropic_block'.")
-        elif part["type"] not in ("think", "thinking"):  # the reply that they echo has its reasoning
+        elif part["type"] not in ("think", "thinking"):
+            # Echoed thinking can be dropped, because the stored reply has the original.
             rules.check_references(part)
             parts.append({"type": part["type"], part["type"]: part[part["type"]]})
     return content_of(parts)

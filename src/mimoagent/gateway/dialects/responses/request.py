@@ -71,7 +71,8 @@ def _input(item: Json, flat: FlatTools, rules: Rules) -> Message | None:
     if kind == "additional_tools":
         flat.add(item["tools"])
         return None
-    if flat.tools:  # a request for a summary offers none, whatever its history has found
+    # A request for a summary offers no tools, so it does not get those that an earlier search found.
+    if flat.tools:
         flat.add(item["tools"])
     found = FlatTools()
     found.add(item["tools"])
