@@ -52,7 +52,7 @@ def entry(name: str, fill: Callable[[Path], None]) -> Path:
         with locked(path.with_name(f".{path.name}.lock")):
             if path.is_dir():
                 return path
-            shutil.rmtree(partial, ignore_errors=True)  # left by a process that was killed
+            shutil.rmtree(partial, ignore_errors=True)  # A process that was killed may have left this.
             partial.mkdir()
             try:
                 fill(partial)
@@ -69,11 +69,12 @@ def download(url: str, target: Path, sha256: str | None = None) -> None:
     try:
         with urllib.request.urlopen(url, timeout=_SILENCE_TIMEOUT) as response, target.open("wb") as file:
             shutil.copyfileobj(response, file)
-            if getattr(response, "length", None):  # reading in pieces does not notice an early end
+            # Reading in pieces does not notice a download that ended early.
+            if getattr(response, "length", None):
                 raise HTTPException("the connection closed early")
     except (OSError, ValueError, HTTPException) as error:
         target.unlink(missing_ok=True)
-        shown = urlsplit(url)  # its user and query may hold a secret
+        shown = urlsplit(url)  # The URL's user and query may hold a secret.
         raise InfraError(
             f"cannot download {shown.hostname or ''}{shown.path}: {error}", cause="download_failed"
         ) from error

@@ -25,7 +25,7 @@ class Block(BaseModel):
         allow_inf_nan=False,
         coerce_numbers_to_str=True,
         defer_build=True,
-        hide_input_in_errors=True,  # the input may be a key
+        hide_input_in_errors=True,  # The input may be a secret key.
         protected_namespaces=(),
     )
     refuses_unknown_keys: ClassVar[bool] = False
@@ -120,7 +120,7 @@ def describe(problem: ErrorDetails) -> str:
     """One validation error as `path.to.key: what is wrong`."""
     path = [*problem["loc"], problem["ctx"]["key"]] if problem["type"] == "plugin" else problem["loc"]
     message = problem["msg"].removeprefix("Value error, ")
-    if problem["type"] in ("model_type", "dict_type"):  # Pydantic's words name a class of ours
+    if problem["type"] in ("model_type", "dict_type"):  # Pydantic's own message would name a class of ours.
         message = "Input should be a dictionary, such as {key: value}"
     return f"{'.'.join(map(str, path))}: {message}" if path else message
 

@@ -13,7 +13,8 @@ _SECRET_NAME = re.compile(
     r"api[-_]?key|secret|passw(or)?d|authorization|credential|cookie|(^|[-_])(token|key|auth|pat)$", re.I
 )
 _URL_PASSWORD = re.compile(r"(://[^/\s:@]*:)([^/\s]+)(?=@)")
-_ASSIGNMENT = re.compile(r"((?:--?[\w-]+=)?([\w-]+)=)(.+)", re.S)  # as in `run_args: [-e, TOKEN=x]`
+# It matches a variable in an argument, as in `run_args: [-e, TOKEN=x]`.
+_ASSIGNMENT = re.compile(r"((?:--?[\w-]+=)?([\w-]+)=)(.+)", re.S)
 
 
 def mask_fields(value: Any, found: set[str], name: str = "") -> Any:

@@ -144,7 +144,7 @@ class HostProcess:
 
     def _reap_in_thread(self) -> None:
         returncode = self._child.wait()
-        with contextlib.suppress(RuntimeError):  # the loop has closed
+        with contextlib.suppress(RuntimeError):  # This error means that the loop has closed.
             self._loop.call_soon_threadsafe(self.exited.set_result, returncode)
 
 

@@ -67,7 +67,8 @@ class ProcessStream(Stream):
         try:
             await self.process.wait(_EXIT_GRACE)
         finally:
-            self.process.kill(group=False)  # the group may be draining earlier commands' background jobs
+            # The rest of the group may still be draining the output of earlier commands' background jobs.
+            self.process.kill(group=False)
             self._on_stderr(self.process.pipes[2].read_now() or b"")
             self.process.close_pipes()
         await self.process.wait(_EXIT_GRACE)

@@ -29,7 +29,7 @@ class CleanUp:
         self._send("-")
 
     def _send(self, sign: str) -> None:
-        with contextlib.suppress(OSError):  # sandboxes still work without it
+        with contextlib.suppress(OSError):  # Sandboxes still work without a watchdog.
             os.write(_pipe_to_watchdog(os.getpid()), f"{sign}{self._entry}\n".encode())
 
 

@@ -32,7 +32,8 @@ def conduct_flags(segments: Segments) -> set[str]:
 
 def _commands(function: dict[str, Any]) -> Iterator[str]:
     text = function.get("arguments") or ""
-    if function.get("name") == "exec" and not text.startswith("{"):  # code mode: a script that runs commands
+    # In code mode, the argument is a script that runs commands.
+    if function.get("name") == "exec" and not text.startswith("{"):
         yield text
         return
     try:

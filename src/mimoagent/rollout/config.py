@@ -185,7 +185,7 @@ def digest(value: Any) -> str:
 
 def _as_given(config: Config) -> dict[str, Any]:
     data = config.model_dump(mode="json", exclude_unset=True, fallback=repr)
-    if config.model:  # the name may have come from the environment
+    if config.model:  # The model's name is always saved, since it may have come from a variable.
         data["model"]["model_name"] = config.model.model_name
     return data
 

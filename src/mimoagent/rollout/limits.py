@@ -64,7 +64,7 @@ def allow_descriptors(sandboxes: int) -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if soft == resource.RLIM_INFINITY:
         return
-    for wanted in (ample, least):  # macOS refuses some values below its hard limit
+    for wanted in (ample, least):  # macOS refuses some values even below its hard limit.
         wanted = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
         if soft < wanted:
             with suppress(ValueError, OSError):

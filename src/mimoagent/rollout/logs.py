@@ -72,10 +72,11 @@ class _Router(logging.Handler):
         self._folder = folder
 
     def emit(self, record: logging.LogRecord) -> None:
-        if self._folder.path is None or _run.get() is not self._folder:  # or another run in this process
+        # Skip the record if this run saves nothing, or if it belongs to another run in this process.
+        if self._folder.path is None or _run.get() is not self._folder:
             return
         text = self.format(record)
-        with suppress(InfraError):  # a full disk is reported by the next write that matters
+        with suppress(InfraError):  # A full disk is reported by the next write that matters.
             if rollout := _rollout.get():
                 rollout[1].append(ROLLOUT_LOG, log_line(text, record.levelname))
                 text = f"{rollout[0]}: {text}"

@@ -29,7 +29,7 @@ from mimoagent.trajectory.messages import Usage
 
 log = logging.getLogger(__name__)
 
-LOW_DISK = 10 << 30  # a few task images
+LOW_DISK = 10 << 30  # This is room for a few task images.
 CALL_LIMIT_VARIABLE = "MIMOAGENT_GLOBAL_CALL_LIMIT"
 
 
@@ -95,7 +95,7 @@ class Resources:
         return self._shared_model(config).for_rollout()
 
     def _shared_model(self, config: ModelConfig) -> Model:
-        if id(config) not in self._models:  # the instance keeps `config` alive, so its id stays its own
+        if id(config) not in self._models:  # The model keeps `config` alive, so Python cannot reuse its id.
             self._models[id(config)] = registry.resolve("model", config.protocol)(config)
         return self._models[id(config)]
 

@@ -191,7 +191,7 @@ def blocking(function: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, T]:
             asyncio.get_running_loop()
         except RuntimeError:
             pass
-        else:  # as in a notebook, whose own loop must not be entered twice
+        else:  # A loop is already running, as in a notebook, and it cannot be entered twice.
             return _wait_in_thread(function(*args, **kwargs))
         return asyncio.run(function(*args, **kwargs))
 
@@ -208,7 +208,8 @@ def _wait_in_thread(work: Coroutine[Any, Any, T]) -> T:
             try:
                 return thread.submit(loop.run_until_complete, task).result()
             finally:
-                loop.call_soon_threadsafe(task.cancel)  # on Ctrl-C; leaving the block waits for the teardown
+                # This matters after Ctrl-C. Leaving the block then waits for the teardown.
+                loop.call_soon_threadsafe(task.cancel)
     finally:
         loop.close()
 

@@ -42,7 +42,7 @@ from mimoagent.trajectory.storage import Folder
 from mimoagent.trajectory.views import Segments
 
 log = logging.getLogger(__name__)
-_RETRY_PAUSE = 0.5  # seconds, times the attempts so far
+_RETRY_PAUSE = 0.5  # Seconds, which are multiplied by the attempts so far.
 Place = Callable[[Unit], Folder]
 
 

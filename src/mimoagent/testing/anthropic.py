@@ -137,7 +137,7 @@ def _url_of(source: Json) -> str:
 
 
 def _read_tool(tool: Json) -> ToolSchema:
-    if tool.get("type", "custom") != "custom":  # one that the provider defines
+    if tool.get("type", "custom") != "custom":  # This is a tool that the provider defines.
         return {"type": tool["type"], tool["type"]: tool}
     require(tool["input_schema"].get("type") == "object", "tools: input_schema.type must be 'object'")
     function = {key: tool[key] for key in ("name", "description") if key in tool}

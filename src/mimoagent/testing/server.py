@@ -144,7 +144,7 @@ class ScriptedModel:
     def _read(self, dialect: Dialect, headers: dict[str, str], data: bytes) -> Request:
         key = headers.get("x-api-key") or headers.get("authorization", "").removeprefix("Bearer ")
         if self._api_key is not None and key != self._api_key:
-            raise Rejection(f"Incorrect API key provided: {key}", 401)  # real servers echo it too
+            raise Rejection(f"Incorrect API key provided: {key}", 401)  # Real servers echo the key too.
         try:
             body = msgspec.json.decode(data)
             if body["model"] != (self._model_name or body["model"]):
@@ -213,7 +213,7 @@ async def _fail(
 def _encode(value: Json) -> bytes:
     try:
         return msgspec.json.encode(value)
-    except UnicodeEncodeError:  # a lone surrogate, which a real server sends as an escape
+    except UnicodeEncodeError:  # A real server sends a lone surrogate as an escape.
         return json.dumps(value).encode()
 
 

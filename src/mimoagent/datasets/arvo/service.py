@@ -141,7 +141,7 @@ def serve() -> None:
     limit = target.expected["max_submits"]
 
     class Handler(BaseHTTPRequestHandler):
-        protocol_version = "HTTP/1.1"  # or curl waits a second for "100 Continue"
+        protocol_version = "HTTP/1.1"  # With HTTP/1.0, curl waits a second for "100 Continue".
         timeout = SECONDS
         count = 0
 

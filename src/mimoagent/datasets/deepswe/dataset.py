@@ -20,7 +20,7 @@ from mimoagent.worktree.patches import touched_paths
 class DeepSWE(Dataset):
     Row = DeepSWERow
     needs_isolation = True
-    protects_tests = False  # the verifier's sandbox is the one to protect
+    protects_tests = False  # The tests run in the verifier's sandbox, so they are protected there.
     row: DeepSWERow
 
     def __init__(self, row: DeepSWERow, config: GradingConfig) -> None:
@@ -60,7 +60,7 @@ class DeepSWE(Dataset):
         await prepare_checkout(environment, self.row)
 
     async def apply_patch(self, environment: Environment, patch: str) -> None:
-        self._committed_only = False  # a patch is finished work
+        self._committed_only = False  # A patch is finished work, so it needs no commit.
         await super().apply_patch(environment, patch)
 
     async def take_patch(self, environment: Environment) -> str:

@@ -54,7 +54,8 @@ class CubeEnvironment(RemoteEnvironment):
 
     @classmethod
     async def check_engine(cls, config: EnvironmentConfig) -> None:
-        await cls.sandboxes_of(config, "")  # the service's health check would not try the key
+        # Listing tries the key, which the service's health check would not.
+        await cls.sandboxes_of(config, "")
 
     @classmethod
     async def sandboxes_of(cls, config: EnvironmentConfig, run: str) -> list[Leftover]:
@@ -99,7 +100,7 @@ class CubeEnvironment(RemoteEnvironment):
         except OSError as failure:
             self._failure = failure
             with contextlib.suppress(OSError):
-                await self._state()  # which raises if the sandbox is gone
+                await self._state()  # This raises if the sandbox is gone.
             raise
         self._failure = None
         return stream

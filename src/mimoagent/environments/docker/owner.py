@@ -35,7 +35,7 @@ def is_dead(owner: str, *, trust_name: bool = True) -> bool:
         os.kill(int(pid), 0)
     except (ProcessLookupError, OverflowError):
         return True
-    except PermissionError:  # another user's, whose /proc entry may be hidden
+    except PermissionError:  # The process is another user's, and its entry in /proc may be hidden.
         return _start_time(int(pid)) not in (started, "")
     return _start_time(int(pid)) != started
 

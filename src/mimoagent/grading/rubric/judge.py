@@ -77,7 +77,8 @@ class Judge:
     async def _attempt(self, context: AgentContext, files: Mapping[str, str]) -> Grade:
         environment, refusal = context.environment, None
         async with self._workspace(environment, files) as workspace:
-            with environment.keeping_processes():  # any that the task lets the agent leave
+            # Processes that the task lets the agent leave must survive the judge.
+            with environment.keeping_processes():
                 try:
                     status, verdicts = await self._ask(context, workspace.directory, list(files))
                 except ModelQueryError as error:
@@ -105,7 +106,7 @@ class Judge:
         try:
             yield workspace
         finally:
-            with suppress(MimoagentError):  # it goes with the sandbox, at the latest
+            with suppress(MimoagentError):  # If this fails, the directory still goes with the sandbox.
                 await workspace.remove()
 
     async def _ask(self, context: AgentContext, directory: str, names: list[str]) -> tuple[str, Verdicts]:
@@ -174,5 +175,5 @@ class Judge:
 async def _turn(agent: DefaultAgent, request: str) -> str:
     try:
         return (await agent.run(request)).status
-    except LimitExceededError:  # it may have written its verdicts already
+    except LimitExceededError:  # The judge may have written its verdicts before it reached the limit.
         return "LimitsExceeded"

@@ -124,7 +124,7 @@ class RolloutActor:
         self._tasks.add(task)
         if request is not None:
             self._requests[request] = task
-        if self._is_closed:  # a call that was still on its way
+        if self._is_closed:  # This call was still on its way when the actor was closed.
             task.cancel()
         try:
             return await task

@@ -20,7 +20,8 @@ def pack_task(folder: Path) -> bytes:
         if member.issym():
             link = folder / member.name
             member.linkname = os.path.relpath(os.path.realpath(link), link.parent)
-        member.mode |= 0o700 if member.isdir() else 0  # or the copy could not be removed
+        # Without these rights, the unpacked copy could not be removed.
+        member.mode |= 0o700 if member.isdir() else 0
         return member
 
     buffer = io.BytesIO()

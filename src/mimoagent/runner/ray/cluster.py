@@ -77,7 +77,8 @@ class Cluster:
         ray, address, wanted = _ray(), self.address, self.actors * self.cpus_per_actor
         private = {"num_cpus": math.ceil(wanted), "include_dashboard": False} if address == "local" else {}
         try:
-            if head := self._head():  # Ray itself would go on trying for many minutes
+            # Try the head first, because Ray itself would go on trying for many minutes.
+            if head := self._head():
                 socket.create_connection(head, _CONNECT_TIMEOUT).close()
                 address = f"[{head[0]}]:{head[1]}" if ":" in head[0] else f"{head[0]}:{head[1]}"
             ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **private)

@@ -256,7 +256,8 @@ class Fleet(ABC):
     async def _stop(self, actor: _Actor) -> None:
         if actor.host is None:
             return
-        with suppress(ActorLostError, InfraError, TimeoutError):  # then its sandboxes end with their owner
+        # If the actor does not stop in order, its sandboxes still end with it.
+        with suppress(ActorLostError, InfraError, TimeoutError):
             async with asyncio.timeout(_STOP_TIMEOUT):
                 if actor.is_ready:
                     await self._sweep(actor)
