@@ -86,7 +86,7 @@ def test_steps_go_on_after_a_compaction_and_copies_do_not_count(tmp_path):
     ]
 
 
-_PARTS = [*'aB n"\\/\n\r\b\tÉéЖжΣσς中', "\x1b[31m", "\x1b[K", "\r\n", "abcd"]  # noqa: RUF001
+_PARTS = [*'aB1mK[ n"\\/\n\r\b\tÉéЖжΣσς中', "\x1b[31m", "\x1b[K", "\r\n", "abcd"]  # noqa: RUF001
 _TEXTS = st.lists(st.sampled_from(_PARTS), min_size=1, max_size=12).map("".join)
 
 
@@ -122,3 +122,11 @@ def test_the_command(tmp_path):
     damaged = cli("search", tmp_path, "failed", expect=2)
     assert "is damaged" in damaged.stderr
     assert damaged.stdout == f"t10{line}\n"
+
+
+def test_a_large_run_is_searched_in_order(tmp_path):
+    saved = [result(f"t{number}") for number in range(250)]
+    for each in saved:
+        recorded(tmp_path, [], each)
+    printed = cli("search", write_run(tmp_path, saved), "needle").stdout
+    assert [line.split()[0] for line in printed.splitlines()] == [each.unit_id for each in saved]

@@ -6,13 +6,14 @@ the calls that scripts made. Tool definitions are not, nor the copy of a message
 
 import json
 import re
-from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import msgspec
+import stringzilla
 
+from mimoagent.analysis.outline import Outline, outlines, places
 from mimoagent.analysis.sieve import Sieve
 from mimoagent.errors import InputError
 from mimoagent.store.saved import SavedRollout, damage_in
@@ -93,16 +94,18 @@ class Search:
             return self._in_record(record)
 
     def in_segments(self, segments: Mapping[str, Segment]) -> list[Match]:
-        return list(self._placed((event, self._hits(event)) for event in _events(segments.values())))
+        events = list(_events(segments.values()))
+        hits = {number: found for number, event in enumerate(events) if (found := self._hits(event))}
+        return self._matches(hits, msgspec.convert(events, list[Outline]))
 
     def _in_record(self, record: bytes) -> list[Match]:
-        lines = self._sieve.lines(record)
-        hits = {start: found for start, end in lines if (found := self._hits(from_json(record[start:end])))}
-        if not hits:
-            return []
-        # Only now are the other lines parsed, to count the steps up to the last hit.
-        events = ((from_json(line), hits.get(start, [])) for start, line in _lines(record, max(hits)))
-        return list(self._placed(events))
+        hits: dict[int, list[_Hit]] = {}
+        number, counted = -1, 0
+        for start, end in self._sieve.lines(record):
+            if found := self._hits(from_json(record[start:end])):
+                number, counted = number + stringzilla.count(record, b"\n", counted, end), end
+                hits[number] = found
+        return self._matches(hits, outlines(record[:counted])) if hits else []
 
     def _hits(self, event: Event) -> list[_Hit]:
         return [
@@ -124,27 +127,14 @@ class Search:
             yield text[first : max(end, min(line_end, end + _CHARS_AROUND))], (start - first, end - first)
             position = line_end + 1
 
-    def _placed(self, events: Iterable[tuple[Event, list[_Hit]]]) -> Iterator[Match]:
-        """Gives each hit its message, its step and, if it is in a result, the tool that was called."""
-        agents: dict[str, tuple[str, str]] = {}
-        lengths, steps = Counter[str](), Counter[tuple[str, str]]()
-        called: dict[str | None, str | None] = {}
-        for event, hits in events:
-            if event["type"] == "segment":
-                agents[event["name"]] = event["agent"], event["role"]
-            segment, message = event.get("segment", ""), event.get("message") or {}
-            if message:
-                lengths[segment] += 1
-                if "usage" in event["note"]:
-                    steps[agents[segment]] += 1
-                for call in message.get("tool_calls") or ():
-                    called[call.get("id")] = (call.get("function") or {}).get("name")
-            for role, part, tool, excerpt, span in hits:
-                if role == "tool":
-                    tool = tool or called.get(message.get("tool_call_id"))
-                if not self._tools or tool in self._tools:
-                    step = steps[agents[segment]]
-                    yield Match(segment, lengths[segment] - 1, step, role, part, tool, excerpt, span)
+    def _matches(self, hits: Mapping[int, list[_Hit]], lines: list[Outline]) -> list[Match]:
+        """`hits` are by the number of their line."""
+        matches = (
+            Match(*place[:3], hit.role, hit.part, hit.tool or place.answered, hit.excerpt, hit.span)
+            for number, place in places(lines, hits)
+            for hit in hits[number]
+        )
+        return [match for match in matches if not self._tools or match.tool in self._tools]
 
 
 def _events(segments: Iterable[Segment]) -> Iterator[Event]:
@@ -152,15 +142,6 @@ def _events(segments: Iterable[Segment]) -> Iterator[Event]:
         yield {"type": "segment", "name": segment.name, "agent": segment.agent, "role": segment.role}
         for message, note in zip(segment.messages, segment.notes, strict=True):
             yield {"type": "message", "segment": segment.name, "message": message, "note": note}
-
-
-def _lines(record: bytes, last: int) -> Iterator[tuple[int, bytes]]:
-    """Each with where it starts, up to the one that starts at `last`."""
-    start = 0
-    while start <= last:
-        end = record.index(b"\n", start) + 1
-        yield start, record[start:end]
-        start = end
 
 
 def _texts(event: Event) -> Iterator[tuple[str, Part, str | None, str]]:

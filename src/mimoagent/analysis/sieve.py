@@ -1,46 +1,45 @@
 """Picks the lines of a record that may hold a text, without parsing any JSON.
 
-A search spends its time here. A line may be picked in vain, but none that holds the text may be missed.
+A search spends its time here, so it uses stringzilla, which scans several times as fast as `bytes.find` and
+ignores case in any script. A line may be picked in vain, but none that holds the text may be missed.
 """
 
 import re
+from collections.abc import Callable, Iterator
 
+import stringzilla
+
+Span = tuple[int, int]
 _ESCAPED = re.compile(r'["\\/\x00-\x1f\ud800-\udfff]')
 """What JSON may write with a backslash. A call's arguments are JSON in JSON, by any model's habits."""
-_DISGUISE = re.compile(rb"\\(?:u|b|r(?!\\n))")
+_DISGUISES = (b"\\u", b"\\r", b"\\b")
 """After a colour, a move of the cursor or a character given by its number, the bytes are not the text."""
-_TELLING_BYTES = 4
+_NO_MERE_COLOUR = re.compile(rb"\\(?:u(?!001b\[(?:[0-9;]*+m|K))|r(?!\\n)|b)")
+_IN_COLOURS = b"\\0123456789[;uUbBmMkK"
 
 
 class Sieve:
     def __init__(self, text: str) -> None:
         """With no text, every line is picked."""
-        cased = [letter for letter in text if not letter.isascii() and letter.lower() != letter.upper()]
-        runs = _ESCAPED.split(text.translate(dict.fromkeys(map(ord, cased), "/")))
-        longest = max((run.encode().lower() for run in runs), key=len)
-        # `bytes.lower` knows only ASCII. So in Greek, say, both cases of one letter are looked for.
-        if cased and len(longest) < _TELLING_BYTES:
-            letter = next((letter for letter in cased if letter.lower() not in "σς"), "")
-            self._signs = {form.encode() for form in (letter, letter.lower(), letter.upper())}
-        else:
-            self._signs = {longest}
+        self._text = max((run.encode() for run in _ESCAPED.split(text)), key=len) or b"{"
+        self._skeleton = self._text.translate(None, _IN_COLOURS)
 
-    def lines(self, record: bytes) -> list[tuple[int, int]]:
+    def lines(self, record: bytes) -> list[Span]:
         """Where each starts and ends, in order. A last line that is still being written is left out."""
-        lowered = record.lower()
-        picked: set[tuple[int, int]] = set()
-
-        def pick(position: int) -> int:
-            end = record.find(b"\n", position) + 1
-            if end:
-                picked.add((record.rfind(b"\n", 0, position) + 1, end))
-            return end or len(record) + 1
-
-        for sign in self._signs:
-            position = 0
-            while (position := lowered.find(sign, position)) >= 0:
-                position = pick(position)
-        position = 0
-        while found := _DISGUISE.search(record, position):
-            position = pick(found.start())
+        picked = set(_lines_with(self._text, record, stringzilla.utf8_uncased_search))
+        disguised = {line for sign in _DISGUISES for line in _lines_with(sign, record, stringzilla.find)}
+        picked.update((start, end) for start, end in disguised - picked if self._may_hide(record[start:end]))
         return sorted(picked)
+
+    def _may_hide(self, line: bytes) -> bool:
+        """Colours are common, and vanish if their characters are deleted from both the line and the text."""
+        if not self._skeleton or _NO_MERE_COLOUR.search(line):
+            return True
+        return bool(stringzilla.utf8_uncased_search(line.translate(None, _IN_COLOURS), self._skeleton) >= 0)
+
+
+def _lines_with(sign: bytes, record: bytes, find: Callable[[bytes, bytes, int, int], int]) -> Iterator[Span]:
+    end, whole = 0, record.rfind(b"\n") + 1
+    while end < whole and (position := find(record, sign, end, whole)) >= 0:
+        end = record.index(b"\n", position) + 1
+        yield record.rfind(b"\n", 0, position) + 1, end

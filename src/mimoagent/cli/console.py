@@ -30,23 +30,21 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def end_with_the_pipe() -> None:
-    """For a command that only reads: once `| head` has seen enough, the rest of the work is wasted."""
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-
-
-def say(text: str = "") -> None:
-    _print(text, sys.stdout)
+def say(text: str = "") -> bool:
+    """False if it could not be written, as when `| head` has seen enough."""
+    return _print(text, sys.stdout)
 
 
 def complain(text: str) -> None:
     _print(text, sys.stderr)
 
 
-def _print(text: str, stream: Any) -> None:
+def _print(text: str, stream: Any) -> bool:
     encoding = getattr(stream, "encoding", None) or "utf-8"
     with suppress(OSError):  # a closed pipe or a full disk behind the terminal must not end the run
         print(printable(text).encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+        return True
+    return False
 
 
 def prepare(*configs: str) -> None:

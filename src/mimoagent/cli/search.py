@@ -1,3 +1,4 @@
+import gc
 import sys
 from enum import StrEnum
 from pathlib import Path
@@ -47,8 +48,10 @@ def search(
     from mimoagent.analysis.runs import open_runs, outcome_of
     from mimoagent.analysis.search import Search
     from mimoagent.cli import console
+    from mimoagent.cli.parallel import on_all_cores
     from mimoagent.store.saved import SavedRollout
 
+    gc.disable()  # It would walk every result many times, and find nothing.
     wanted = Search(pattern, regex=regex, match_case=match_case, roles=role or (), tools=tool or ())
     rollouts: list[SavedRollout] = []
     for run in open_runs(runs, results_file):
@@ -59,19 +62,25 @@ def search(
             if (not outcome or outcome_of(result) in outcome) and (not flag or {*flag} & {*result.flags})
         )
 
-    console.end_with_the_pipe()
-    lines = matching = unreadable = 0
-    for rollout in rollouts:
+    def find(rollout: SavedRollout) -> list[str] | InputError:
         try:
-            matches = wanted.in_rollout(rollout)
+            return [
+                _json(rollout, m) if json else _line(rollout, m, len(runs) > 1)
+                for m in wanted.in_rollout(rollout)
+            ]
         except InputError as error:
-            console.complain(f"warning: {error}")
-            unreadable += 1
-            continue
-        if matches:
-            lines, matching = lines + len(matches), matching + 1
-            shown = (_json(rollout, m) if json else _line(rollout, m, len(runs) > 1) for m in matches)
-            console.say("\n".join(shown))
+            return error
+
+    lines = matching = unreadable = 0
+    with on_all_cores(find, rollouts) as findings:
+        for found in findings:
+            if isinstance(found, InputError):
+                console.complain(f"warning: {found}")
+                unreadable += 1
+            elif found:
+                lines, matching = lines + len(found), matching + 1
+                if not console.say("\n".join(found)):
+                    break
     if not lines or sys.stdout.isatty():
         console.complain(
             f"{console.count(lines, 'line')} in {matching:,} of {console.count(len(rollouts), 'rollout')}"

@@ -15,7 +15,7 @@ from rich.color import Color
 from rich.style import Style
 from wcwidth import iter_sequences, strip_sequences
 
-_REWRITES = re.compile(r"\x1b\[(?:[0-9]*[A-GJ]|[0-9]+K)")
+_REWRITES = re.compile(r"\x1b\[(?!K)[0-9]*+[A-GJK]")
 """Commands that move the cursor, or erase to its left."""
 _COMMAND = re.compile(r"\x1b\[([0-9]{0,4})([A-GJK])")
 _STYLE = re.compile(r"\x1b\[[0-9;:]{0,100}m|\x1b\]8;.{0,2000}", re.S)
