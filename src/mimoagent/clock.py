@@ -82,19 +82,41 @@ async def timeout(seconds: float | None, excused: Callable[[], float] = float) -
     loop, lost_before = asyncio.get_running_loop(), stood_still()
     end, starved = now() + seconds - excused(), _starved.get()
     starved_before, most_starved = starved(), seconds * (MOST_STRETCH - 1)
-    timer: asyncio.TimerHandle
 
-    def check() -> None:
-        nonlocal timer
-        if (left := end + excused() + min(starved() - starved_before, most_starved) - now()) > 0:
-            timer = loop.call_later(max(left, 0.05), check)
-        else:
-            # An answer may have arrived while the loop stood still, so it gets time to be read.
-            limit.reschedule(loop.time() + min(stood_still() - lost_before, _SECONDS_TO_CATCH_UP))
+    def left() -> float:
+        return end + excused() + min(starved() - starved_before, most_starved) - now()
+
+    def expire() -> None:
+        # An answer may have arrived while the loop stood still, so it gets time to be read.
+        limit.reschedule(loop.time() + min(stood_still() - lost_before, _SECONDS_TO_CATCH_UP))
 
     async with asyncio.timeout(None) as limit:
-        timer = loop.call_later(seconds, check)
+        countdown = _Countdown(loop, seconds, left, expire)
         try:
             yield
         finally:
-            timer.cancel()
+            countdown.timer.cancel()
+
+
+class _Countdown:
+    """Calls `expire` once no time is `left`.
+
+    A function that schedules itself would be a reference cycle, and each model call would leave two of them
+    for the garbage collector.
+    """
+
+    def __init__(
+        self,
+        loop: asyncio.AbstractEventLoop,
+        seconds: float,
+        left: Callable[[], float],
+        expire: Callable[[], None],
+    ) -> None:
+        self._loop, self._left, self._expire = loop, left, expire
+        self.timer = loop.call_later(seconds, self._check)
+
+    def _check(self) -> None:
+        if (left := self._left()) > 0:
+            self.timer = self._loop.call_later(max(left, 0.05), self._check)
+        else:
+            self._expire()

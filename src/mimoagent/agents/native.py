@@ -3,9 +3,10 @@
 import asyncio
 import dataclasses
 import itertools
-from collections.abc import AsyncIterator, Sequence
+import weakref
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
-from typing import Any
+from typing import Any, cast
 
 from mimoagent import registry
 from mimoagent.agents import textual_calls
@@ -70,7 +71,7 @@ class NativeAgent(Agent):
         self.tool_context: ToolContext = ToolContext(
             origin.parent.tool_context.engine if origin else Engine(context.environment),
             {name: subagent.description for name, subagent in config.subagents.items()},
-            None if origin else self._spawn,
+            None if origin else _without_holding(self._spawn),
             self._compactor.request,
         )
         tools = [
@@ -304,6 +305,12 @@ class NativeAgent(Agent):
             ending = usage if isinstance(content, str) else [{"type": "text", "text": usage.lstrip()}]
             message = message | {"content": content + ending}
         self.context.recorder.append(self.segment, message, **answer.note)
+
+
+def _without_holding(method: Callable[..., Any]) -> Callable[..., Any]:
+    """If a tool held its agent, that cycle would keep a whole history until a full garbage collection."""
+    reference = weakref.WeakMethod(method)
+    return lambda *arguments, **keywords: cast(Callable[..., Any], reference())(*arguments, **keywords)
 
 
 def _opens_with_system(briefing: Briefing) -> bool:

@@ -43,6 +43,13 @@ class _Call:
     succeeded: bool = False
 
 
+def _drop_tracebacks(error: BaseException | None) -> None:
+    """Their frames refer back to the error, and that cycle would keep the whole rollout in memory."""
+    while error is not None:
+        error.__traceback__ = None
+        error = error.__context__
+
+
 class Retrier:
     """Runs the calls to one endpoint, and holds what they have learned about it."""
 
@@ -68,6 +75,7 @@ class Retrier:
                 result = await attempt()
             except Failure as caught:
                 failure = caught
+                _drop_tracebacks(caught)
             else:
                 call.succeeded = True
                 self._latest.append(call)
