@@ -1,5 +1,6 @@
 """The flags that several commands share. A group's fields have the names of the library's arguments."""
 
+import gc
 import json
 from dataclasses import dataclass
 from pathlib import Path
@@ -48,7 +49,12 @@ class Selection:
 
         if not datasets and not Path("dataset").exists():
             raise InputError("give the tasks with --dataset; its default, ./dataset, does not exist")
-        return load_tasks(datasets or "dataset", **vars(self))
+        gc.disable()  # Rows stay until the end, so collecting would walk them all and free nothing.
+        try:
+            return load_tasks(datasets or "dataset", **vars(self))
+        finally:
+            gc.freeze()
+            gc.enable()
 
 
 @dataclass(frozen=True)

@@ -20,11 +20,10 @@ def coerce(model: type[BaseModel], row: Mapping[str, Any]) -> dict[str, Any]:
     shapes = _shapes(model)
     coerced = {}
     for key, value in row.items():
-        shape = shapes.get(key, "text")
         try:
             if type(value) is not str or not value.isascii():
                 value = _plain(value, 1)
-            if shape != "text":
+            if type(value) is not dict and (shape := shapes.get(key, "text")) != "text":
                 value = _reshape(value, shape)
         except ValueError as error:
             raise ValueError(f"{key}: {error}") from None
@@ -35,6 +34,8 @@ def coerce(model: type[BaseModel], row: Mapping[str, Any]) -> dict[str, Any]:
 
 def _plain(value: Any, depth: int) -> Any:
     """Built-in types only, and no null in a map: parquet pads each struct with the other rows' keys."""
+    if type(value) is dict and depth < MAX_NESTING and _is_ascii_text(value):
+        return value.copy()
     if isinstance(value, str):
         value.encode()  # JSON can spell half of a character, which no file or request could then hold.
         return value
@@ -55,6 +56,14 @@ def _plain(value: Any, depth: int) -> Any:
     if hasattr(value, "tolist"):  # numpy's arrays and numbers
         return _plain(value.tolist(), depth)
     return value
+
+
+def _is_ascii_text(mapping: dict[Any, Any]) -> bool:
+    """Whether its keys and values are all plain text, as a row's files mostly are."""
+    for key, value in mapping.items():
+        if not (type(key) is type(value) is str and key.isascii() and value.isascii()):
+            return False
+    return True
 
 
 def _reshape(value: Any, shape: Shape) -> Any:

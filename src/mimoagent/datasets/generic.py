@@ -33,6 +33,7 @@ from mimoagent.worktree.repository import commit_baseline, run_in_repository
 from mimoagent.worktree.script import decode, run_script
 
 _CLONE_ATTEMPTS = 3
+_PLAIN_NAME = re.compile(r"\w[\w.-]*")
 _NAMES_TESTS = re.compile(r"""(^|[\s'"=:;&|(<])/tests(?![\w.-])""")
 
 # These two reach a remote, so they run with the task's own credentials and proxies.
@@ -56,6 +57,8 @@ reset --recurse-submodules || reset
 
 
 def _check_files(files: dict[str, str]) -> dict[str, str]:
+    if all(map(_PLAIN_NAME.fullmatch, files)):  # The full check takes a fifth of the time to read a row.
+        return files
     checked = {inner_path(path): text for path, text in files.items()}
     if len(checked) < len(files):
         raise ValueError("two paths name the same file")

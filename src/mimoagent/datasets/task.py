@@ -106,11 +106,18 @@ class Row(BaseModel):
         return [*(self.queries or [self.problem_statement])]
 
     def briefing(self, withheld: Collection[str] = ()) -> Briefing:
-        hidden = {*Row.hidden_fields, *self.hidden_fields, *withheld}
-        shown = {name: value for name, value in self if name not in hidden}
+        hidden, shown = _visibility(type(self), *self.hidden_fields, *withheld)
+        row = dict(zip(shown, map(self.__dict__.get, shown), strict=False))
+        if extra := self.__pydantic_extra__:
+            row |= {name: value for name, value in extra.items() if name not in hidden}
         # A type of the user's may have a field of one of these names, with a meaning of its own.
-        told = {name: getattr(self, name) for name in _briefing_fields(type(self))}
-        return Briefing(told.get("system_prompt"), told.get("messages") or (), told.get("tools"), shown)
+        told = _briefing_fields(type(self))
+        return Briefing(
+            self.system_prompt if "system_prompt" in told else None,
+            ("messages" in told and self.messages) or (),
+            self.tools if "tools" in told else None,
+            row,
+        )
 
     def own_fields(self) -> dict[str, Any]:
         """What the row's author gave. A result keeps those that are short and give nothing away."""
@@ -137,6 +144,13 @@ class Row(BaseModel):
 def _briefing_fields(kind: type[Row]) -> set[str]:
     redeclared = (inspect.get_annotations(base) for base in kind.__mro__ if base is not Row)
     return {"system_prompt", "messages", "tools"}.difference(*redeclared)
+
+
+@functools.lru_cache(maxsize=256)
+def _visibility(kind: type[Row], *names: str) -> tuple[set[str], list[str]]:
+    """The names that no template may see, and the declared fields that are left."""
+    hidden = {*Row.hidden_fields, *names}
+    return hidden, [name for name in kind.model_fields if name not in hidden]
 
 
 @dataclass(frozen=True, slots=True)

@@ -37,7 +37,7 @@ def family_of(row: Mapping[str, Any], present: Collection[str]) -> str | None:
     images = [str(row[name]) for name in ("image_name", "docker_image", "image") if name in present]
     # A row that brings its own script and image is complete, wherever the image comes from.
     is_complete = "eval_script" in present and ("docker_image" in present or "image" in present)
-    for family, pattern in _IMAGES.items():
+    for family, pattern in _IMAGES.items() if images else ():
         if any(re.search(pattern, image) for image in images) and not (is_complete and family == "swe-gym"):
             return family
     repo = str(row["repo"]).lower() if "repo" in present else ""

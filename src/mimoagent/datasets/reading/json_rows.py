@@ -44,6 +44,9 @@ class _Text:
 
     def peek(self) -> str:
         """Skips blank space, and gives the next character if there is one."""
+        if self._window.startswith("\n{", self._position):  # This is how nearly every row begins.
+            self._position += 1
+            return "{"
         skipped = 0
         while blank := _BLANK.match(self._window, self._position):
             end = blank.end()

@@ -129,7 +129,7 @@ def _type_from_shape(row: Mapping[str, Any]) -> str:
 
 
 def _present(row: Mapping[str, Any]) -> frozenset[str]:
-    return frozenset([key for key, value in row.items() if _is_set(value)])
+    return frozenset([key for key, value in row.items() if (value if type(value) is str else _is_set(value))])
 
 
 @functools.lru_cache(maxsize=1024)
