@@ -59,6 +59,8 @@ def race(bench: Bench, workload: Workload, runs: dict[str, int]) -> None:
         workload, rollouts=bench.scaled(workload.rollouts), at_once=bench.scaled(workload.at_once)
     )
     samples: dict[str, list[Measurement]] = {name: [] for name in runs}
+    if BUBBLEWRAP in runs:  # Docker has the image unpacked already, and this does the same for bubblewrap.
+        bench.run(BUBBLEWRAP, Workload(1, 1, 1))
     for turn in range(max(runs.values())):
         for name in (name for name, count in runs.items() if turn < count):
             samples[name].append(bench.run(name, workload))

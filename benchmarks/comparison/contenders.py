@@ -78,6 +78,8 @@ def _mimoagent(entry: Entry, *, graded: bool) -> list[str]:
     }
     if workload.sandbox in ("docker", "bubblewrap"):
         config["environment"] |= {"image": IMAGE, "block_network": True}
+    if workload.sandbox == "bubblewrap":
+        config["environment"] |= {"image": f"docker-daemon:{IMAGE}", "store": str(entry.peers / "store")}
     if workload.sandbox == "none":
         for name in ("canned_tool.py", "script.py"):
             shutil.copy(HERE / name, entry.directory)
