@@ -21,6 +21,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from mimoagent.testing import Call, Fault, ScriptedModel
+from tests.support.daemonless import bubblewrap_block
 from tests.support.engines import RUN_ARGS, docker_block
 from tests.support.runs import COMMAND, LOCAL, SOLVE, arguments, containers_with, read_json, task, wait_until
 
@@ -38,9 +39,9 @@ def reward_of(number):
 class Conversations:
     """Two turns with no sandbox. The last reply is right if it is the task's own number."""
 
-    messages = 5
+    messages = 4
 
-    def config(self, backend, mark):
+    def config(self, backend, folder, mark):
         return {
             "agent": {"tools": []},
             "environment": {"environment_class": "none"},
@@ -59,11 +60,11 @@ class Repairs:
 
     messages = 7
 
-    def config(self, backend, mark):
+    def config(self, backend, folder, mark):
         if backend == "docker":
             block = docker_block(image="testbed/debian", run_args=[*RUN_ARGS, "--label", f"soak={mark}"])
         elif backend == "bubblewrap":
-            block = {"environment_class": "bubblewrap", "image": "testbed/debian", "block_network": True}
+            block = bubblewrap_block(image="testbed/debian", store=str(folder / "store"))
         else:
             block = LOCAL
         return {"environment": block | {"env": {"SOAK": mark}}}
@@ -132,12 +133,12 @@ def soak(folder, backend, rollouts, kills, workers):
         if chance.random() < SHARE_OF_FAULTS:
             calls["failed"] += 1
             return chance.choice(FAULTS)
-        return work.replies(int(re.findall(r"Solve t(\d+)", request.messages[1]["content"])[0]))[request.turn]
+        return work.replies(int(re.findall(r"Solve t(\d+)", str(request.messages))[0]))[request.turn]
 
     (folder / "tmp").mkdir()
     with ScriptedModel(script, keep_requests=False) as model:
         # At this share of faults, one call in ten million would fail the usual ten tries.
-        config = work.config(backend, mark) | {"model": model.config(max_tries=20)}
+        config = work.config(backend, folder, mark) | {"model": model.config(max_tries=20)}
         flags = [*arguments(folder, config, map(work.row, range(rollouts))), f"--workers={workers}"]
         runs, moments = Runs(folder, flags, mark), random.Random(11)
         counts = sorted(moments.sample(range(1, rollouts * 9 // 10 - workers), kills))
@@ -171,7 +172,7 @@ def check_results(output, work, rollouts):
 def check_nothing_is_left(folder, backend, mark):
     def left():
         containers = containers_with(f"soak={mark}") if backend == "docker" else []
-        return [*processes_with(mark), *containers, *(folder / "tmp").iterdir()]
+        return [*processes_with(mark), *containers, *folder.glob("tmp/*"), *folder.glob("store/scratch/*")]
 
     with suppress(AssertionError):
         wait_until(lambda: not left(), 60)
@@ -210,6 +211,9 @@ def main():
     if not 0 <= given.kills < given.rollouts * 9 // 10 - workers:
         parser.error("there are too few rollouts for so many kills and workers")
     with tempfile.TemporaryDirectory(prefix="mimoagent-soak-") as folder:
+        Path(folder).chmod(
+            0o755
+        )  # The root of a bubblewrap sandbox is another user, who must reach the store.
         print(json.dumps(soak(Path(folder), given.backend, given.rollouts, given.kills, workers)), flush=True)
 
 
