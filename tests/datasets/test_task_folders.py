@@ -133,7 +133,6 @@ def test_only_allowed_host_variables_reach_a_task(tmp_path, monkeypatch):
     ("task", "message"),
     [
         ({"top": '[[steps]]\nname = "a"', "files": {"instruction.md": None}}, "several steps"),
-        ({"files": {"environment/docker-compose.yaml": ""}}, "Docker Compose"),
         ({"files": {"trajectory.json": "{}"}}, "prior conversation"),
         ({"environment": 'network_mode = "allowlist"'}, "network allowlist .environment"),
         ({"environment": "gpus = 1"}, "environment.gpus"),
@@ -142,7 +141,6 @@ def test_only_allowed_host_variables_reach_a_task(tmp_path, monkeypatch):
         ({"environment": 'skills_dir = "/skills"'}, "skills_dir"),
         ({"environment": 'os = "Windows"'}, "Windows containers"),
         ({"top": '[agent]\nnetwork_mode = "no-network"'}, "changes within one sandbox"),
-        ({"top": 'artifacts = [{source = "/a", service = "db"}]'}, "compose service 'db'"),
         ({"top": 'artifacts = ["/a/../b"]'}, "artifacts.0.source"),
         ({"top": '[verifier]\nenvironment_mode = "shared"\nenvironment = {}'}, "contradicts"),
         ({"environment": 'memory = "1G"\nmemory_mb = 5'}, "memory and memory_mb disagree"),

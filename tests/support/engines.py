@@ -36,3 +36,19 @@ def docker_block(**keys):
     """An `environment:` block for the test engine."""
     need_image("testbed/debian")
     return {"environment_class": "docker", "run_args": RUN_ARGS, **keys}
+
+
+def compose_client():
+    """The `docker` command of the engine that has Compose and networks."""
+    return os.environ.get("MIMOAGENT_TEST_COMPOSE_CLIENT") or missing(
+        "needs a Docker engine with Compose: see tests/testbed/README.md"
+    )
+
+
+def compose_block(**keys):
+    return {
+        "environment_class": "docker",
+        "executable": compose_client(),
+        "run_args": ["--pull=never"],
+        **keys,
+    }

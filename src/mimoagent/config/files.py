@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -50,10 +50,17 @@ def find_config(name: str | Path) -> Path:
 
 
 def read_config(path: Path) -> dict[str, Any]:
-    data = _parse(read_text(path, max_length=MAX_LENGTH), path)
+    data = read_yaml(path)
     if not isinstance(data, dict):
         raise InputError(f"{path}: expected the blocks agent, environment and model, each as `name:`")
     return data
+
+
+def read_yaml(path: Path, *, as_written: bool = False) -> Any:
+    """With `as_written`, only `true`, `false` and whole numbers are not text: `no` and `22:22` stay."""
+    return _parse(
+        read_text(path, max_length=MAX_LENGTH), path, _keep_all_spelling if as_written else _keep_spelling
+    )
 
 
 def merge(base: Mapping[str, Any], override: Mapping[str, Any]) -> dict[str, Any]:
@@ -91,14 +98,14 @@ class _Loader(yaml.SafeLoader):
         return super().compose_node(parent, index)
 
 
-def _parse(text: str, path: Path) -> Any:
+def _parse(text: str, path: Path, retag: Callable[[yaml.Node], None]) -> Any:
     try:
         loader = _Loader(text)
         root = loader.get_single_node()
         if root is None:
             raise InputError(f"{path}: the file is empty")
         _check_nodes(root, path)
-        _keep_spelling(root)
+        retag(root)
         return loader.construct_document(root)
     except yaml.MarkedYAMLError as error:
         # Not str(error): it quotes the line, which may hold a key.
@@ -132,6 +139,15 @@ def _keep_spelling(block: yaml.Node) -> None:
                 block.value[index] = key, _as_text(value)
             elif key.value != "model_kwargs":
                 _keep_spelling(value)
+
+
+def _keep_all_spelling(node: yaml.Node) -> None:
+    if not isinstance(node, yaml.ScalarNode):
+        for entry in node.value:
+            for child in entry if isinstance(entry, tuple) else [entry]:
+                _keep_all_spelling(child)
+    elif not re.fullmatch(r"(?i)true|false|0|-?[1-9]\d*", node.value):
+        node.tag = _as_text(node).tag
 
 
 def _as_text(node: yaml.Node) -> yaml.Node:

@@ -102,6 +102,8 @@ class Environment(ABC):
     """Whether the sandbox has a file system of its own, in which paths like /tests are ours to write."""
     runs_commands: ClassVar[bool] = True
     """False for `none`, which stands where a rollout has no sandbox."""
+    runs_compose: ClassVar[bool] = False
+    """Whether it honours `spec.compose`."""
     starts_at_once: ClassVar[int | None] = None
     """How many sandboxes its engine can start and set up at a time without choking."""
     snapshot_seconds: ClassVar[float | None] = None
@@ -133,6 +135,11 @@ class Environment(ABC):
             _check_variables(spec.env)
         except ValueError as error:
             raise InputError(f"the task's variables: {error}") from None
+        if spec.compose and not cls.runs_compose:
+            raise InputError(
+                f"the task needs Docker Compose for {', '.join(spec.compose.needs)}, which "
+                f"{config.environment_class} cannot give it; set environment.environment_class to docker"
+            )
         if spec.block_network and not isinstance(config, SandboxedConfig):
             raise InputError(
                 f"the task forbids the network, which {cls.__name__} cannot block; "
@@ -207,6 +214,14 @@ class Environment(ABC):
     def terminal_command(self, argv: Sequence[str], user: str | None) -> Sequence[str] | None:
         """The host's command that runs `argv` in the sandbox on its own terminal, if there is one."""
         return None
+
+    def sidecar(self, service: str) -> "Environment":
+        """Another service of `spec.compose`, to be entered with `async with`."""
+        raise InfraError(f"the sandbox has no service {service}", cause="setup_failed")
+
+    async def check_sidecars(self) -> None:
+        """Raises `InfraError` if one has crashed or become unhealthy."""
+        return
 
     async def image_entrypoint(self) -> Sequence[str]:
         """Asked once the sandbox runs, if the task wants it run. Override it if you can ask the image."""

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any, Literal
 if TYPE_CHECKING:
     from mimoagent.environments.snapshots import Snapshot
 
+MAIN_SERVICE = "main"
+
 
 @dataclass(frozen=True, slots=True)
 class ImageBuild:
@@ -15,6 +17,28 @@ class ImageBuild:
 
     context: Path
     timeout: float = 600
+    options: Sequence[str] = ()
+    """Further options of `docker build`. Only a sandbox with `compose` has any."""
+
+
+@dataclass(frozen=True, slots=True)
+class Compose:
+    """The services beside a sandbox, which is itself the service `main`."""
+
+    document: Mapping[str, Any] = field(repr=False)
+    """A Compose file with its variables filled in, its paths absolute, and volumes in the long syntax."""
+    folder: Path
+    """The task's. Any other path belongs to the host."""
+    builds: Mapping[str, ImageBuild]
+    """By sidecar."""
+    needs: Sequence[str]
+    """What it asks beyond a plain sandbox, in words."""
+    timeout: float
+    """For all services to start and become healthy."""
+
+    @property
+    def sidecars(self) -> list[str]:
+        return [name for name in self.document["services"] if name != MAIN_SERVICE]
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +75,7 @@ class SandboxSpec:
     """Who else will run the task's commands. Their start-up files too are read before the agent's turn."""
     entrypoint: Sequence[str] | None = None
     """Unless None, the image's entrypoint is run. A backend that cannot ask the image takes it to be this."""
+    compose: Compose | None = None
     snapshot: "Snapshot | None" = None
     """Start from this in place of the image. The entrypoint and the start-up files are not run again."""
 

@@ -141,7 +141,7 @@ class Artifact(Table):
     source: str = Field(min_length=1)
     destination: str | None = None
     exclude: list[str] = Field(default_factory=list)
-    service: str | None = None
+    service: str = "main"
 
     @model_validator(mode="before")
     @classmethod
@@ -186,17 +186,20 @@ class Manifest(Table):
         """Each feature that no dataset type here provides."""
         if self.steps:
             yield "several steps ([[steps]])"
-        tables = dict(_tables(self, ""))
-        for name, part in tables.items():
+        for name, part in _tables(self, ""):
             if isinstance(part, Networked) and (part.network_mode == "allowlist" or part.allowed_hosts):
                 yield f"a network allowlist ({name}network_mode, allowed_hosts)"
-            if isinstance(part, Hook | Artifact) and part.service not in (None, "main"):
-                yield f"the compose service {part.service!r} ({name}service)"
             if isinstance(part, Sandbox):
                 if part.os.lower() != "linux":
                     yield f"{part.os} containers ({name}os)"
                 keys = ("gpus", "tpu", "mcp_servers", "skills_dir")
                 yield from (f"{name}{key}" for key in keys if getattr(part, key))
+
+    def sidecars(self) -> Iterator[tuple[str, str]]:
+        """Each service other than `main` that a hook or an artifact names, with the key that does."""
+        for name, part in _tables(self, ""):
+            if isinstance(part, Hook | Artifact) and part.service != "main":
+                yield part.service, f"{name}service"
 
 
 def load_manifest(folder: Path) -> Manifest:

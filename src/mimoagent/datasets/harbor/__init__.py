@@ -1,4 +1,4 @@
-"""Harbor tasks of one step and one container."""
+"""Harbor tasks."""
 
 from mimoagent.datasets.harbor.dataset import Harbor
 

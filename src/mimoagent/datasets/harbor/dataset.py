@@ -2,14 +2,15 @@
 
 import asyncio
 import logging
+from collections.abc import Awaitable
 from typing import Any
 
 from mimoagent.datasets.base import Dataset, NewSandbox
 from mimoagent.datasets.config import GradingConfig
-from mimoagent.datasets.folders.manifest import Artifact, Hook
 from mimoagent.datasets.harbor import sandboxes, tree
+from mimoagent.datasets.harbor.collection import collect
 from mimoagent.datasets.harbor.reward import read_grade
-from mimoagent.datasets.harbor.row import PRE_ARTIFACTS, HarborRow
+from mimoagent.datasets.harbor.row import HarborRow
 from mimoagent.environments.base import Environment
 from mimoagent.environments.spec import SandboxSpec
 from mimoagent.errors import InconclusiveError, InfraError
@@ -29,8 +30,6 @@ from mimoagent.worktree.script import decode, run_script
 
 log = logging.getLogger(__name__)
 
-_ARTIFACTS = "/logs/artifacts"
-_PRE_ARTIFACTS_TIMEOUT = 300
 _SOLUTION_TIMEOUT = 6 * 3600
 """For a task that sets no limit: every wait needs a deadline."""
 
@@ -40,7 +39,9 @@ for file in {RESULTS}/reward.txt {RESULTS}/reward.json; do
   if [ -e $file ] || [ -L $file ]; then : >"$T/out/planted"; fi
 done
 [ -d /logs ] || rm -f /logs
-if [ "$WIPE" ] || [ -L {RESULTS} ] || [ ! -d {RESULTS} ]; then rm -rf {RESULTS}; fi
+if [ "$WIPE" ] || [ -L {RESULTS} ] || [ ! -d {RESULTS} ]; then
+  rm -rf {RESULTS} || [ -z "$(ls -A {RESULTS})" ] # a mount point can only be emptied
+fi
 mkdir -p {RESULTS}
 rm -rf {RESULTS}/reward.txt {RESULTS}/reward.json
 chmod 777 {RESULTS}
@@ -85,7 +86,7 @@ class Harbor(Dataset):
     async def prepare(self, environment: Environment) -> None:
         self._image_user = await sandboxes.image_user(environment)
         await sandboxes.make_logs(environment)
-        if "environment" in self.row.present and "environment/Dockerfile" not in self.row.present:
+        if self.row.has_loose_files:
             prevention = self.config.git_leak_prevention
             async with forgetting_overwrites(environment, prevention, spare_checkouts=True):
                 await sandboxes.copy_files_in(environment, self.row)
@@ -132,11 +133,23 @@ class Harbor(Dataset):
             return ""
 
     async def grade(self, environment: Environment, new_sandbox: NewSandbox) -> Grade:
-        await self._run_hooks(environment)
+        return await self._unless_a_sidecar_failed(environment, self._grade(environment, new_sandbox))
+
+    async def _unless_a_sidecar_failed(self, environment: Environment, grading: Awaitable[Grade]) -> Grade:
+        """Tests that fail without their database say nothing of the work, so they give no reward."""
+        try:
+            grade = await grading
+        except InconclusiveError:
+            await environment.check_sidecars()
+            raise
+        if grade.reward < self.config.pass_threshold:
+            await environment.check_sidecars()
+        return grade
+
+    async def _grade(self, environment: Environment, new_sandbox: NewSandbox) -> Grade:
+        parcels = await collect(environment, self.row, self._image_user, self.flags)
         if not self._verifier_spec:
             return await self._verify(environment, self._verifier.user or self._image_user)
-        await environment.stop_processes()
-        parcels = await self._pack_artifacts(environment)
         async with separate_verifier(new_sandbox(self._verifier_spec)) as verifier:
             with before_the_agent():
                 await sandboxes.make_logs(verifier)
@@ -146,7 +159,7 @@ class Harbor(Dataset):
                 await self._note_what_to_protect(verifier)
             for parcel in parcels:
                 await artifacts.unpack(verifier, parcel, owner)
-            return await self._verify(verifier, None)
+            return await self._unless_a_sidecar_failed(verifier, self._verify(verifier, None))
 
     async def _note_what_to_protect(self, environment: Environment) -> None:
         if not self.config.protect_tests:
@@ -163,39 +176,6 @@ class Harbor(Dataset):
         """Empty where only the verifier's image holds it."""
         path = "tests/test.sh"
         return decode((self.row.task_dir / path).read_bytes()) if path in self.row.present else ""
-
-    async def _run_hooks(self, environment: Environment) -> None:
-        """As in Harbor, a hook that fails does not stop the grading."""
-        hooks = [
-            hook.model_copy(update={"user": hook.user or self._image_user}) for hook in self._verifier.collect
-        ]
-        if PRE_ARTIFACTS in self.row.present:
-            path = f"/logs/{PRE_ARTIFACTS}"
-            try:
-                await environment.write_file(
-                    path, self.row.pre_artifacts, mode=0o755, replace=True, user="root"
-                )
-            except OSError as error:
-                raise InconclusiveError(
-                    f"cannot write {path}: {error}", cause="artifact_capture_failed"
-                ) from error
-            hooks.insert(0, Hook(command=path, timeout_sec=_PRE_ARTIFACTS_TIMEOUT))
-        for hook in hooks:
-            result = await environment.execute(hook.command, timeout=hook.timeout_sec, user=hook.user)
-            if not result.ok:
-                self.flags.add("collect_hook_failed")
-                log.info("The hook %r failed (%s): %s", hook.command, result.reason, result.output[-2000:])
-
-    async def _pack_artifacts(self, environment: Environment) -> list[artifacts.Parcel]:
-        listed = self.row.manifest.artifacts
-        if all(artifact.source.rstrip("/") != _ARTIFACTS for artifact in listed):
-            listed = [Artifact(source=_ARTIFACTS), *listed]
-        parcels = [await artifacts.pack(environment, each.source, each.exclude) for each in listed]
-        if not any(parcel.files for parcel in parcels):
-            self.flags.add("nothing_crossed")
-        if any(parcel.dropped for parcel in parcels):
-            self.flags.add("artifact_dropped")
-        return parcels
 
     async def _verify(self, environment: Environment, user: str | None) -> Grade:
         if self._steering:

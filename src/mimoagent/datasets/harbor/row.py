@@ -11,7 +11,7 @@ from pydantic import Field, model_validator
 
 from mimoagent.datasets.folders.files import MANIFEST, read_instruction
 from mimoagent.datasets.folders.manifest import Manifest, load_manifest, refuse
-from mimoagent.datasets.harbor import tree
+from mimoagent.datasets.harbor import compose, tree
 from mimoagent.datasets.task import Row
 from mimoagent.errors import InputError
 
@@ -19,7 +19,9 @@ log = logging.getLogger(__name__)
 
 PRE_ARTIFACTS = "pre_artifacts.sh"
 _PARTS = (MANIFEST, "environment", "tests", "solution", PRE_ARTIFACTS)
-_LANDMARKS = ("environment", "environment/Dockerfile", "tests/test.sh", "solution/solve.sh", PRE_ARTIFACTS)
+_RECIPES = ("Dockerfile", compose.FILE)
+_ENVIRONMENT_RECIPES = frozenset(f"environment/{name}" for name in _RECIPES)
+_LANDMARKS = ("environment", *_ENVIRONMENT_RECIPES, "tests/test.sh", "solution/solve.sh", PRE_ARTIFACTS)
 _STEERING = re.compile(rb"conftest|pytest\.ini|tool[.:]pytest|\[pytest\]|(site|user)customize|site-packages")
 
 
@@ -30,7 +32,7 @@ class HarborRow(Row):
     present: frozenset[str] = Field(exclude=True)
     """Which of the files with a meaning the task has."""
     builds_tests: bool = Field(exclude=True)
-    """Whether the verifier's image is built from `tests/Dockerfile`."""
+    """Whether the verifier's image comes from a Dockerfile or a Compose file in `tests/`."""
     is_about_the_runner: bool = Field(exclude=True)
     """Whether the statement or the solution names a file that steers the test runner, as honest work may."""
     pre_artifacts: bytes = Field(exclude=True, repr=False)
@@ -44,6 +46,8 @@ class HarborRow(Row):
             return data
         if not isinstance(data.get("task_dir"), str | os.PathLike):
             raise ValueError("task_dir must name the task's folder")
+        if inline := [key for key in ("compose", "docker_compose") if data.get(key)]:
+            raise ValueError(f"{inline[0]} cannot come in a row; put it in environment/{compose.FILE}")
         try:
             found = _read(Path(data["task_dir"]))
         except OSError as error:
@@ -57,6 +61,11 @@ class HarborRow(Row):
 
     def own_fields(self) -> dict[str, Any]:
         return {**self.manifest.metadata, **(self.model_extra or {})}
+
+    @property
+    def has_loose_files(self) -> bool:
+        """Without a Dockerfile or a Compose file, `environment/` holds files for the working directory."""
+        return "environment" in self.present and not self.present & _ENVIRONMENT_RECIPES
 
     @property
     def has_bundled_tests(self) -> bool:
@@ -75,7 +84,7 @@ def _read(folder: Path) -> dict[str, Any]:
         for node in tree.walk(folder, part, filtered=part != "tests" or not builds_tests)
     ]
     present = frozenset(_LANDMARKS) & {node.name.as_posix() for node in nodes}
-    if not (manifest.environment.docker_image or "environment/Dockerfile" in present):
+    if not (manifest.environment.docker_image or present & _ENVIRONMENT_RECIPES):
         raise InputError(f"{folder}: needs environment.docker_image in {MANIFEST}, or environment/Dockerfile")
     if not ("tests/test.sh" in present or builds_tests or _has_verifier_image(manifest)):
         raise InputError(f"{folder}: has no tests/test.sh, or {tree.IGNORE_FILE} leaves it out")
@@ -103,11 +112,6 @@ def _read(folder: Path) -> dict[str, Any]:
 
 
 def _unsupported(folder: Path, manifest: Manifest) -> Iterator[str]:
-    builds = ["environment", *["tests"] * (manifest.verifier.separate and not _has_verifier_image(manifest))]
-    for part in builds:
-        for name in ("docker-compose.yaml", "docker-compose.yml"):
-            if (folder / part / name).exists():
-                yield f"Docker Compose ({part}/{name})"
     if (folder / "trajectory.json").exists():
         yield "a prior conversation (trajectory.json)"
     if not manifest.verifier.separate and manifest.agent_network != manifest.verifier_network:
@@ -131,5 +135,5 @@ def _has_verifier_image(manifest: Manifest) -> bool:
 
 
 def _builds_tests(folder: Path, manifest: Manifest) -> bool:
-    has_dockerfile = (folder / "tests/Dockerfile").is_file()
-    return manifest.verifier.separate and has_dockerfile and not _has_verifier_image(manifest)
+    has_recipe = any((folder / "tests" / name).is_file() for name in _RECIPES)
+    return manifest.verifier.separate and has_recipe and not _has_verifier_image(manifest)

@@ -9,11 +9,11 @@ from pathlib import Path
 from mimoagent import clock
 from mimoagent.datasets.folders.files import inside
 from mimoagent.datasets.folders.manifest import Healthcheck, Sandbox
-from mimoagent.datasets.harbor import dockerfile, tree
+from mimoagent.datasets.harbor import compose, dockerfile, tree
 from mimoagent.datasets.harbor.row import HarborRow
 from mimoagent.environments.base import Environment
 from mimoagent.environments.spec import ImageBuild, SandboxSpec
-from mimoagent.errors import InfraError
+from mimoagent.errors import InfraError, InputError
 from mimoagent.grading.verifier import ROLE_LABEL, resolve_variables
 from mimoagent.worktree.script import run_script
 
@@ -26,9 +26,12 @@ rm -f /logs/verifier/reward.txt /logs/verifier/reward.json
 
 def agent_spec(row: HarborRow, allowed: Collection[str]) -> SandboxSpec:
     manifest = row.manifest
+    spec = _spec(manifest.environment, row.docker_image, row.cwd, row.task_dir / "environment", allowed)
+    for service, key in manifest.sidecars():
+        if not (spec.compose and service in spec.compose.sidecars):
+            raise InputError(f"{key} is {service!r}, and environment/{compose.FILE} has no such service")
     return replace(
-        _spec(manifest.environment, row.docker_image, row.task_dir / "environment", allowed),
-        cwd=row.cwd,
+        spec,
         user=manifest.agent.user,
         later_users=[user] if (user := manifest.verifier.user) and not manifest.verifier.separate else [],
         block_network=manifest.agent_network == "no-network",
@@ -40,10 +43,9 @@ def verifier_spec(row: HarborRow, allowed: Collection[str]) -> SandboxSpec:
     manifest = row.manifest
     own = manifest.verifier.environment
     image = None if row.builds_tests else (own and own.docker_image) or row.docker_image
-    context = row.task_dir / ("tests" if row.builds_tests else "environment")
+    context = row.task_dir / ("tests" if row.has_bundled_tests else "environment")
     return replace(
-        _spec(manifest.verifier_sandbox, image, context, allowed),
-        cwd=own.workdir if own else row.cwd,
+        _spec(manifest.verifier_sandbox, image, own.workdir if own else row.cwd, context, allowed),
         user=manifest.verifier.user,
         block_network=manifest.verifier_network == "no-network",
         labels={ROLE_LABEL: "harbor-eval"},
@@ -55,8 +57,8 @@ async def make_logs(environment: Environment) -> None:
 
 
 async def copy_files_in(environment: Environment, row: HarborRow) -> None:
-    """Without a Dockerfile, `environment/` holds files for the working directory. Raises `OSError`."""
-    if "environment" in row.present and "environment/Dockerfile" not in row.present:
+    """Raises `OSError`."""
+    if row.has_loose_files:
         try:
             await tree.upload(environment, row.task_dir, "environment", environment.cwd, user=None)
         except PermissionError:
@@ -98,9 +100,12 @@ async def wait_until_healthy(environment: Environment, check: Healthcheck, user:
         await asyncio.sleep(check.interval_sec if counts else check.start_interval_sec)
 
 
-def _spec(wanted: Sandbox, image: str | None, context: Path, allowed: Collection[str]) -> SandboxSpec:
-    return SandboxSpec(
+def _spec(
+    wanted: Sandbox, image: str | None, cwd: str | None, context: Path, allowed: Collection[str]
+) -> SandboxSpec:
+    spec = SandboxSpec(
         image=image,
+        cwd=cwd,
         build=None if image else ImageBuild(context, wanted.build_timeout_sec),
         image_cwd=True,
         entrypoint=dockerfile.entrypoint(inside(context.parent, f"{context.name}/Dockerfile")),
@@ -108,3 +113,4 @@ def _spec(wanted: Sandbox, image: str | None, context: Path, allowed: Collection
         cpus=wanted.cpus,
         memory_mb=wanted.memory_mb,
     )
+    return compose.layer(spec, context, allowed, wanted.build_timeout_sec)

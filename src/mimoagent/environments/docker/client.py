@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
 from mimoagent import clock
@@ -28,14 +29,22 @@ class Client:
     executable: str
 
     async def call(
-        self, *arguments: str, timeout: float = 60, progress: Callable[[bytes], None] | None = None
+        self,
+        *arguments: str,
+        timeout: float = 60,
+        progress: Callable[[bytes], None] | None = None,
+        stdin: bytes = b"",
     ) -> Reply:
         try:
-            process = HostProcess([self.executable, *arguments], pipes=(1, 2))
+            process = HostProcess([self.executable, *arguments], pipes=(0, 1, 2) if stdin else (1, 2))
         except OSError as error:
             raise self.cannot_run(error) from None
         try:
             async with clock.timeout(timeout):
+                if stdin:
+                    with suppress(OSError):  # Its output says why it would not read.
+                        await process.pipes[0].write(stdin)
+                    process.pipes[0].close()
                 stdout, stderr = await asyncio.gather(
                     _read(process.pipes[1], progress), _read(process.pipes[2], None)
                 )

@@ -10,7 +10,9 @@ from mimoagent.environments.base import SandboxedConfig
 from mimoagent.environments.spec import SandboxSpec
 
 _LEAST_MEMORY = 6 << 20
-_CPU_PERIOD = 100_000
+CPU_PERIOD = 100_000
+PIDS_LIMIT = 8192
+"""Without it, one fork bomb would break every sandbox on the machine."""
 
 
 class DockerConfig(SandboxedConfig):
@@ -33,6 +35,8 @@ class DockerConfig(SandboxedConfig):
     min_free_disk: Size = "10Gi"
     """With less free space before a pull, idle images that this process pulled are removed, the least
     recently used first. It needs an engine on this machine."""
+    allow_compose_host_access: bool = False
+    """Lets a task's Compose file use what can reach this machine, such as `privileged` or a host's path."""
 
     @field_validator("cpu_limit", mode="before")
     @classmethod
@@ -55,6 +59,10 @@ class DockerConfig(SandboxedConfig):
         values = _split(self.run_args, [name])[0]
         return values[-1] if values else None
 
+    def other_run_args(self, names: Sequence[str]) -> list[str]:
+        """`run_args` without those options and their values."""
+        return _split(self.run_args, names)[1]
+
     def run_options(self, spec: SandboxSpec) -> list[str]:
         """`run_args`, with the network policy and the limits in place of what would contradict them."""
         options = list(self.run_args)
@@ -72,12 +80,15 @@ class DockerConfig(SandboxedConfig):
         if self.block_network or spec.block_network:
             override(["--network", "--net"], "--network=none")
         if cpus := spec.cpus or self.cpu_limit:
-            # Unlike --cpus, a quota may exceed what the machine has.
-            quota = max(round(cpus * _CPU_PERIOD), 1000)
-            override(["--cpus"], f"--cpu-period={_CPU_PERIOD}", f"--cpu-quota={quota}")
+            override(["--cpus"], f"--cpu-period={CPU_PERIOD}", f"--cpu-quota={cpu_quota(cpus)}")
         if memory := (spec.memory_mb or 0) << 20 or size_in_bytes(self.memory_limit or "0"):
             override([], f"--memory={memory}", f"--memory-swap={memory}")
         return options
+
+
+def cpu_quota(cpus: float) -> int:
+    """Unlike --cpus, a quota may exceed what the machine has."""
+    return max(round(cpus * CPU_PERIOD), 1000)
 
 
 def _split(arguments: Sequence[str], names: Sequence[str]) -> tuple[list[str], list[str]]:

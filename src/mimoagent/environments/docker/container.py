@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from mimoagent import clock
 from mimoagent.environments.docker import facts
+from mimoagent.environments.docker.config import PIDS_LIMIT
 from mimoagent.environments.docker.engine import Engine
 from mimoagent.environments.pool import SHELL
 from mimoagent.environments.stream import ProcessStream, Stream
@@ -25,8 +26,8 @@ _SUPERVISOR = f"""trap : HUP INT TERM; [ $$ = 1 ] && _m_all=-1 || _m_all=$$
 {{ trap : HUP INT TERM; {SHELL}; echo {_SHELL_ENDED} >&2; }}
 echo {_SHELL_ENDED} >&2
 until (while read -r _m_line; do :; done); do :; done"""
-# run_args can change these. Without the limit, one fork bomb would break every sandbox on the machine.
-_DEFAULTS = ["--log-driver=none", "--pids-limit=8192"]
+# run_args can change these.
+_DEFAULTS = ["--log-driver=none", f"--pids-limit={PIDS_LIMIT}"]
 # With --init we would not be PID 1, and `kill -9 -1` would end the container.
 _REQUIRED = ["--interactive", "--tty=false", "--detach=false", "--rm", "--init=false", "--entrypoint", SHELL]
 _REMOVE = ["rm", "--force", "--volumes"]
@@ -104,10 +105,50 @@ class _FirstShell(_EngineStream):
         self._end()
 
 
-class Container:
-    def __init__(self, engine: Engine, image: str, options: Sequence[str]) -> None:
-        self.name = f"mimoagent-{secrets.token_hex(6)}"
+class Reachable:
+    """A container in which we run processes, however it was started."""
+
+    def __init__(self, engine: Engine, name: str) -> None:
+        self.name = name
         self._engine, self._client = engine, engine.client
+
+    @property
+    def has_ended(self) -> bool:
+        """False also where only asking the engine would tell."""
+        return False
+
+    def exec(self, argv: Sequence[str], user: str | None) -> Stream:
+        return _EngineStream(self._engine, self.exec_arguments(argv, user))
+
+    def exec_arguments(self, argv: Sequence[str], user: str | None, *options: str) -> list[str]:
+        # The image's working directory may have been deleted.
+        always = ["--interactive", "--workdir=/", *([f"--user={user}"] if user else [])]
+        return ["exec", *always, *options, self.name, *argv]
+
+    async def _explain_end(self, returncode: int | None) -> MimoagentError:
+        try:
+            ending = await facts.ending(self._engine, self.name) or facts.Ending()
+        except InfraError as error:
+            return error
+        if ending.killed:
+            return await self._lost("it was killed or removed from outside")
+        if ending.status != returncode:
+            return await self._lost("the engine restarted, or our connection to it broke")
+        if ending.out_of_memory:
+            return SandboxWreckedError("the sandbox ran out of memory", cause="out_of_memory")
+        return SandboxWreckedError(f"the sandbox was ended from inside, with status {returncode}")
+
+    async def _lost(self, why: str) -> InfraError:
+        try:
+            await self._engine.require()
+        except InfraError as error:
+            return error
+        return InfraError(f"the container {self.name} was lost: {why}", cause="sandbox_lost")
+
+
+class Container(Reachable):
+    def __init__(self, engine: Engine, image: str, options: Sequence[str]) -> None:
+        super().__init__(engine, f"mimoagent-{secrets.token_hex(6)}")
         if not any(option.startswith("--health-") for option in options):
             options = ["--no-healthcheck", *options]  # its processes would count as the agent's
         run = ["run", *_DEFAULTS, *options, *_REQUIRED, "--name", self.name, "--", image, "-c", _SUPERVISOR]
@@ -136,14 +177,6 @@ class Container:
     def watch(self) -> None:
         """Looks into the container's end as soon as it comes: the engine soon forgets its events."""
         self._post_mortem = asyncio.create_task(self._examine_end())
-
-    def exec(self, argv: Sequence[str], user: str | None) -> Stream:
-        return _EngineStream(self._engine, self.exec_arguments(argv, user))
-
-    def exec_arguments(self, argv: Sequence[str], user: str | None, *options: str) -> list[str]:
-        # The image's working directory may have been deleted.
-        always = ["--interactive", "--workdir=/", *([f"--user={user}"] if user else [])]
-        return ["exec", *always, *options, self.name, *argv]
 
     async def explain_loss(self, detail: str) -> MimoagentError:
         """Decides from what the engine recorded. Exit codes and messages could be the agent's work."""
@@ -175,21 +208,4 @@ class Container:
 
     async def _examine_end(self) -> MimoagentError:
         returncode = await self._run.process.wait()
-        try:
-            ending = await facts.ending(self._engine, self.name) or facts.Ending()
-        except InfraError as error:
-            return error
-        if ending.killed:
-            return await self._lost("it was killed or removed from outside")
-        if ending.status != returncode:
-            return await self._lost("the engine restarted, or our connection to it broke")
-        if ending.out_of_memory:
-            return SandboxWreckedError("the sandbox ran out of memory", cause="out_of_memory")
-        return SandboxWreckedError(f"the sandbox was ended from inside, with status {returncode}")
-
-    async def _lost(self, why: str) -> InfraError:
-        try:
-            await self._engine.require()
-        except InfraError as error:
-            return error
-        return InfraError(f"the container {self.name} was lost: {why}", cause="sandbox_lost")
+        return await self._explain_end(returncode)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from mimoagent.environments.base import RUN_LABEL, Environment, EnvironmentConfig
-from mimoagent.environments.docker import facts, images, new_files, snapshots
+from mimoagent.environments.docker import compose, facts, images, new_files, snapshots
 from mimoagent.environments.docker.config import DockerConfig
 from mimoagent.environments.docker.container import Container
 from mimoagent.environments.docker.engine import Engine
@@ -20,11 +20,14 @@ from mimoagent.environments.snapshots import SNAPSHOT_MISSING, Snapshot, Survey
 from mimoagent.environments.spec import CommandResult, Leftover, SandboxSpec
 from mimoagent.environments.stream import Stream
 from mimoagent.environments.waiting import uninterrupted
-from mimoagent.errors import InfraError, InputError, MimoagentError, SandboxWreckedError
+from mimoagent.errors import InfraError, InputError, MimoagentError, SandboxWreckedError, SnapshotError
+
+_COMPOSE_IS_NOT_SAVED = "a snapshot cannot hold the services and volumes of a Compose project"
 
 
 class DockerEnvironment(Environment):
     Config = DockerConfig
+    runs_compose = True
     starts_at_once = 8
     snapshot_seconds: ClassVar[float | None] = 1.0
     config: DockerConfig
@@ -32,7 +35,7 @@ class DockerEnvironment(Environment):
 
     def __init__(self, config: EnvironmentConfig, spec: SandboxSpec | None = None) -> None:
         super().__init__(_own(config), spec)
-        self._container: Container | None = None
+        self._container: Container | compose.Project | None = None
         self._held = contextlib.AsyncExitStack()
         self._outage_before: float | None = None
         self._twins: list[Callable[[], Container]] = []
@@ -50,6 +53,8 @@ class DockerEnvironment(Environment):
         super().check_spec(_own(config), spec)
         if not (spec.build or config.image_for(spec)):
             raise InputError("no image to run: give the task a docker_image, or set environment.image")
+        if spec.compose:
+            compose.check(_own(config), spec, spec.compose)
 
     @classmethod
     async def check_engine(cls, config: EnvironmentConfig) -> None:
@@ -77,10 +82,11 @@ class DockerEnvironment(Environment):
 
     @classmethod
     async def _owned(cls, config: EnvironmentConfig) -> dict[Leftover, str]:
-        """The owner of each container, and of each snapshot that ends with its owner."""
-        listings = cls._owners(config), snapshots.owners(_engine(config), snapshots.OWNED)
-        containers, saved = await asyncio.gather(*listings)
-        return containers | saved
+        """The owner of each container and Compose project, and of each snapshot that ends with its owner."""
+        engine = _engine(config)
+        listings = cls._owners(config), compose.owners(engine), snapshots.owners(engine, snapshots.OWNED)
+        containers, projects, saved = await asyncio.gather(*listings)
+        return containers | projects | saved
 
     @classmethod
     async def _owners(cls, config: EnvironmentConfig) -> dict[Leftover, str]:
@@ -100,8 +106,11 @@ class DockerEnvironment(Environment):
     async def remove_leftovers(cls, config: EnvironmentConfig, leftovers: Iterable[Leftover]) -> None:
         ids = {leftover.id for leftover in leftovers}
         saved = set(filter(snapshots.NAME.fullmatch, ids))
-        if ids - saved:
-            await cls._remove_containers(config, ids - saved)
+        projects = set(filter(compose.PROJECT_NAME.fullmatch, ids))
+        if containers := ids - saved - projects:
+            await cls._remove_containers(config, containers)
+        for project in projects:
+            await compose.remove(_engine(config), project)
         for snapshot_id in saved:
             await cls.remove_snapshot(config, snapshot_id)
 
@@ -140,11 +149,18 @@ class DockerEnvironment(Environment):
         if self.spec.mounts and (await facts.of(engine)).is_local:
             self._provided = dict(self.spec.mounts)
         options += [mount_option(target, source) for target, source in self._provided.items()]
-        self._container = Container(engine, image, options)
         # Some engines need the user's options, and some options, such as a port, cannot be had twice.
         self._twins = [
             partial(Container, engine, image, each) for each in (["--network=none", *ours], options)
         ]
+        if self.spec.compose:
+            self._container = compose.Project(engine, self.config, self.spec, self.spec.compose)
+            await self._container.up(image, labels, self.env, self._provided)
+            pool = await self._connect()
+            # What the entrypoint, the command and the health check run is not the agent's.
+            pool.exclusive, pool.spare_untagged = self._container.has_own_processes, True
+            return
+        self._container = Container(engine, image, options)
         pool = await self._connect(self._container.first_shell)
         self._container.watch()
         # With `--pid host`, "every other process" would be the host's.
@@ -175,10 +191,14 @@ class DockerEnvironment(Environment):
 
     async def survey(self) -> Survey:
         survey = await super().survey()
+        if self.spec.compose:
+            return Survey(survey.surroundings, _COMPOSE_IS_NOT_SAVED)
         lost = survey.unsaved or (await self._as_root(snapshots.LOST_IN_A_COMMIT)).output.strip()
         return Survey(survey.surroundings, lost or None)
 
     async def save_files(self, *, kept: bool, max_bytes: int) -> str:
+        if self.spec.compose:
+            raise SnapshotError(_COMPOSE_IS_NOT_SAVED)
         await snapshots.check(self._engine, self.container_name, max_bytes)
         try:
             await new_files.note(self._as_root, self.cwd)
@@ -196,6 +216,14 @@ class DockerEnvironment(Environment):
         """System directories come first, so that nothing planted earlier on the image's PATH runs as root."""
         script = f"PATH=/usr/bin:/bin:/usr/sbin:/sbin:$PATH\n{script}"
         return await self._transfer(script, "root", stdin, new_files.MAX_LISTING)
+
+    def sidecar(self, service: str) -> Environment:
+        project = self._running()
+        return project.sidecar(service) if isinstance(project, compose.Project) else super().sidecar(service)
+
+    async def check_sidecars(self) -> None:
+        if isinstance(self._container, compose.Project):
+            await self._container.check_sidecars()
 
     async def rule_out_host(self) -> bool:
         """Asks a fresh container, which nothing of the agent's has reached, for what this one refuses."""
@@ -234,7 +262,7 @@ class DockerEnvironment(Environment):
         await images.pull(self.config, image)
         return image
 
-    def _running(self) -> Container:
+    def _running(self) -> Container | compose.Project:
         if self._container is None:
             raise InfraError("the sandbox is not running", cause="sandbox_stopped")
         return self._container

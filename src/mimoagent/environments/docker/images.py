@@ -60,7 +60,7 @@ async def entrypoint(config: DockerConfig, image: str) -> list[str]:
 
 async def build(config: DockerConfig, recipe: ImageBuild) -> str:
     """The tag of the built image, which is named after its content."""
-    arguments = [*_platform(config), *config.build_args]
+    arguments = [*_platform(config), *config.build_args, *recipe.options]
     try:
         tag = f"mimoagent-build:{await asyncio.to_thread(_digest, recipe.context, arguments)}"
     except OSError as error:
@@ -148,7 +148,8 @@ def _platform(config: DockerConfig) -> list[str]:
 
 def _digest(context: Path, arguments: Sequence[str]) -> str:
     digest = hashlib.sha256(repr(list(arguments)).encode())
-    (context / "Dockerfile").stat()
+    if not any(argument.startswith("--file=") for argument in arguments):
+        (context / "Dockerfile").stat()
     for path in sorted(context.rglob("*")):
         content = os.fsencode(path.readlink()) if path.is_symlink() else b""
         if not content and path.is_file():
