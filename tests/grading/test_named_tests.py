@@ -106,3 +106,13 @@ def test_tap_gives_back_what_was_written(cases, newline):
 def test_any_other_text_is_read_or_refused(pieces):
     with suppress(ValueError, ParseError):
         assert {status for _, _, status in read_cases("".join(pieces).encode())} <= set(POINTS)
+
+
+@pytest.mark.parametrize(
+    ("runner", "seconds", "status"),
+    [("vitest tests", "0", "failed"), ("vitest tests", "0.002", "passed"), ("jest tests", "0", "passed")],
+)
+def test_a_test_that_vitest_never_finished_has_not_passed(runner, seconds, status):
+    suite = f'<testsuite time="{seconds}"><testcase classname="a" name="b" time="0"/></testsuite>'
+    report = f'<testsuites name="{runner}">{suite}</testsuites>'
+    assert list(read_cases(report.encode())) == [("a", "b", status)]

@@ -98,13 +98,19 @@ def _as_junit_names_it(name: str) -> str:
 def _junit(text: str) -> Iterator[Case]:
     if "<!ENTITY" in text.partition("<testsuite")[0]:
         raise ValueError("it declares XML entities")
-    for case in ElementTree.fromstring(_NOT_XML.sub("", text.lstrip())).iter("testcase"):
+    root = ElementTree.fromstring(_NOT_XML.sub("", text.lstrip()))
+    # If a file's process exits early, Vitest writes its tests just as if they had passed, but with no time.
+    is_vitest = root.get("name") == "vitest tests"
+    unfinished = set(root.iterfind("testsuite[@time='0']/testcase[@time='0']") if is_vitest else ())
+    for case in root.iter("testcase"):
         marks = {child.tag for child in case} | {case.get("status", ""), case.get("result", "")}
         status: Status = "passed"
         if marks & {"failure", "error", "failed", "fail"}:
             status = "failed"
         elif marks & {"skipped", "notrun", "disabled", "suppressed"}:
             status = "skipped"
+        elif case in unfinished:
+            status = "failed"
         yield case.get("classname", "").strip(), case.get("name", "").strip(), status
 
 
