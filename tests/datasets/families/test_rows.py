@@ -31,6 +31,18 @@ def test_every_sample_row_loads_or_is_skipped_for_a_reason(family):
     assert len(tasks) + len(causes) == len(read(family))
 
 
+@pytest.mark.parametrize("family", FAMILIES)
+def test_every_sample_row_has_a_plan_or_names_what_it_lacks(family):
+    lacking = {"unidata__netcdf-c-1925": "'parse_log_jq' is not built in"}
+    for row in read(family):
+        row |= {"problem_statement": "Mend it.", **({"log_parser": "maven"} if "multi" in family else {})}
+        if reason := lacking.get(row.get("instance_id")):
+            with pytest.raises(InputError, match=reason):
+                dataset_of(row)
+        else:
+            assert dataset_of(row).plan.must_pass and dataset_of(row).has_reference
+
+
 def as_json_text(value):
     return json.dumps(value) if isinstance(value, list | dict) else value
 

@@ -1,5 +1,6 @@
 """Multi-SWE-bench. The image holds both patches, and a script that applies them and runs the tests."""
 
+import warnings
 from collections.abc import Iterator
 from typing import Any, ClassVar, Self
 
@@ -97,7 +98,9 @@ def _parser(row: MultiRow) -> parsers.Parser:
 
 
 def _owners_parser(row: MultiRow) -> parsers.Parser:
-    with extras.required("multi-swe-bench", "Multi-SWE-bench's parser of the project"):
+    # Compiling the package warns of some 200 escape sequences in its strings.
+    quietly = warnings.catch_warnings(action="ignore")
+    with extras.required("multi-swe-bench", "Multi-SWE-bench's parser of the project"), quietly:
         from multi_swe_bench.harness.image import Config
         from multi_swe_bench.harness.instance import Instance
         from multi_swe_bench.harness.pull_request import Base, PullRequest
