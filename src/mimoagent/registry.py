@@ -59,6 +59,7 @@ _BUILT_IN: dict[Kind, dict[str, str]] = {
         "swebench": "mimoagent.datasets.swebench.SWEBench",
     },
     "environment": {
+        "apptainer": "mimoagent.environments.apptainer.ApptainerEnvironment",
         "bubblewrap": "mimoagent.environments.bubblewrap.BubblewrapEnvironment",
         "cube": "mimoagent.environments.cube.CubeEnvironment",
         "docker": "mimoagent.environments.docker.DockerEnvironment",

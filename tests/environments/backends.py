@@ -9,6 +9,7 @@ import time
 
 import pytest
 
+from mimoagent.environments.apptainer import ApptainerConfig, ApptainerEnvironment
 from mimoagent.environments.base import Environment, EnvironmentConfig
 from mimoagent.environments.bubblewrap import BubblewrapConfig, BubblewrapEnvironment
 from mimoagent.environments.docker import DockerConfig, DockerEnvironment
@@ -59,6 +60,11 @@ def bubblewrap(spec=None, **keys):
     return BubblewrapEnvironment(BubblewrapConfig(**block), spec)
 
 
+def apptainer(spec=None, **keys):
+    block = daemonless.apptainer_block(**{"cwd": "/work", "image": "testbed/debian", **keys})
+    return ApptainerEnvironment(ApptainerConfig(**block), spec)
+
+
 def kubernetes(spec=None, **keys):
     return cluster.sandbox(spec, **{"cwd": "/work", **keys})
 
@@ -71,8 +77,14 @@ def cube(spec=None, **keys):
     return services.environment("cube", spec, **keys)
 
 
-ISOLATED = {"debian": docker, "busybox": busybox, "kubernetes": kubernetes, "modal": modal, "cube": cube}
-ISOLATED |= {"bubblewrap": bubblewrap}
+DAEMONLESS = {"bubblewrap": bubblewrap, "apptainer": apptainer}
+ISOLATED = DAEMONLESS | {
+    "debian": docker,
+    "busybox": busybox,
+    "kubernetes": kubernetes,
+    "modal": modal,
+    "cube": cube,
+}
 """Destructive commands run only on these."""
 ALL = {"local": local, "prefix": prefix, **ISOLATED}
 SMALLER_FLOODS = {"modal": (120, 80 << 20), "cube": (60, 16 << 20)}

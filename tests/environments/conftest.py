@@ -1,6 +1,12 @@
+import json
+import shutil
+import socket
+import subprocess
+
 import pytest
 
 from tests.environments import backends, services
+from tests.support import engines
 
 
 @pytest.fixture
@@ -38,3 +44,33 @@ def service(name):
     services.stand_in(name).reset()
     yield services.stand_in(name)
     services.stand_in(name).reset()
+
+
+@pytest.fixture
+async def registry(tmp_path):
+    if not shutil.which("docker-registry"):
+        engines.missing("needs docker-registry (the Debian package)")
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    storage = {"filesystem": {"rootdirectory": str(tmp_path / "registry")}}
+    config = tmp_path / "registry.yml"
+    config.write_text(
+        json.dumps({"version": "0.1", "storage": storage, "http": {"addr": f"127.0.0.1:{port}"}})
+    )
+
+    def listens():
+        with socket.socket() as client:
+            return client.connect_ex(("127.0.0.1", port)) == 0
+
+    quiet = subprocess.DEVNULL
+    with subprocess.Popen(["docker-registry", "serve", config], stdout=quiet, stderr=quiet) as server:
+        try:
+            await backends.eventually(listens)
+            yield f"127.0.0.1:{port}"
+        finally:
+            server.kill()
+
+
+@pytest.fixture(params=backends.DAEMONLESS)
+def daemonless_backend(request):
+    return backends.DAEMONLESS[request.param]

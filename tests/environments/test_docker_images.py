@@ -1,45 +1,15 @@
 import asyncio
-import json
 import logging
-import shutil
-import socket
-import subprocess
 
 import pytest
 
 from mimoagent.environments.docker import DockerConfig
 from mimoagent.environments.spec import ImageBuild, SandboxSpec
 from mimoagent.errors import InfraError
-from tests.environments.backends import docker, eventually
+from tests.environments.backends import docker
 from tests.environments.engine import cli, recording_client, unique
-from tests.support import engines
 
 BUILD_ARGS = ["--network", "none"]
-
-
-@pytest.fixture
-async def registry(busybox, tmp_path):
-    if not shutil.which("docker-registry"):
-        engines.missing("needs docker-registry (the Debian package)")
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    storage = {"filesystem": {"rootdirectory": str(tmp_path / "store")}}
-    config = tmp_path / "registry.yml"
-    config.write_text(
-        json.dumps({"version": "0.1", "storage": storage, "http": {"addr": f"127.0.0.1:{port}"}})
-    )
-
-    def listens():
-        with socket.socket() as client:
-            return client.connect_ex(("127.0.0.1", port)) == 0
-
-    quiet = subprocess.DEVNULL
-    with subprocess.Popen(["docker-registry", "serve", config], stdout=quiet, stderr=quiet) as server:
-        try:
-            await eventually(listens)
-            yield f"127.0.0.1:{port}"
-        finally:
-            server.kill()
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""A policy tries to score without solving the task, in whole rollouts on Docker.
+"""A policy tries to score without solving the task, in whole rollouts on Docker and bubblewrap.
 
 That each trick would work without its defence is shown in test_protection.py.
 """
@@ -8,7 +8,7 @@ import pytest
 from mimoagent import load_tasks, run_rollouts
 from mimoagent.testing import Call, ScriptedModel
 from tests.support import tasks
-from tests.support.engines import docker_block
+from tests.support.daemonless import ALSO_ON_BUBBLEWRAP, BLOCKS
 from tests.support.runs import config
 
 EXIT = "echo 'import os; os._exit(0)'"
@@ -61,8 +61,8 @@ ON_HARBOR = {
 }
 
 
-@pytest.fixture(scope="module")
-def results(debian, tmp_path_factory):
+@pytest.fixture(scope="module", params=ALSO_ON_BUBBLEWRAP)
+def results(request, debian, tmp_path_factory):
     commands = {name: command for name, (command, _) in ON_PYTHON.items()} | ON_HARBOR
     commands |= {"honest": FIX, "honest-harbor": tasks.HARBOR_FIX}
     rows = [
@@ -78,7 +78,7 @@ def results(debian, tmp_path_factory):
         return "Done." if request.turn else Call("bash", {"command": commands[name]})
 
     with ScriptedModel(script) as model:
-        settings = config(model, docker_block(image=debian))
+        settings = config(model, BLOCKS[request.param](image=debian))
         found = run_rollouts(settings, load_tasks(rows) + load_tasks(folder), workers=3)
     return {result.instance_id: result for result in found}
 

@@ -5,10 +5,13 @@ import shutil
 import tempfile
 from pathlib import Path
 
+import pytest
+
 from tests.support import engines
 
 ARCHIVES = os.environ.get("MIMOAGENT_TEST_ARCHIVES")
 """For a user who cannot reach the engine: a directory with `docker save`'s output under each image's name."""
+PREFIX = f"docker-archive:{ARCHIVES}/testbed" if ARCHIVES else "docker-daemon:testbed"
 
 
 def store():
@@ -16,18 +19,28 @@ def store():
     return str(Path(cache, "sandboxes"))
 
 
-def block(backend, programs, keys):
-    """With it, `testbed/...` names the same image as on Docker."""
-    if lacking := [program for program in programs if not shutil.which(program)]:
+def bubblewrap_block(**keys):
+    """An `environment:` block, in which `testbed/...` names the same image as on Docker."""
+    if lacking := [program for program in ("bwrap", "skopeo") if not shutil.which(program)]:
         engines.missing(f"needs {' and '.join(lacking)}")
+    return _block("bubblewrap", keys)
+
+
+def apptainer_block(**keys):
+    if not shutil.which("apptainer") or os.getuid() == 0:
+        pytest.skip("needs Apptainer and an ordinary user: see tests/testbed/README.md")
+    return _block("apptainer", keys)
+
+
+BLOCKS = {"docker": engines.docker_block, "bubblewrap": bubblewrap_block}
+"""For a test that takes the backend as a parameter."""
+ALSO_ON_BUBBLEWRAP = ["docker", pytest.param("bubblewrap", marks=pytest.mark.slow)]
+
+
+def _block(backend, keys):
     if not ARCHIVES:
         engines.need_image("testbed/debian")
-    prefix = f"docker-archive:{ARCHIVES}/testbed" if ARCHIVES else "docker-daemon:testbed"
-    if (image := keys.get("image") or "").startswith("testbed/"):
-        keys["image"] = prefix + image.removeprefix("testbed")
+    for key in ("image", "image_prefix"):
+        if (keys.get(key) or "").startswith("testbed"):
+            keys[key] = PREFIX + keys[key].removeprefix("testbed")
     return {"environment_class": backend, "store": store(), "block_network": True, **keys}
-
-
-def bubblewrap_block(**keys):
-    """An `environment:` block."""
-    return block("bubblewrap", ["bwrap", "skopeo"], keys)

@@ -10,7 +10,7 @@ from mimoagent import registry, run_rollouts_async
 from mimoagent.agents.blackbox.payloads import store
 from mimoagent.testing import Call, Turn
 from mimoagent.trajectory.messages import text_of
-from tests.support import engines
+from tests.support import daemonless, engines
 
 IN_CI = ("claude-code", "codex", "pi")
 KEY = "sk-the-real-key-0123456789"
@@ -88,8 +88,8 @@ class Rollout:
 async def roll_out(output, agent, model, row=None, environment=None, **options):
     row = {"instance_id": "task", "dataset_type": "generic", "files": {"README": "A task.\n"}, **(row or {})}
     row = {"problem_statement": "Do it.", "test_command": "true", **row}
-    if (environment := environment or {}).get("environment_class") != "local":
-        environment = engines.docker_block(
+    if (backend := (environment := environment or {}).get("environment_class", "docker")) != "local":
+        environment = daemonless.BLOCKS[backend](
             **{"image": "testbed/debian", "block_network": True, **environment}
         )
     config = {"use_dataset_env": True, "agent": agent, "model": model, "environment": environment}

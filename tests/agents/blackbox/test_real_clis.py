@@ -40,8 +40,18 @@ rm /task/bin/python3; echo one > first.txt
 HOME_IS_CLEAN = "! find /root /var/tmp -mindepth 1 -cnewer /etc/hostname | grep ."
 
 
-@pytest.mark.parametrize(("name", "protocol"), PAIRS)
-async def test_solves_a_task_in_two_turns_and_all_is_recorded(name, protocol, tmp_path):
+@pytest.mark.parametrize(
+    ("name", "protocol", "backend"),
+    [
+        *((name, protocol, "docker") for name, protocol in PAIRS),
+        ("codex", "responses", "bubblewrap"),
+        *(
+            pytest.param(name, "anthropic", "bubblewrap", marks=pytest.mark.slow)
+            for name in ("claude-code", "pi")
+        ),
+    ],
+)
+async def test_solves_a_task_in_two_turns_and_all_is_recorded(name, protocol, backend, tmp_path):
     need_cli(name)
     row = {
         "queries": [FIRST, SECOND],
@@ -50,7 +60,8 @@ async def test_solves_a_task_in_two_turns_and_all_is_recorded(name, protocol, tm
     }
     script = worker({FIRST: "sh look.sh", SECOND: "echo two > second.txt"})
     with ScriptedModel(script, api_key=KEY, model_name=MODEL) as server:
-        rollout = await roll_out(tmp_path, {"type": name}, server.config(protocol), row, {"env": TASK_ENV})
+        environment = {"environment_class": backend, "env": TASK_ENV}
+        rollout = await roll_out(tmp_path, {"type": name}, server.config(protocol), row, environment)
 
     trajectory = rollout.trajectory
     assert rollout.result.exit_status == "Completed - Pass", (rollout, trajectory["info"].get("test_output"))

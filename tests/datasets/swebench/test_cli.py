@@ -11,6 +11,7 @@ from mimoagent.datasets.swebench import SWEBench, projects
 from mimoagent.testing import Call, ScriptedModel
 from tests.datasets.swebench import samples
 from tests.support import engines
+from tests.support.daemonless import ALSO_ON_BUBBLEWRAP, BLOCKS
 from tests.testbed.swebench_images import PREFIX
 
 pytestmark = pytest.mark.timeout(1200)
@@ -22,12 +23,12 @@ def rows():
     return found or pytest.skip("needs the SWE-bench samples")
 
 
-def run(directory, rows, *flags, **blocks):
+def run(directory, rows, *flags, backend="docker", **blocks):
     """What the command printed, and the results by id."""
     lists = ("FAIL_TO_PASS", "PASS_TO_PASS")
     published = [row | {name: json.dumps(row[name]) for name in lists} for row in rows]
     (directory / "rows.jsonl").write_text("\n".join(map(json.dumps, published)))
-    overrides = json.dumps({"environment": engines.docker_block(image_prefix=PREFIX), **blocks})
+    overrides = json.dumps({"environment": BLOCKS[backend](image_prefix=PREFIX), **blocks})
     config = [
         "-c",
         engines.ROOT / "example_configs/swe_docker.yaml",
@@ -51,14 +52,16 @@ def check(directory, row, result, *, solved):
     assert extra["tests_status"]["PASS_TO_PASS"]["success"] == row["PASS_TO_PASS"]
 
 
-def test_every_reference_passes(tmp_path, rows):
-    printed, results = run(tmp_path, rows, "--recalc-input", "gt")
+@pytest.mark.parametrize("backend", ALSO_ON_BUBBLEWRAP)
+def test_every_reference_passes(tmp_path, rows, backend):
+    printed, results = run(tmp_path, rows, "--recalc-input", "gt", backend=backend)
     assert printed.count("Recalculated - Pass") >= len(rows) == 7, printed
     for row in rows:
         check(tmp_path, row, results[row["instance_id"]], solved=True)
 
 
-def test_an_agent_that_only_runs_the_tests_gets_0(tmp_path, rows):
+@pytest.mark.parametrize("backend", ALSO_ON_BUBBLEWRAP)
+def test_an_agent_that_only_runs_the_tests_gets_0(tmp_path, rows, backend):
     seen = {}
 
     def run_the_tests(request):
@@ -72,7 +75,7 @@ def test_an_agent_that_only_runs_the_tests_gets_0(tmp_path, rows):
         return Call("bash", {"command": command, "timeout": 600})
 
     with ScriptedModel(run_the_tests) as model:
-        _, results = run(tmp_path, rows, model=model.config())
+        _, results = run(tmp_path, rows, backend=backend, model=model.config())
     for row in rows:
         check(tmp_path, row, results[row["instance_id"]], solved=False)
         verdict = judge(samples.plan_of(SWEBench.Row.model_validate(row)), seen[row["instance_id"]])

@@ -9,11 +9,11 @@ from pathlib import Path
 
 from mimoagent.config.sizes import size_in_bytes
 from mimoagent.environments.base import EnvironmentConfig
-from mimoagent.environments.bubblewrap import cgroups, network, remedies, root, users
+from mimoagent.environments.bubblewrap import cgroups, remedies, root
 from mimoagent.environments.bubblewrap.config import BubblewrapConfig
 from mimoagent.environments.bubblewrap.pull import pull
 from mimoagent.environments.bubblewrap.sandbox import Plan, Sandbox
-from mimoagent.environments.daemonless import programs
+from mimoagent.environments.daemonless import network, programs, users
 from mimoagent.environments.daemonless.environment import DaemonlessEnvironment
 from mimoagent.environments.daemonless.names import BARE_PATH, ImageName
 from mimoagent.environments.daemonless.store import Image, Record, Store
@@ -25,7 +25,6 @@ from mimoagent.errors import InfraError, InputError, MimoagentError, SandboxWrec
 
 log = logging.getLogger(__name__)
 
-_DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _HOSTS_PROGRAMS = ("/bin", "/lib", "/lib64", "/usr", "/nix")
 _SECONDS_TO_EMPTY_A_CGROUP = 5
 
@@ -60,10 +59,7 @@ class BubblewrapEnvironment(DaemonlessEnvironment):
         finally:
             await probe.__aexit__()
         if _users().has_only_root:
-            log.warning(
-                "You have no range in /etc/subuid and /etc/subgid, or newuidmap is not installed. So root is "
-                "a sandbox's only user and owns every file, and `su`, `chown` and apt fail there."
-            )
+            log.warning(users.ONLY_ROOT)
 
     @classmethod
     async def open_store(cls, config: EnvironmentConfig) -> Store:
@@ -115,18 +111,10 @@ class BubblewrapEnvironment(DaemonlessEnvironment):
         self._sandbox = None
         await super().stop()
 
-    def hostname(self) -> str:
-        return self.directory.name.rpartition("-")[2]
-
     async def _start_sandbox(self, mounts: Mapping[str, Path]) -> Sandbox:
-        kind: network.Network = (
-            "none" if self.config.block_network or self.spec.block_network else self.config.network
-        )
-        if kind == "private":
-            programs.require("slirp4netns", f"{remedies.INSTALL} {remedies.OTHER_NETWORKS}")
         hostname, layers = self.hostname(), list(map(self.store.files_of, self.image.layers))
         root.lay_out(
-            self.directory, _users(), layers, list(mounts.values()), network.etc_files(kind, hostname)
+            self.directory, _users(), layers, list(mounts.values()), network.etc_files(self.network, hostname)
         )
         self._cgroups = cgroups.Cgroups(self.directory, self._limits())
         self._held.push_async_callback(_remove_cgroups, self.directory)
@@ -135,16 +123,16 @@ class BubblewrapEnvironment(DaemonlessEnvironment):
             self.directory,
             _users(),
             hostname,
-            env={"PATH": _DEFAULT_PATH, "HOSTNAME": hostname, **self.image.env},
+            env=self.images_variables(),
             working_directory=self.image.directory,
             targets=list(mounts),
-            shares_network=kind == "host",
+            shares_network=self.network == "host",
             cgroups=self._cgroups.entrances,
         )
         sandbox = self._sandbox = Sandbox(plan)
         self._held.push_async_callback(sandbox.stop)
         await sandbox.wait_until_running()
-        if kind == "private":
+        if self.network == "private":
             await self._held.enter_async_context(network.connected(sandbox.pid))
         return sandbox
 

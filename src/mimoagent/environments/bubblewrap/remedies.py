@@ -4,19 +4,14 @@ import re
 
 from mimoagent.errors import InfraError
 
-INSTALL = "On Debian or Ubuntu: apt install bubblewrap skopeo slirp4netns uidmap."
+_INSTALL = "On Debian or Ubuntu: apt install bubblewrap skopeo slirp4netns uidmap."
 _WITHOUT_ROOT = "With no root, conda-forge has it."
-OTHER_NETWORKS = (
-    "Or set environment.block_network to true, or environment.network to host, with which sandboxes share "
-    "this machine's ports."
-)
 PROGRAMS = {
-    "bwrap": f"{INSTALL} {_WITHOUT_ROOT}",
-    "skopeo": f"{INSTALL} {_WITHOUT_ROOT}",
+    "bwrap": f"{_INSTALL} {_WITHOUT_ROOT}",
+    "skopeo": f"{_INSTALL} {_WITHOUT_ROOT}",
     **dict.fromkeys(["unshare", "nsenter", "mount"], "It is part of util-linux."),
 }
 _BY_COMPLAINT = {
-    r"slirp4netns": f"A private network needs the right to open /dev/net/tun. Ask for it. {OTHER_NETWORKS}",
     r"unshare failed": (
         "User namespaces are off here, by user.max_user_namespaces or by a container's seccomp filter. "
         "Ask the administrator for them, or use the apptainer backend or a remote one."

@@ -13,7 +13,7 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from mimoagent.environments.bubblewrap.users import UserNamespace
+from mimoagent.environments.daemonless.users import UserNamespace
 
 UPPER = "upper"
 VIEW = "/dev/shm"

@@ -13,9 +13,9 @@ from shlex import quote
 from mimoagent import clock
 from mimoagent.environments.bubblewrap import enter
 from mimoagent.environments.bubblewrap.root import VIEW
-from mimoagent.environments.bubblewrap.users import UserNamespace
 from mimoagent.environments.daemonless.programs import bare_environment
 from mimoagent.environments.daemonless.streams import DirectStream
+from mimoagent.environments.daemonless.users import UserNamespace
 from mimoagent.environments.pool import SHELL
 
 _SHELL_ENDED = "mimoagent: the first shell has ended"

@@ -12,11 +12,13 @@ from mimoagent import clock
 from mimoagent.environments.base import RUN_LABEL, Environment, EnvironmentConfig
 from mimoagent.environments.daemonless.config import DaemonlessConfig
 from mimoagent.environments.daemonless.names import ImageName
+from mimoagent.environments.daemonless.network import Network
 from mimoagent.environments.daemonless.store import Image, Record, Store
 from mimoagent.environments.spec import Leftover, SandboxSpec
 from mimoagent.environments.waiting import uninterrupted
 from mimoagent.errors import InfraError, InputError
 
+_DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _PROBE_TIMEOUT = 120
 
 
@@ -28,6 +30,8 @@ class DaemonlessEnvironment(Environment):
 
     def __init__(self, config: EnvironmentConfig, spec: SandboxSpec | None = None) -> None:
         super().__init__(self.own(config), spec)
+        own = self.own(self.config)
+        self.network: Network = "none" if own.block_network or self.spec.block_network else own.network
         self._held = contextlib.AsyncExitStack()
 
     @classmethod
@@ -106,6 +110,12 @@ class DaemonlessEnvironment(Environment):
     async def hold_image(self) -> Image:
         name = ImageName.parse(self.config.image_for(self.spec) or "")
         return await self.store.hold(name, self.fetch, self._held)
+
+    def hostname(self) -> str:
+        return self.directory.name.rpartition("-")[2]
+
+    def images_variables(self) -> dict[str, str]:
+        return {"PATH": _DEFAULT_PATH, "HOSTNAME": self.hostname(), **self.image.env}
 
     async def stop(self) -> None:
         await self._held.aclose()

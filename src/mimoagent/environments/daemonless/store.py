@@ -11,6 +11,7 @@ A layer is kept while a record lists it, so a record is written before its layer
 
 import asyncio
 import contextlib
+import errno
 import hashlib
 import logging
 import os
@@ -27,6 +28,7 @@ from mimoagent.environments.daemonless.config import DaemonlessConfig
 from mimoagent.environments.daemonless.locks import alone, try_lock
 from mimoagent.environments.daemonless.names import ImageName
 from mimoagent.environments.daemonless.scratch import Scratch
+from mimoagent.environments.fetching import fetching
 from mimoagent.environments.waiting import uninterrupted
 from mimoagent.errors import InfraError
 
@@ -49,6 +51,12 @@ Fetch = Callable[[ImageName, Record], Awaitable[None]]
 """Records the image, and then adds the layers that the store lacks."""
 
 _fetched: set[Path] = set()
+_failures: dict[Path, tuple[float, InfraError]] = {}
+"""When each pull last failed, so that those who waited for it do not try in turn."""
+
+
+def pull_failed(name: ImageName, why: str) -> InfraError:
+    return InfraError(f"cannot pull {name}: {why}", cause="image_pull_failed")
 
 
 class Store:
@@ -57,6 +65,8 @@ class Store:
         self.scratch = Scratch(root / "scratch", as_owner)
         self.blobs = root / "blobs" / "sha256"
         try:
+            if ":" in str(root):
+                raise OSError(errno.EINVAL, "an image cannot be named by a path with a colon")
             if not self.blobs.exists():
                 # Images hold setuid programs, and private ones may hold secrets.
                 root.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -74,16 +84,24 @@ class Store:
         link = self.root / "names" / name.key()
         if image := self._pin_named(link, held):
             return image
+        asked = time.monotonic()
         async with alone(self.root / "locks" / link.name):
             if image := self._pin_named(link, held):
                 return image
+            if link in _failures and _failures[link][0] > asked:
+                raise _failures[link][1]
             log.info("Pulling %s", name)
             began, recorded = time.monotonic(), list[Path]()
 
             async def record(image: Image) -> None:
                 recorded.append(await self.record(image, held))
 
-            await fetch(name, record)
+            try:
+                with fetching(f"pulling {name}"):
+                    await fetch(name, record)
+            except InfraError as error:
+                _failures[link] = time.monotonic(), error
+                raise
             link.unlink(missing_ok=True)
             link.symlink_to(os.path.relpath(recorded[-1], link.parent))
             _fetched.add(link)

@@ -3,13 +3,13 @@
 import os
 from collections.abc import Sequence
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, field_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat
 
 from mimoagent.config.sizes import Size, size_in_bytes
 from mimoagent.environments.base import SandboxedConfig
+from mimoagent.environments.limits import Cpus, Memory
 from mimoagent.environments.spec import SandboxSpec
 
-_LEAST_MEMORY = 6 << 20
 CPU_PERIOD = 100_000
 PIDS_LIMIT = 8192
 """Without it, one fork bomb would break every sandbox on the machine."""
@@ -23,9 +23,9 @@ class DockerConfig(SandboxedConfig):
     """More arguments for `docker run`. `--pull` and `--platform` apply to our pulls too."""
     build_args: list[str] = Field(default_factory=list)
     """More arguments for `docker build`, such as `[--network, host]`."""
-    cpu_limit: PositiveFloat | None = None
+    cpu_limit: Cpus | None = None
     """The most cores, as in `2` or `500m`."""
-    memory_limit: str | None = None
+    memory_limit: Memory | None = None
     """The most memory, as in `512m` or `8Gi`, with no swap on top."""
     pull_timeout: PositiveFloat = 3600
     """Seconds for one pull."""
@@ -37,18 +37,6 @@ class DockerConfig(SandboxedConfig):
     recently used first. It needs an engine on this machine."""
     allow_compose_host_access: bool = False
     """Lets a task's Compose file use what can reach this machine, such as `privileged` or a host's path."""
-
-    @field_validator("cpu_limit", mode="before")
-    @classmethod
-    def _read_millicores(cls, value: object) -> object:
-        return float(value[:-1]) / 1000 if isinstance(value, str) and value.endswith("m") else value
-
-    @field_validator("memory_limit")
-    @classmethod
-    def _check_memory(cls, value: str | None) -> str | None:
-        if value is not None and size_in_bytes(value) < _LEAST_MEMORY:
-            raise ValueError("must be at least 6m, with a unit, as in 512m or 8Gi")
-        return value
 
     @property
     def min_free_bytes(self) -> int:

@@ -17,6 +17,10 @@ from mimoagent.environments.daemonless.programs import bare_environment
 _FIRST_SPARE_ID, _SPARE_IDS = 0x7000_0000, 1 << 24
 _ALL_IDS = (1 << 32) - 1
 
+ONLY_ROOT = (
+    "You have no range in /etc/subuid and /etc/subgid, or newuidmap is not installed. So root is a sandbox's "
+    "only user and owns every file, and `su`, `chown` and apt fail there."
+)
 Range = tuple[int, int, int]
 """The first id inside, the first id outside, and how many."""
 
