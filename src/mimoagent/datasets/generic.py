@@ -1,6 +1,7 @@
 """`generic`: a task from an image, a git URL or files in the row, graded by a command if it has one."""
 
 import asyncio
+import functools
 import posixpath
 import re
 from shlex import quote
@@ -117,6 +118,12 @@ class GenericRow(Row):
         return self
 
 
+@functools.lru_cache(maxsize=256)
+def _spec(image: str | None, cwd: str | None, scratch: bool) -> SandboxSpec:
+    """Every row's spec is checked before a run starts, and many rows have the same."""
+    return SandboxSpec(image=image, cwd=cwd, default_cwd="/testbed", scratch=scratch)
+
+
 class Generic(CommandGraded):
     Row = GenericRow
     row: GenericRow
@@ -138,10 +145,7 @@ class Generic(CommandGraded):
         return "strip" if self.row.base_commit or self.row.git_url else "none"
 
     def sandbox(self) -> SandboxSpec:
-        scratch = bool(self.row.files or self.row.git_url)
-        return SandboxSpec(
-            image=self.row.docker_image, cwd=self.row.cwd, default_cwd="/testbed", scratch=scratch
-        )
+        return _spec(self.row.docker_image, self.row.cwd, bool(self.row.files or self.row.git_url))
 
     async def prepare(self, environment: Environment) -> None:
         row = self.row

@@ -77,7 +77,7 @@ class Row(BaseModel):
 
     def model_post_init(self, context: Any) -> None:
         # This set is a third of a small row's memory, and rows are frozen, so they can share it.
-        object.__setattr__(self, "__pydantic_fields_set__", _shared(frozenset(self.model_fields_set)))
+        object.__setattr__(self, "__pydantic_fields_set__", _shared(frozenset(self.__pydantic_fields_set__)))
 
     @field_validator("tools", mode="before")
     @classmethod
@@ -107,7 +107,8 @@ class Row(BaseModel):
 
     def briefing(self, withheld: Collection[str] = ()) -> Briefing:
         hidden, shown = _visibility(type(self), *self.hidden_fields, *withheld)
-        row = dict(zip(shown, map(self.__dict__.get, shown), strict=False))
+        values = self.__dict__
+        row = {name: values[name] for name in shown}
         if extra := self.__pydantic_extra__:
             row |= {name: value for name, value in extra.items() if name not in hidden}
         # A type of the user's may have a field of one of these names, with a meaning of its own.
