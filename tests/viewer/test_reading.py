@@ -90,7 +90,7 @@ def test_find_sees_what_is_shown_and_leaves_the_keys_working(page, url):
 
     page.keyboard.press("/")
     page.keyboard.type("seq 16\n")
-    for key, number in [("n", 2), ("N", 1), ("N", STEPS - 1)]:
+    for key, number in [("n", 2), ("Enter", 3), ("N", 2), ("N", 1), ("N", STEPS - 1)]:
         expect(tally).to_contain_text("matches")
         page.keyboard.press(key)
         expect(tally).to_have_text(f"{number} of {STEPS - 1} matches")
@@ -115,9 +115,12 @@ def test_the_search_finds_conversations_and_leads_to_the_step(page, url):
     box.fill("1 FAILED, 1 passed")
     expect(names).to_have_text(["task-3 #0", "task-3 #1"])
     expect(page.locator(".hit").first).to_have_text(f"Step {STEPS}: == 1 failed, 1 passed in 0.02s")
+    box.press("Enter")
     names.last.click()
     expect(page.locator(".selected > header a")).to_have_text(f"Step {STEPS}")
     expect(page.locator(".selected mark.current").first).to_be_in_viewport()
+    page.go_back()
+    expect(names.last).to_be_focused()
 
 
 def test_a_partial_reward_and_each_tests_result_are_shown(page, url):

@@ -80,6 +80,8 @@ def test_nothing_in_a_run_leads_outside_it(tmp_path):
         (run / "files" / name).symlink_to(outside / name)
         os.mkfifo(run / "pipe" / name)
     with viewer(run) as url:
+        searched = ask(url, "table", q="private")
+        assert (searched["total"], searched["unsearched"]) == (0, len(directories))
         for unit in directories:
             page = ask(url, "rollout", run="run", unit=unit)
             assert page["problems"] and page["files"] == [] and "private" not in json.dumps(page)
@@ -103,7 +105,7 @@ def test_viewing_writes_nothing(sample_run, sample_url):
         return {path: path.stat().st_mtime_ns for path in [sample_run, *sample_run.rglob("*")]}
 
     before = state()
-    for question in ("runs", "overview", "grid", "table", "rollout", "log", "masks"):
+    for question in ("runs", "overview", "split", "grid", "table", "training", "rollout", "log", "masks"):
         ask(sample_url, question, **RICH)
     assert state() == before
 

@@ -6,6 +6,7 @@ the record grows, so that the page can keep what is already drawn.
 
 from collections import defaultdict
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 from mimoagent.trajectory.messages import Message, text_of
@@ -17,6 +18,8 @@ Json = dict[str, Any]
 _PREVIEWS = 30
 _PREVIEW_CHARS = 160
 _MARKS = ("failed", "malformed", "interrupted", "blocked", "hint")
+_screen = lru_cache(maxsize=2048)(screen)
+"""A rollout in progress is arranged anew at every step, and colours are slow to read."""
 
 
 def threads(segments: Mapping[str, Segment]) -> list[Json]:
@@ -158,7 +161,7 @@ def _call(call: Json) -> Json:
 
 def _nested(call: Json) -> Json:
     """A call that a script made."""
-    parts = [screen(str(call.get("output", "")))]
+    parts = [_screen(str(call.get("output", "")))]
     result = {"parts": parts, "marks": _marks(call), "seconds": call.get("seconds")}
     return _call({"function": call}) | {"result": result}
 
@@ -178,7 +181,7 @@ def _parts(message: Message) -> list[Json]:
     parts = [{"text": content}] if isinstance(content, str) else [_part(part) for part in content]
     if message["role"] == "assistant":
         return parts
-    return [screen(part["text"]) if "text" in part else part for part in parts]
+    return [_screen(part["text"]) if "text" in part else part for part in parts]
 
 
 def _part(part: Json) -> Json:

@@ -1,6 +1,8 @@
 """What a run can be split and plotted by: the short fields of its rows and of its requests' metadata."""
 
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import lru_cache
 from operator import attrgetter
 from typing import Any
 
@@ -19,18 +21,29 @@ def is_field(name: str) -> bool:
 
 def labels_of(result: Result, name: str) -> list[str]:
     """As `mimoagent stats --by` names them."""
-    return labels(_value_of(result, name))
+    return labels(_reader(name)(result))
 
 
 def number_of(result: Result, name: str) -> float | None:
-    value = _value_of(result, name)
+    value = _reader(name)(result)
     return value if type(value) in (int, float) and abs(value) < 2**53 else None
+
+
+def tally(results: Iterable[Result], name: str) -> Counter[str]:
+    """How many results have each label. Labelling equal values only once keeps a large run quick."""
+    values = list(map(_reader(name), results))
+    spellings = list(map(repr, values))
+    by_spelling, counts = dict(zip(spellings, values, strict=True)), Counter[str]()
+    for spelling, count in Counter(spellings).items():
+        for label in labels(by_spelling[spelling]):
+            counts[label] += count
+    return counts
 
 
 def categories(results: Sequence[Result]) -> list[str]:
     """The fields that have several values, but few enough to choose from."""
     names = {f"{part}.{key}" for part in _PARTS for key in set[str]().union(*map(attrgetter(part), results))}
-    return [name for name in sorted(names) if _is_category(results, name)]
+    return [name for name in sorted(names) if _is_category(tally(results, name))]
 
 
 def axes(results: Iterable[Result]) -> list[str]:
@@ -46,17 +59,13 @@ def axes(results: Iterable[Result]) -> list[str]:
     )
 
 
-def _value_of(result: Result, name: str) -> Any:
+@lru_cache
+def _reader(name: str) -> Callable[[Result], Any]:
     part, _, key = name.partition(".")
     if part in _PARTS:
-        return getattr(result, part).get(key)
-    return result.policy_version if name == _VERSION else None
+        return lambda result: getattr(result, part).get(key)
+    return lambda result: result.policy_version if name == _VERSION else None
 
 
-def _is_category(results: Iterable[Result], name: str) -> bool:
-    seen = set[str]()
-    for result in results:
-        seen.update(labels_of(result, name))
-        if len(seen) > _MOST_VALUES:
-            return False
-    return len(seen) > 1 and max(map(len, seen)) <= _LONGEST_VALUE
+def _is_category(values: Collection[str]) -> bool:
+    return 1 < len(values) <= _MOST_VALUES and max(map(len, values)) <= _LONGEST_VALUE

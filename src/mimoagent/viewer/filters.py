@@ -46,10 +46,10 @@ def facet_counts(
 ) -> dict[str, dict[str, int]]:
     """For each value in `everything`, how many of `entries` choosing it would give with the other choices."""
     chosen, counts = _chosen_names(query), {}
-    for name in dict.fromkeys(
-        [*_FACETS, *fields.categories([entry.result for entry in everything]), *chosen]
-    ):
-        left = _chosen(entries, query, [other for other in chosen if other != name])
+    categories = fields.categories([entry.result for entry in everything if entry.has_result])
+    with_all = with_facets(entries, query)
+    for name in dict.fromkeys([*_FACETS, *categories, *chosen]):
+        left = _chosen(entries, query, set(chosen) - {name}) if name in chosen else with_all
         found = _count(left, name)
         values = found if len(left) == len(everything) else _count(everything, name)
         counts[name] = {value: found[value] for value in values}
@@ -61,7 +61,8 @@ def _facet(name: str) -> Facet:
 
 
 def _count(entries: Iterable[Entry], name: str) -> Counter[str]:
-    facet = _facet(name)
+    if (facet := _FACETS.get(name)) is None:
+        return fields.tally((entry.result for entry in entries), name)
     return Counter([value for entry in entries for value in facet(entry) if value])
 
 

@@ -21,7 +21,7 @@ const HELP = {
     ["g G", "First or last step"],
     ["e", "Unfold or fold everything"],
     ["/", "Find in the conversation"],
-    ["n N", "Next or previous match"],
+    ["n N", "Next or previous match; Enter too"],
     ["1 … 6", "Tabs"],
     ["[ ]", "Previous or next rollout of the task"],
     ["c", "Side by side, and back"],
@@ -53,6 +53,11 @@ function focusScroller(near) {
 
 /** `actions` gives the keys that work at the moment. */
 export function listenForKeys(actions) {
+  // A search box is not updated while it has the focus, so it must not keep that through Back or Forward.
+  addEventListener(
+    "popstate",
+    ({ state }) => state && document.activeElement.matches("input") && focusScroller(document.activeElement),
+  );
   addEventListener("keydown", (event) => {
     const { key, target } = event;
     if (event.ctrlKey || event.metaKey || event.altKey || document.getElementById("help").open) return;

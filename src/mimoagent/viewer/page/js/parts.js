@@ -31,7 +31,9 @@ export function describe(rollout) {
 export function cell(rollout, href = rolloutLink(rollout), isCurrent = false) {
   const attributes = {
     href,
-    class: `${rollout.outcome}${rollout.outdated ? " outdated" : ""}`,
+    class: [rollout.outcome, rollout.outdated && "outdated", isPartial(rollout) && "partial"]
+      .filter(Boolean)
+      .join(" "),
     "data-tip": describe(rollout),
     "aria-label": describe(rollout),
     "aria-current": isCurrent && "true",
@@ -121,10 +123,6 @@ export function searchBox(label, onSearch) {
     if (key === "Escape") input.value = "";
     if (key === "Escape" || key === "Enter") report();
   });
-  // Back and Forward change the search under the box, which is not updated while it has the focus.
-  const leave = () =>
-    input.isConnected ? history.state && input.blur() : removeEventListener("popstate", leave);
-  addEventListener("popstate", leave);
   return input;
 }
 

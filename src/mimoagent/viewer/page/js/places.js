@@ -4,7 +4,12 @@ import { answered } from "./api.js";
 import { focusOn, focusedIn } from "./dom.js";
 
 const places = new Map();
-let entry;
+let entry, address;
+
+// Following a link to the address already shown keeps the entry, but takes its name from it.
+addEventListener("popstate", () => {
+  if (!history.state && location.href === address) history.replaceState(entry, "");
+});
 
 const scrollers = (root) => [root, ...root.querySelectorAll(".panel")];
 const topOf = (element) => element.getBoundingClientRect().top;
@@ -27,6 +32,7 @@ export async function keepingPlace(root, show) {
   if (entry) places.set(entry, { scrolls: scrollers(root).map(scrollOf), focused: focusedIn(root) });
   if (!history.state) history.replaceState(String(Math.random()), "");
   const arrived = (entry = history.state);
+  address = location.href;
   show();
   const place = places.get(arrived);
   if (!place) return;

@@ -47,8 +47,12 @@ export class Conversation {
   constructor(scroller) {
     this.#scroller = scroller;
     // An image gets its size only once it is near the screen, and would push away the item just gone to.
-    const settle = () => performance.now() < this.#settlesAt && this.#scroll();
-    this.#list.addEventListener("load", settle, { capture: true });
+    this.#list.addEventListener("load", () => this.settle(), { capture: true });
+  }
+
+  /** Scrolls again to what was gone to a moment ago, for when the layout has moved under it. */
+  settle() {
+    if (performance.now() < this.#settlesAt) this.#scroll();
   }
 
   show(data, find, itemLink) {

@@ -15,6 +15,7 @@ export function heading(panel, params) {
     Cost: data.cost && dollars(data.cost.total),
     Attempts: result.attempts > 1 && whole(result.attempts),
     Model: result.model_name_or_path,
+    "Policy version": result.policy_version != null && whole(result.policy_version),
     Config: data.config,
     Run: params.unit2 && data.run,
     Flags:

@@ -6,7 +6,7 @@ import { card, legend } from "../parts.js";
 import { drawItem } from "./items.js";
 
 const EXPLANATIONS = {
-  "no result": "The rollout has not ended, so it has no reward.",
+  "no result": "The rollout has not finished, so it has no reward.",
   "no reward": "Only an export with --keep-ungraded takes such a rollout.",
   not_trainable: "A call of the policy lacks its exact token ids.",
   secret_masked: "A secret was masked, so what is saved differs from what the model saw.",

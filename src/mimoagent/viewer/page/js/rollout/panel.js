@@ -46,7 +46,10 @@ export class Panel {
   #reminder = h("span.reminder");
   #difference = h("span");
   #tabbar = h(".tabbar", this.#tabLinks, this.#reminder, this.#difference, this.finder.element);
-  #resizes = new ResizeObserver(() => this.#measure());
+  #resizes = new ResizeObserver(() => {
+    this.#measure();
+    this.conversation.settle();
+  });
   #body = h(".tab");
   #memory = new Map();
   #feed = new Feed(
@@ -63,6 +66,9 @@ export class Panel {
     Object.assign(this, { run, unit, suffix, onData });
     this.#feed.ask({ run, unit });
     this.#resizes.observe(this.#tabbar);
+    this.element.addEventListener("keydown", ({ key, shiftKey, target }) => {
+      if (key === "Enter" && target === this.element) this.finder.move(shiftKey ? -1 : 1);
+    });
     this.element.addEventListener("scroll", () =>
       this.#reminder.classList.toggle("shown", this.element.scrollTop > HEADING_GONE),
     );
