@@ -1,4 +1,8 @@
+import os
 import random
+import subprocess
+import sys
+import time
 
 import pytest
 
@@ -19,3 +23,23 @@ async def test_a_script_gets_the_exact_bytes_of_its_inputs_whatever_their_size(b
                 environment, 'cp "$T/a b"/*/* "$T/out/copy"', inputs=inputs, cause="test"
             )
             assert found == {"log": b"", "copy": data, "kept": data[:9]}
+
+
+KILLED_IN_A_SCRIPT = """
+import asyncio, os
+from mimoagent.environments.local import LocalEnvironment
+from mimoagent.worktree.script import run_script
+async def main():
+    async with LocalEnvironment() as environment:
+        await run_script(environment, f"kill -9 {os.getpid()}; sleep 60", cause="test")
+asyncio.run(main())
+"""
+
+
+def test_a_killed_owner_leaves_no_script_directory(tmp_path):
+    owner = subprocess.run([sys.executable, "-c", KILLED_IN_A_SCRIPT], env={**os.environ, "TMPDIR": tmp_path})
+    assert owner.returncode == -9
+    deadline = time.monotonic() + 30
+    while list(tmp_path.iterdir()) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    assert not list(tmp_path.iterdir())

@@ -16,6 +16,7 @@ from mimoagent.environments.base import Environment
 from mimoagent.environments.commands import LONGEST_ARGUMENT
 from mimoagent.environments.spec import CommandResult
 from mimoagent.environments.waiting import uninterrupted
+from mimoagent.environments.watchdog import CleanUp
 from mimoagent.errors import InconclusiveError
 
 MAX_RESULT = 256 << 20
@@ -115,6 +116,7 @@ async def _run_on_host(
 ) -> dict[str, bytes]:
     """On our own file system we move the files ourselves, which saves four processes."""
     directory = Path(tempfile.gettempdir(), TEMP_PREFIX + secrets.token_hex(8))
+    if_we_are_killed = CleanUp(["rm", "-rf", "--"], str(directory))
     try:
         await uninterrupted(asyncio.to_thread(_write_directory, directory, files))
         command = f"T={shlex.quote(str(directory))}{_OPENING}{_RUN}"
@@ -124,6 +126,7 @@ async def _run_on_host(
         raise InconclusiveError(f"{cause}: {error}", cause=cause) from error
     finally:
         await uninterrupted(asyncio.to_thread(shutil.rmtree, directory, ignore_errors=True))
+        if_we_are_killed.cancel()
 
 
 def _write_directory(directory: Path, files: Mapping[str, bytes]) -> None:
