@@ -27,7 +27,7 @@ grep answers /etc/hosts; cat /proc/sys/kernel/hostname hard; echo "$ADDED"; pwd"
 WORK = """perl -e 'rename "new", "moved" or die $!'; echo mine >>hard; cat odd*; rm -r /usr/share/doc"""
 
 
-@pytest.fixture(params=["debian"])
+@pytest.fixture(params=["debian", "bubblewrap"])
 def backend(request):
     return backends.ISOLATED[request.param]
 
@@ -115,7 +115,7 @@ async def test_a_snapshot_ends_with_its_owner(backend, request):
     with subprocess.Popen(argv, cwd=ROOT, stdout=subprocess.PIPE) as owner:
         try:
             assert await asyncio.to_thread(owner.stdout.readline)
-            assert len(await unstarted.sandboxes_of(unstarted.config, run)) == 2
+            assert not [each for each in await unstarted.leftovers(unstarted.config) if each.run == run]
         finally:
             owner.kill()
 

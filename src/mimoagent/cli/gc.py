@@ -13,9 +13,12 @@ def gc(
         str | None, Option("-c", "--config", metavar="FILE", help="Names the backend; without it, Docker.")
     ] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="List them, and remove nothing.")] = False,
+    spare_kept: Annotated[
+        bool, Option("--spare-kept", help="Leave the sandboxes that --keep-sandboxes has saved.")
+    ] = False,
     changes: options.Changes,
 ) -> None:
-    """Remove the sandboxes that dead runs left behind.
+    """Remove the sandboxes and snapshots that dead runs left behind, kept sandboxes too.
 
     Those of running runs, and anything that mimoagent did not start, are left alone.
     """
@@ -36,5 +39,11 @@ def gc(
         if not dry_run:
             await backend.remove_leftovers(loaded.environment, leftovers)
         console.say(f"Leftover sandboxes {'found' if dry_run else 'removed'}: {len(leftovers)}")
+        if kept := [] if spare_kept else await backend.kept_snapshots(loaded.environment):
+            for each in kept:
+                console.say(f"{each.name}  (kept by run {each.run or 'unknown'})")
+                if not dry_run:
+                    await backend.remove_snapshot(loaded.environment, each.id)
+            console.say(f"Kept sandboxes {'found' if dry_run else 'removed'}: {len(kept)}")
 
     console.run_until_interrupted(collect())

@@ -1,4 +1,4 @@
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Exit, Option
 
@@ -35,6 +35,10 @@ def run(
         str, Option(metavar="A,B", help="On resume, keep the errors whose status holds one of these.")
     ] = "",
     skip_reward: Annotated[bool, Option("--skip-reward", help="Do not grade.")] = False,
+    keep_sandboxes: Annotated[
+        Literal["failed", "all"] | None,
+        Option(help="Save the files that the agent left, for `shell` and `regrade`, until `gc`."),
+    ] = None,
     recalc_input: Annotated[
         str | None,
         Option(metavar="gt|DIR", help="Run no agent: grade the reference, or an earlier run's patches."),
@@ -69,6 +73,7 @@ def run(
             config_seed=config_seed,
             no_retry=no_retry,
             skip_reward=skip_reward,
+            keep_sandboxes=keep_sandboxes,
             recalc_input=recalc_input,
             **vars(on_ray),
             on_progress=show,

@@ -37,6 +37,7 @@ class Dataset(ABC):
     """True if it needs an image or paths like /tests, which rules out the `local` backend."""
     protects_tests: ClassVar[bool] = True
     """False spares set-up the notes for `protect_tests`, if `grade` never calls that."""
+    _untouched_by_set_up: ClassVar[frozenset[str]] = frozenset({"row", "config", "flags"})
 
     def __init__(self, row: Any, config: GradingConfig) -> None:
         """Raises `InputError` if this row cannot run under `config`. Does no I/O in any sandbox."""
@@ -77,6 +78,12 @@ class Dataset(ABC):
     def keeps_processes(self) -> bool:
         """True if the tests need the services that the agent started."""
         return False
+
+    @property
+    def shares_set_up(self) -> bool:
+        """True lets one `setup` serve a whole group: the others get a snapshot of its sandbox and a deep copy
+        of its attributes. A type of your own has to say so, since its set-up may be meant to differ."""
+        return type(self).__module__.startswith("mimoagent.")
 
     @property
     def default_leak_prevention(self) -> LeakPrevention:

@@ -8,6 +8,7 @@ import xxhash
 
 from mimoagent import clock
 from mimoagent.datasets.base import Dataset, NewSandbox
+from mimoagent.datasets.fresh import freshly_set_up
 from mimoagent.environments.base import Environment
 from mimoagent.errors import InconclusiveError
 from mimoagent.grading.grade import Grade
@@ -19,7 +20,6 @@ from mimoagent.grading.report import (
     runner_calls,
     with_full_report,
 )
-from mimoagent.grading.verifier import separate_verifier
 
 _NOT_FOUND = 127
 _REMEMBERED_TASKS = 100_000
@@ -118,8 +118,7 @@ class CommandGraded(Dataset):
             return _trials[key]
         fresh = type(self)(self.row, self.config)
         try:
-            async with separate_verifier(new_sandbox(fresh.sandbox())) as sandbox:
-                await fresh.setup(sandbox)
+            async with freshly_set_up(fresh, new_sandbox) as sandbox:
                 if solved:
                     await fresh.apply_reference(sandbox)
                 grade = await fresh._test(sandbox)

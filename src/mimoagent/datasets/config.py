@@ -25,6 +25,9 @@ class GradingConfig(Block):
     Check that the reference still passes."""
     answer_leak_blocklist: list[_HostName] = Field(default_factory=list)
     """Host names that `/etc/hosts` maps to no address. Set-up fails if it cannot do that."""
+    share_set_up: bool | None = None
+    """Whether a group's rollouts start from a snapshot of one set-up. By default they do where it saves time.
+    Set it to false if a `setup_command` has to run for each rollout."""
     protect_tests: bool = True
     """Undoes the agent's changes to files that steer the test runner, and refuses a pass that the runner's
     report denies. With false, grading follows the benchmark's own rules."""

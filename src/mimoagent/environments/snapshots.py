@@ -68,7 +68,9 @@ class Survey:
         for path in re.findall(r"^\S+ (\S+) \S+ rw\b", mounts, re.MULTILINE):
             if not _ENGINES_MOUNT.fullmatch(path):
                 return cls(surroundings, f"{path} is a volume")
-        allowed = re.search(r"^CapBnd:\s*([0-9a-f]+)$", status, re.MULTILINE)
+        # The capabilities that a process here has, or may gain from a setuid program.
+        most = "CapPrm" if re.search(r"^NoNewPrivs:\s*1$", status, re.MULTILINE) else "CapBnd"
+        allowed = re.search(rf"^{most}:\s*([0-9a-f]+)$", status, re.MULTILINE)
         if not allowed or int(allowed[1], 16) & (_NET_ADMIN | _SYS_ADMIN):
             return cls(surroundings, "the sandbox may change its own network or mounts")
         return cls(surroundings, None)

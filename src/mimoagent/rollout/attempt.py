@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 
 from mimoagent.datasets.base import Dataset
+from mimoagent.datasets.fresh import GroupSandboxes
 from mimoagent.environments.base import Environment
 from mimoagent.environments.spec import SandboxSpec
 from mimoagent.errors import InfraError, InputError, RewardError
@@ -19,7 +20,14 @@ from mimoagent.rollout.conduct import conduct_flags
 from mimoagent.rollout.config import Config
 from mimoagent.rollout.hooks import Hooks, Phase
 from mimoagent.rollout.machine import Machine, Watch
-from mimoagent.rollout.outcome import AGENT_MAY_HAVE_CAUSED, NOT_RESTORABLE, Doubt, Submission, Work
+from mimoagent.rollout.outcome import (
+    AGENT_MAY_HAVE_CAUSED,
+    NOT_RESTORABLE,
+    Doubt,
+    KeptSandbox,
+    Submission,
+    Work,
+)
 from mimoagent.rollout.resources import Resources
 from mimoagent.rollout.ticket import Ticket
 from mimoagent.rollout.unit import Unit
@@ -37,6 +45,15 @@ class Act(ABC):
     """Set if the work was collected before, and is only brought back."""
     kept_parts: Mapping[str, Grade] = {}
     """The rewards that need not be computed again."""
+
+    @property
+    def kept_sandbox(self) -> KeptSandbox | None:
+        """The one to work in, if it is still there. `Attempt.is_reopened` tells."""
+        return None
+
+    def accepts(self, kept: KeptSandbox, origin: str) -> bool:
+        """Whether `kept` will do, now that the task's set-up has given this `keeping.origin_of`."""
+        return kept.origin == origin
 
     def needs_sandbox(self, attempt: "Attempt") -> bool:
         return True
@@ -63,8 +80,14 @@ class Attempt:
     seconds: dict[str, float] = field(default_factory=dict)
     held: AsyncExitStack = field(default_factory=AsyncExitStack)
     """The sandbox, and the room that it takes."""
+    own_sandbox: AsyncExitStack = field(default_factory=AsyncExitStack)
+    """The part of `held` that a kept sandbox replaces."""
     place_in_line: AsyncExitStack = field(default_factory=AsyncExitStack)
     environment: Environment | None = None
+    is_reopened: bool = False
+    """Whether `environment` is the act's kept sandbox."""
+    kept: KeptSandbox | None = None
+    """What this attempt has saved of its own sandbox."""
 
     @property
     def config(self) -> Config:
@@ -73,6 +96,12 @@ class Attempt:
     @cached_property
     def dataset(self) -> Dataset:
         return self.unit.new_dataset()
+
+    @cached_property
+    def sandboxes(self) -> GroupSandboxes:
+        new = self.resources.sandbox_factory(self.config, self.unit.task.row.routing)
+        follow = partial(self.resources.set_ups.follow, self.unit, self.dataset, self.machine.starved)
+        return GroupSandboxes(new, follow)
 
     @property
     def machine(self) -> Machine:
@@ -160,7 +189,7 @@ class Attempt:
     def sandbox(self, *, whole: bool = True) -> Environment:
         """Raises unless it holds the agent's work, or without `whole` at least the patch."""
         missing = self.act.submission and self.act.submission.beyond_patch
-        if missing and (whole or not self.environment):
+        if missing and not self.is_reopened and (whole or not self.environment):
             raise not_restorable(missing)
         if not self.environment:
             raise InputError("no sandbox is running")

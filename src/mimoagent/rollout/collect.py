@@ -7,6 +7,7 @@ from mimoagent.datasets.base import has_patches
 from mimoagent.environments.base import Environment
 from mimoagent.errors import MimoagentError
 from mimoagent.rollout.attempt import Attempt
+from mimoagent.rollout.keeping import keep
 from mimoagent.rollout.outcome import (
     AGENT_MAY_HAVE_CAUSED,
     NO_REPOSITORY,
@@ -31,6 +32,7 @@ async def collect(attempt: Attempt, environment: Environment, work: Work) -> Sub
             submission = dataclasses.replace(submission, wreck=Doubt.of(error))
         if environment.runs_commands:
             await attempt.watch.check_disk(environment)
+            await keep(attempt, environment)
     if saved := attempt.act.submission:
         return dataclasses.replace(saved, wreck=saved.wreck or submission.wreck)
     return dataclasses.replace(submission, flags=attempt.all_flags())

@@ -9,7 +9,15 @@ import msgspec
 from mimoagent.agents.base import AgentResult
 from mimoagent.grading.grade import Grade
 from mimoagent.grading.rewards.config import TASK
-from mimoagent.rollout.outcome import PROCESSES_LEFT, Doubt, Failure, Grading, Outcome, Submission
+from mimoagent.rollout.outcome import (
+    PROCESSES_LEFT,
+    Doubt,
+    Failure,
+    Grading,
+    KeptSandbox,
+    Outcome,
+    Submission,
+)
 from mimoagent.store.result import Result
 from mimoagent.store.saved import SavedRollout, damage_in
 from mimoagent.trajectory.recorder import Segment
@@ -57,6 +65,7 @@ def describe(submission: Submission) -> dict[str, Any]:
         "beyond_patch": submission.beyond_patch,
         "may_be_whole": submission.may_be_whole,
         "wreck": submission.wreck and {"cause": submission.wreck.cause, "message": submission.wreck.message},
+        **({"kept_sandbox": msgspec.to_builtins(submission.kept)} if submission.kept else {}),
     }
 
 
@@ -74,6 +83,7 @@ def _submission(result: Result, extra: Mapping[str, Any], info: Mapping[str, Any
         beyond_patch=about["beyond_patch"],
         may_be_whole=about["may_be_whole"],
         wreck=about["wreck"] and msgspec.convert(about["wreck"], Doubt),
+        kept=msgspec.convert(about.get("kept_sandbox"), KeptSandbox | None),
     )
 
 

@@ -112,7 +112,7 @@ async def _task_part(attempt: Attempt, submission: Submission) -> Grade:
 
 
 async def _verify(attempt: Attempt, environment: Environment) -> Grade:
-    new_sandbox = attempt.resources.sandbox_factory(attempt.config, attempt.unit.task.row.routing)
+    new_sandbox = attempt.sandboxes
     async with AsyncExitStack() as held:
         if attempt.machine.is_shared:
             await held.enter_async_context(attempt.resources.limits.cores)

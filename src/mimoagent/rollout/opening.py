@@ -8,7 +8,7 @@ from mimoagent.errors import InputError, RewardError
 from mimoagent.rollout.act import AgentWorks
 from mimoagent.rollout.attempt import Act, not_restorable
 from mimoagent.rollout.earlier import Earlier
-from mimoagent.rollout.outcome import NOT_RESTORABLE, Failure, Grading, Outcome
+from mimoagent.rollout.outcome import FROM_KEPT_SANDBOX, NOT_RESTORABLE, Failure, Grading, Outcome
 from mimoagent.rollout.replay import RECALCULATED, Reference, Restore, Search
 from mimoagent.rollout.unit import Unit
 from mimoagent.store import layout
@@ -92,7 +92,8 @@ def vetted(unit: Unit, earlier: Earlier, outcome: Outcome) -> Outcome:
             "The row asks something else than this rollout was asked. Is it the right dataset and split?"
         )
         outcome = dataclasses.replace(outcome, flags=outcome.flags | {"question_changed"})
-    missing = outcome.submission.beyond_patch if outcome.submission else None
+    submission = None if FROM_KEPT_SANDBOX in outcome.flags else outcome.submission
+    missing = submission.beyond_patch if submission else None
     if outcome.failure or _is_whole(unit, earlier, outcome, missing):
         return outcome
     why = missing or "its patch alone does worse on this very task than the work did"
@@ -111,7 +112,8 @@ def _is_whole(unit: Unit, earlier: Earlier, outcome: Outcome, missing: str | Non
     # The task is as it was. So only another grader explains a fall, or a safeguard that says what it found.
     is_built_in = type(unit.new_dataset()).__module__.startswith("mimoagent.")
     same_grader = is_built_in and not profile.has_judge and profile.replay and profile.replay.same_environment
-    return now.reward >= before.reward or not same_grader or bool(outcome.flags - earlier.outcome.flags)
+    found = outcome.flags - earlier.outcome.flags - {FROM_KEPT_SANDBOX}
+    return now.reward >= before.reward or not same_grader or bool(found)
 
 
 def _was_asked(unit: Unit, earlier: Earlier) -> bool:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from mimoagent.agents.base import AgentResult
+from mimoagent.environments.snapshots import Surroundings
 from mimoagent.errors import (
     InconclusiveError,
     InfraError,
@@ -21,6 +22,7 @@ from mimoagent.grading.grade import Grade
 AGENT_MAY_HAVE_CAUSED = (InconclusiveError, SandboxWreckedError, OSError)
 NOT_RESTORABLE = "submission_not_restorable"
 NO_REPOSITORY = "the task has no git repository, so no patch holds the work"
+FROM_KEPT_SANDBOX = "graded_from_kept_sandbox"
 PROCESSES_LEFT = "the agent left processes running for the tests"
 
 
@@ -102,6 +104,18 @@ class Work:
 
 
 @dataclass(frozen=True, slots=True)
+class KeptSandbox:
+    """The snapshot of a sandbox as the agent left it."""
+
+    id: str
+    origin: str
+    """A digest of what the agent started from."""
+    lacks: str | None
+    """Why it may not hold all of the work."""
+    surroundings: Surroundings
+
+
+@dataclass(frozen=True, slots=True)
 class Submission:
     """What `collect` gives. With the record, it is all that grading again needs."""
 
@@ -115,6 +129,7 @@ class Submission:
     """True also if the patch only leaves files out, as those are often scratch files that no test needs."""
     wreck: Doubt | None = None
     cut_short: Failure | None = None
+    kept: KeptSandbox | None = None
 
     @property
     def response(self) -> str:

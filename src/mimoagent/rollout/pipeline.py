@@ -10,6 +10,7 @@ import asyncio
 from mimoagent.rollout.attempt import Attempt
 from mimoagent.rollout.collect import collect
 from mimoagent.rollout.grade import grade
+from mimoagent.rollout.keeping import with_kept_sandbox
 from mimoagent.rollout.outcome import Failure, Grading, Outcome
 from mimoagent.rollout.set_up import set_up
 from mimoagent.rollout.settle import settle
@@ -43,4 +44,6 @@ async def run_attempt(attempt: Attempt) -> Outcome:
         grading = Grading(failure=Failure.of(stray))
     finally:
         attempt.resources.tear_down_later(attempt.tear_down())
-    return Outcome(submission, grading, attempt.all_flags(), attempt.seconds)
+    return await with_kept_sandbox(
+        attempt, Outcome(submission, grading, attempt.all_flags(), attempt.seconds)
+    )

@@ -9,7 +9,15 @@ from mimoagent.environments.base import Environment
 from mimoagent.grading.grade import Grade
 from mimoagent.grading.verifier import before_the_agent
 from mimoagent.rollout.attempt import Act, Attempt, not_restorable
-from mimoagent.rollout.outcome import AGENT_MAY_HAVE_CAUSED, NO_REPOSITORY, Doubt, Submission, Work
+from mimoagent.rollout.outcome import (
+    AGENT_MAY_HAVE_CAUSED,
+    FROM_KEPT_SANDBOX,
+    NO_REPOSITORY,
+    Doubt,
+    KeptSandbox,
+    Submission,
+    Work,
+)
 from mimoagent.worktree.repository import work_root
 from mimoagent.worktree.script import encode
 from mimoagent.worktree.search import find_leaks
@@ -62,15 +70,30 @@ class Restore(Untouched):
     partly: bool = False
     """Whether what fits of a patch is graded, with the flag `patch_rejected`."""
 
+    @property
+    def kept_sandbox(self) -> KeptSandbox | None:
+        """A whole patch is better, since it brings the work to the task's image as that is now."""
+        kept = self.submission.kept
+        return kept if self.submission.beyond_patch and kept and not kept.lacks else None
+
     def needs_sandbox(self, attempt: Attempt) -> bool:
+        has_a_way = bool(self.kept_sandbox) or self._is_patch_worth_a_try(attempt)
+        return bool(attempt.rewards) and has_a_way and not self.submission.wreck
+
+    def _is_patch_worth_a_try(self, attempt: Attempt) -> bool:
+        """Where sampling again is no choice, the patch is tried, and `opening.vetted` has the last word."""
         work = self.submission
-        # Where sampling again is no choice, the patch is tried, and `opening.vetted` has the last word.
-        worth_a_try = work.may_be_whole if attempt.unit.profile.replay else not work.beyond_patch
-        return bool(attempt.rewards) and worth_a_try and not work.wreck
+        return work.may_be_whole if attempt.unit.profile.replay else not work.beyond_patch
 
     async def apply(self, attempt: Attempt, environment: Environment) -> None:
         attempt.flags |= self.submission.flags | self.kept_flags
         if not environment.runs_commands:
+            return
+        if attempt.is_reopened:
+            attempt.flags.add(FROM_KEPT_SANDBOX)
+            return
+        if self.kept_sandbox and not self._is_patch_worth_a_try(attempt):
+            attempt.environment = None
             return
         dataset = attempt.dataset
         if not (attempt.unit.profile.replay or attempt.settles):

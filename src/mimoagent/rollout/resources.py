@@ -23,6 +23,7 @@ from mimoagent.rollout.config import Config, backend_for, model_keys, models_in
 from mimoagent.rollout.hooks import Hooks, Phase
 from mimoagent.rollout.limits import Limits
 from mimoagent.rollout.machine import Machine
+from mimoagent.rollout.shared_set_ups import SharedSetUps
 from mimoagent.rollout.sharing import SharedWork
 from mimoagent.rollout.spending import Spent, spent_on
 from mimoagent.trajectory.messages import Usage
@@ -34,7 +35,9 @@ CALL_LIMIT_VARIABLE = "MIMOAGENT_GLOBAL_CALL_LIMIT"
 
 
 class Resources:
-    def __init__(self, limits: Limits | None = None, run_id: str | None = None) -> None:
+    def __init__(
+        self, limits: Limits | None = None, run_id: str | None = None, keep_sandboxes: str | None = None
+    ) -> None:
         self.run_id = run_id or secrets.token_hex(6)
         self.replies = 0
         self.spent = Spent()
@@ -52,6 +55,8 @@ class Resources:
         self._hooks: dict[int, Hooks] = {}
         self._machines: dict[int, Machine] = {}
         self.controls = SharedWork[str | None]()
+        self.set_ups = SharedSetUps()
+        self.keep_sandboxes = keep_sandboxes
 
     async def start(self, config: Config) -> None:
         """Checks the engine and clears it up, and spares the first rollout's clock the loading of aiohttp."""
@@ -127,6 +132,7 @@ class Resources:
         for machine in self._machines.values():
             machine.close()
         await self.teardowns_ended()
+        await self.set_ups.close()
         await asyncio.gather(*(model.close() for model in self._models.values()))
         for hooks in self._hooks.values():
             await hooks.call("close")

@@ -6,15 +6,15 @@ import functools
 from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, Literal, ParamSpec, TypeVar
 
 from mimoagent.datasets.loading import load_tasks
 from mimoagent.datasets.skipping import Tasks
 from mimoagent.datasets.task import Task
 from mimoagent.errors import InputError
-from mimoagent.rollout.config import AGENT_BLOCKS, Config, as_data, load_config
+from mimoagent.rollout.config import AGENT_BLOCKS, Config, as_data, backend_for, load_config
 from mimoagent.rollout.preflight import without_invalid
-from mimoagent.rollout.unit import Profile, label_configs, plan_units
+from mimoagent.rollout.unit import Profile, Replay, label_configs, plan_units
 from mimoagent.runner.budget import RunBudget
 from mimoagent.runner.options import RunOptions, require_at_least
 from mimoagent.runner.progress import Progress
@@ -52,6 +52,7 @@ async def run_rollouts_async(
     skip_invalid: bool = False,
     no_retry: str | Sequence[str] = (),
     skip_reward: bool = False,
+    keep_sandboxes: Literal["failed", "all"] | None = None,
     recalc_input: str | Path | None = None,
     ray_address: str | None = None,
     num_actors: int | None = None,
@@ -80,6 +81,7 @@ async def run_rollouts_async(
         redo=[redo] if isinstance(redo, str) else redo or (),
         budget=RunBudget(max_tokens, max_cost),
         keep_changed=keep_changed,
+        keep_sandboxes=keep_sandboxes,
         no_retry=[status.strip() for status in statuses if status.strip()],
         on_progress=on_progress,
     )
@@ -90,6 +92,8 @@ async def run_rollouts_async(
     if replay and output is not None and replay.run == Path(output).resolve():
         raise InputError("--recalc-input would overwrite the run that it reads. Choose another -o.")
     configs = load_configs(sources, overrides, agent=replay is None)
+    if keep_sandboxes:
+        _check_keeping(configs.values(), replay)
     profiles = [Profile(label, config, replay, skip_reward) for label, config in configs.items()]
     loaded = as_tasks(tasks, skip_invalid=skip_invalid)
     units, skipped = without_invalid(plan_units(loaded, profiles, num_rollouts, config_seed), loaded.skipped)
@@ -143,6 +147,17 @@ async def regrade_async(
     planned = plan_regrade(Path(run), results_file, loaded, configs, overrides or {})
     units, skipped = without_invalid(planned, loaded.skipped)
     return await run_units(units, dataclasses.replace(options, skipped=skipped))
+
+
+def _check_keeping(configs: Iterable[Config], replay: Replay | None) -> None:
+    if replay and replay.run:
+        raise InputError("--keep-sandboxes cannot go with the --recalc-input of a run: no work is new")
+    for config in configs:
+        if backend_for(config).snapshot_seconds is None:
+            raise InputError(
+                f"--keep-sandboxes needs snapshots, and {config.environment.environment_class} takes none. "
+                "Use docker or bubblewrap"
+            )
 
 
 def _executor(address: str | None, actors: int | None, cpus: float | None) -> Executor | None:

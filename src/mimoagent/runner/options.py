@@ -27,6 +27,7 @@ class RunOptions:
     """Patterns for the earlier results that are to be replaced."""
     budget: RunBudget = field(default_factory=RunBudget)
     keep_changed: bool = False
+    keep_sandboxes: str | None = None
     no_retry: Sequence[str] = ()
     """An earlier error is kept if its status holds one of these, in any case."""
     skipped: Sequence[Skipped] = ()
@@ -46,6 +47,10 @@ class RunOptions:
             )
         if self.redo and self.redo_existing:
             raise InputError("--redo-existing replaces every result, so leave out either it or --redo")
+        if self.keep_sandboxes not in (None, "failed", "all"):
+            raise InputError(f"--keep-sandboxes must be failed or all, not {self.keep_sandboxes!r}")
+        if self.keep_sandboxes and self.output is None:
+            raise InputError("keep_sandboxes needs an output directory, in which to note where they are")
         name = Path(self.results_file)
         if name.is_absolute() or ".." in name.parts or not name.name:
             raise InputError(

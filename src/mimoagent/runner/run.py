@@ -39,6 +39,7 @@ async def _run_here(pending: list[Unit], ledger: Ledger) -> None:
         ledger.progress.activity = scheduler.activity
         ledger.report()
         scheduler.expect(len(pending))
+        scheduler.resources.set_ups.expect(pending)
         try:
             async with asyncio.TaskGroup() as group:
                 for request in as_requests(pending, profiles):

@@ -73,7 +73,7 @@ class Scheduler:
     """Use it in `async with`. Leaving the block waits until every sandbox is gone."""
 
     def __init__(self, profiles: Sequence[Profile], options: RunOptions, label: str | None = None) -> None:
-        self.resources = Resources(options.limits(), label)
+        self.resources = Resources(options.limits(), label, options.keep_sandboxes)
         self.nowhere = Folder(None, masker_for(profiles))
         """For rollouts that are not saved. It masks all the same."""
         self.running = 0
@@ -122,10 +122,15 @@ class Scheduler:
         After a failure that all would share, the others are cancelled and only that one is returned.
         """
         place = place or (lambda _: self.nowhere)
-        if len(units) == 1 and ticket is None:
-            made = [await self._make_or_cut(units[0], place, None)]
-        else:
-            made = await _all_unless_fatal([self._make_or_cut(unit, place, ticket) for unit in units])
+        self.resources.set_ups.expect(units)
+        try:
+            if len(units) == 1 and ticket is None:
+                made = [await self._make_or_cut(units[0], place, None)]
+            else:
+                made = await _all_unless_fatal([self._make_or_cut(unit, place, ticket) for unit in units])
+        finally:
+            for set_up in self.resources.set_ups.end(units):
+                self.resources.tear_down_later(set_up.close())
         if any(each.unit.profile.group_rewards for each in made):
             made = await with_group_rewards(made)
         return [await self._finish(each) for each in made]

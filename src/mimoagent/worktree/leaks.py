@@ -1,5 +1,6 @@
 """Keeps the answer from the agent: out of the git history, and off the network. Each step fails closed."""
 
+import dataclasses
 import posixpath
 import secrets
 import tempfile
@@ -125,6 +126,11 @@ class HiddenHistory:
         self._repository.git_dir, self._repository.objects = self._locations
         if self._temporary:
             self._temporary.cleanup()
+
+    def as_revealed(self) -> Repository:
+        """The repository as `reveal` would leave it."""
+        git_dir, objects = self._locations
+        return dataclasses.replace(self._repository, git_dir=git_dir, objects=objects)
 
     async def _move(self, script: str, cause: str) -> None:
         variables = {"ROOT": self._repository.root, "PLACE": self._place}

@@ -2,18 +2,20 @@
 
 import asyncio
 from dataclasses import replace
+from functools import partial
 
 from mimoagent.datasets.base import Dataset, NewSandbox
 from mimoagent.datasets.config import GradingConfig, LeakPrevention
 from mimoagent.datasets.deepswe import grading
 from mimoagent.datasets.deepswe.checkout import REPOSITORY, prepare_checkout
 from mimoagent.datasets.deepswe.row import DeepSWERow
+from mimoagent.datasets.fresh import fresh_verifier
 from mimoagent.environments.base import Environment
 from mimoagent.environments.spec import SandboxSpec
 from mimoagent.errors import InputError
 from mimoagent.grading.grade import Grade
 from mimoagent.grading.report import check_verifier
-from mimoagent.grading.verifier import ROLE_LABEL, resolve_variables, separate_verifier
+from mimoagent.grading.verifier import ROLE_LABEL, resolve_variables
 from mimoagent.worktree.patches import touched_paths
 
 
@@ -77,9 +79,9 @@ class DeepSWE(Dataset):
 
     async def grade(self, environment: Environment, new_sandbox: NewSandbox) -> Grade:
         patch = await self.take_patch(environment) if self._patch is None else self._patch
-        async with separate_verifier(new_sandbox(self._verifier_sandbox())) as verifier:
-            strip = self._leak_prevention != "none"
-            submission = await grading.Submission.start(verifier, self.row, self.config, strip=strip)
+        strip, kind = self._leak_prevention != "none", grading.Submission
+        start = partial(kind.start, row=self.row, config=self.config, strip=strip)
+        async with fresh_verifier(new_sandbox, self._verifier_sandbox(), kind, start) as (_, submission):
             self.flags |= await submission.bring_in(patch)
             grade = await submission.grade()
         if self.row.has_grader:  # It looks each test up by name.

@@ -12,12 +12,12 @@ from mimoagent.datasets.families.parsers import Result
 from mimoagent.datasets.families.plan import F2P, Plan, SandboxParser
 from mimoagent.datasets.families.script import EvalScript, activate
 from mimoagent.datasets.families.verdict import SKIPS, Verdict, judge, unexcused
+from mimoagent.datasets.fresh import freshly_set_up
 from mimoagent.environments.base import Environment
 from mimoagent.environments.spec import CommandResult, SandboxSpec
 from mimoagent.errors import InconclusiveError, InfraError, RewardError
 from mimoagent.grading.grade import Grade
 from mimoagent.grading.report import refused
-from mimoagent.grading.verifier import separate_verifier
 from mimoagent.worktree.patches import touched_paths
 from mimoagent.worktree.repository import Repository
 
@@ -33,6 +33,7 @@ class Family(Dataset):
 
     needs_isolation = True
     protects_tests = False  # nothing but the patch leaves the agent's sandbox
+    _untouched_by_set_up = Dataset._untouched_by_set_up | {"plan", "_task"}
 
     def __init__(self, row: Any, config: GradingConfig) -> None:
         super().__init__(row, config)
@@ -146,8 +147,7 @@ class _Verifier(Family):
 
     async def grade_patch(self, patch: str, new_sandbox: NewSandbox) -> Grade:
         script, parsed = EvalScript(self.plan.script), None
-        async with separate_verifier(new_sandbox(self.sandbox())) as sandbox:
-            await self.setup(sandbox)
+        async with freshly_set_up(self, new_sandbox) as sandbox:
             try:
                 await sandbox.write_file(_SCRIPT_PATH, script.text.encode(errors="replace"))
             except OSError as error:

@@ -6,10 +6,11 @@ import os
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import ClassVar
 
 from mimoagent.config.sizes import size_in_bytes
-from mimoagent.environments.base import EnvironmentConfig
-from mimoagent.environments.bubblewrap import cgroups, remedies, root
+from mimoagent.environments.base import RUN_LABEL, EnvironmentConfig
+from mimoagent.environments.bubblewrap import cgroups, remedies, root, snapshots
 from mimoagent.environments.bubblewrap.config import BubblewrapConfig
 from mimoagent.environments.bubblewrap.pull import pull
 from mimoagent.environments.bubblewrap.sandbox import Plan, Sandbox
@@ -19,18 +20,18 @@ from mimoagent.environments.daemonless.names import BARE_PATH, ImageName
 from mimoagent.environments.daemonless.store import Image, Record, Store
 from mimoagent.environments.daemonless.streams import DirectStream
 from mimoagent.environments.pool import SHELL
-from mimoagent.environments.spec import SandboxSpec
+from mimoagent.environments.spec import Leftover, SandboxSpec
 from mimoagent.environments.stream import Stream
 from mimoagent.errors import InfraError, InputError, MimoagentError, SandboxWreckedError
 
 log = logging.getLogger(__name__)
 
-_HOSTS_PROGRAMS = ("/bin", "/lib", "/lib64", "/usr", "/nix")
 _SECONDS_TO_EMPTY_A_CGROUP = 5
 
 
 class BubblewrapEnvironment(DaemonlessEnvironment):
     Config = BubblewrapConfig
+    snapshot_seconds: ClassVar[float | None] = 0.1
     config: BubblewrapConfig
     _sandbox: Sandbox | None = None
 
@@ -53,7 +54,8 @@ class BubblewrapEnvironment(DaemonlessEnvironment):
         try:
             probe.image = Image([])
             probe.directory = await probe._held.enter_async_context(probe.store.scratch.directory())
-            await probe._start_sandbox({path: Path(path) for path in _HOSTS_PROGRAMS if Path(path).exists()})
+            present = {path: Path(path) for path in snapshots.HOSTS_PROGRAMS if Path(path).exists()}
+            await probe._start_sandbox(present)
         except OSError as error:
             raise remedies.unfit(error) from None
         finally:
@@ -70,6 +72,20 @@ class BubblewrapEnvironment(DaemonlessEnvironment):
     async def release(cls, config: EnvironmentConfig, directories: Sequence[Path]) -> None:
         for directory in directories:
             await _remove_cgroups(directory)
+
+    @classmethod
+    async def kept_snapshots(cls, config: EnvironmentConfig) -> list[Leftover]:
+        return await asyncio.to_thread(snapshots.kept_by_the_dead, await cls.open_store(config))
+
+    @classmethod
+    async def remove_snapshot(cls, config: EnvironmentConfig, snapshot_id: str) -> None:
+        await snapshots.remove(await cls.open_store(config), snapshot_id)
+
+    async def save_files(self, *, kept: bool, max_bytes: int) -> str:
+        upper, run = self.directory / root.UPPER, self.spec.labels.get(RUN_LABEL, "")
+        return await snapshots.save(
+            self.store, _users(), upper, self.image, run, kept=kept, max_bytes=max_bytes
+        )
 
     async def fetch(self, name: ImageName, record: Record) -> None:
         await pull(self.store, _users(), name, record)
@@ -92,6 +108,9 @@ class BubblewrapEnvironment(DaemonlessEnvironment):
             return DirectStream(command, programs.bare_environment())
         except OSError as error:
             raise InfraError(f"cannot start a process: {error}", cause="spawn_failed") from None
+
+    def terminal_command(self, argv: Sequence[str], user: str | None) -> Sequence[str]:
+        return ["env", "-i", *self._running().command(argv, user or self.image.user)]
 
     def has_ended(self) -> bool:
         return self._running().process.exited.done()
@@ -116,6 +135,8 @@ class BubblewrapEnvironment(DaemonlessEnvironment):
         root.lay_out(
             self.directory, _users(), layers, list(mounts.values()), network.etc_files(self.network, hostname)
         )
+        if saved := self.spec.snapshot:
+            await snapshots.restore(self.store, _users(), saved.id, self.image, self.directory / root.UPPER)
         self._cgroups = cgroups.Cgroups(self.directory, self._limits())
         self._held.push_async_callback(_remove_cgroups, self.directory)
         self._cgroups.create()

@@ -112,7 +112,7 @@ class DaemonlessEnvironment(Environment):
         return await self.store.hold(name, self.fetch, self._held)
 
     def hostname(self) -> str:
-        return self.directory.name.rpartition("-")[2]
+        return (self.spec.snapshot and self.spec.snapshot.hostname) or self.directory.name.rpartition("-")[2]
 
     def images_variables(self) -> dict[str, str]:
         return {"PATH": _DEFAULT_PATH, "HOSTNAME": self.hostname(), **self.image.env}
@@ -127,7 +127,9 @@ class DaemonlessEnvironment(Environment):
         """Asks a fresh sandbox, which nothing of the agent's has reached, for what this one refuses."""
         if self.has_ended():
             return False
-        twin = type(self)(self.config, dataclasses.replace(self.spec, block_network=True, mounts={}))
+        twin = type(self)(
+            self.config, dataclasses.replace(self.spec, block_network=True, mounts={}, snapshot=None)
+        )
         try:
             await twin.start()
             with contextlib.suppress(OSError):

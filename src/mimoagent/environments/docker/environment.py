@@ -29,7 +29,7 @@ class DockerEnvironment(Environment):
     Config = DockerConfig
     runs_compose = True
     starts_at_once = 8
-    snapshot_seconds: ClassVar[float | None] = 1.0
+    snapshot_seconds: ClassVar[float | None] = 0.4
     config: DockerConfig
     _engine: Engine
 

@@ -43,6 +43,10 @@ class Protection:
         sources = {path: entry for path, entry in baseline.entries.items() if not _is_cache(path)}
         return cls(baseline, await fetch(environment, sources))
 
+    def __deepcopy__(self, memo: object) -> Self:
+        """It is large and never changes, so the rollouts that share a set-up share this too."""
+        return self
+
     def only_for(self, tests: str, statement: str = "") -> Self:
         """Narrowed to Python and the runners that the text `tests` points to, if it points to any.
 

@@ -73,6 +73,14 @@ class Repository:
         facts = root, prefix, git_dir, objects, scope, head, baseline
         return cls(environment, *facts, _fingerprint(found), inputs, noted_at or host_time)
 
+    async def note_time(self) -> None:
+        """For a sandbox that has started from a snapshot, in which set-up's files all look newly changed."""
+        if self.finds_left_out:
+            found = await run_script(
+                self.environment, left_out.NOTE_TIME, variables={"ISOLATED": "1"}, cause="baseline_failed"
+            )
+            self._noted_at = decode(found["time"]).removesuffix("\n") or left_out.host_time()
+
     async def diff(
         self, *, against: str | None = None, paths: Iterable[str] | None = None, committed_only: bool = False
     ) -> str:

@@ -1,0 +1,92 @@
+"""`--keep-sandboxes`: the files as the agent left them are saved before any test comes in."""
+
+import dataclasses
+import logging
+from contextlib import AsyncExitStack
+
+from mimoagent.datasets import fresh
+from mimoagent.datasets.base import Dataset
+from mimoagent.datasets.nothing import NoDataset
+from mimoagent.datasets.shared_set_up import Recipe, Saved
+from mimoagent.environments.base import Environment
+from mimoagent.errors import MimoagentError, SnapshotError
+from mimoagent.rollout.attempt import Attempt
+from mimoagent.rollout.config import backend_for, digest
+from mimoagent.rollout.outcome import KeptSandbox, Outcome
+
+log = logging.getLogger(__name__)
+
+
+async def keep(attempt: Attempt, environment: Environment) -> None:
+    """Sets `attempt.kept`, if the run asks for it. A failure costs the rollout nothing else."""
+    if not attempt.resources.keep_sandboxes or attempt.settles or attempt.act.submission:
+        return
+    await _discard(attempt)
+    try:
+        survey = await environment.survey()
+        snapshot = await environment.take_snapshot(survey.surroundings, kept=True)
+    except (MimoagentError, OSError) as error:
+        log.warning("The sandbox is not kept: %s", error)
+        attempt.flags.add("sandbox_not_kept")
+        return
+    lacks = survey.unsaved or _beyond_files(attempt.dataset)
+    attempt.kept = KeptSandbox(snapshot.id, origin_of(attempt.dataset), lacks, survey.surroundings)
+
+
+async def with_kept_sandbox(attempt: Attempt, outcome: Outcome) -> Outcome:
+    """Enters the kept sandbox in the submission, or removes it if the rollout has passed and needs none."""
+    grading, profile = outcome.grading, attempt.unit.profile
+    if not (attempt.kept and outcome.submission):
+        return outcome
+    is_graded = grading.parts and not (grading.failure or grading.forfeited)
+    if attempt.resources.keep_sandboxes == "failed" and is_graded and profile.passes(grading.parts):
+        await _discard(attempt)
+    return dataclasses.replace(outcome, submission=dataclasses.replace(outcome.submission, kept=attempt.kept))
+
+
+async def reopen(
+    attempt: Attempt, kept: KeptSandbox, ready: Environment, recipe: Recipe[fresh.Notes]
+) -> Environment | None:
+    """Starts the kept files, under the baseline and the variables of `ready`, which has just been set up.
+
+    So nothing that steers grading is read from what the agent left.
+    """
+    dataset = attempt.dataset
+    try:
+        if not attempt.act.accepts(kept, origin_of(dataset)):
+            raise SnapshotError("the task's image or set-up is no longer the same")
+        # Taking the patch had brought a hidden history back before the files were saved.
+        notes: fresh.Notes = fresh.notes_of(dataset) | {"flags": set(), "_hidden": None}
+        if dataset._hidden:
+            notes["repository"] = dataset._hidden.as_revealed()
+        saved = Saved(ready.as_snapshot(kept.id, kept.surroundings), notes, ready)
+        async with AsyncExitStack() as held:
+            environment, _ = await recipe.restore(held, saved)
+            await attempt.own_sandbox.aclose()
+            await attempt.own_sandbox.enter_async_context(held.pop_all())
+    except SnapshotError as error:
+        log.warning("The kept sandbox cannot be used: %s", error)
+        return None
+    return environment
+
+
+def origin_of(dataset: Dataset) -> str:
+    """Stands for what the agent started from. It does not change with the tests."""
+    baseline = dataset.repository and dataset.repository.baseline
+    return digest([dataset.sandbox().image, dataset.row.get("setup_command"), baseline])
+
+
+def _beyond_files(dataset: Dataset) -> str | None:
+    of_any_type = {*vars(NoDataset(dataset.row, dataset.config)), "needs_sandbox"}
+    if dataset.shares_set_up or vars(dataset).keys() <= of_any_type:
+        return None
+    return "the dataset type keeps state of its own, which another set-up may not repeat"
+
+
+async def _discard(attempt: Attempt) -> None:
+    kept, attempt.kept = attempt.kept, None
+    if kept:
+        try:
+            await backend_for(attempt.config).remove_snapshot(attempt.config.environment, kept.id)
+        except MimoagentError as error:
+            log.warning("A snapshot could not be removed (`mimoagent gc` will): %s", error)
