@@ -62,7 +62,7 @@ def test_narrowing(tmp_path):
     _, rollout = recorded(tmp_path, [("grep needle", "needle\nNeedle needle\nhay"), ("x", "needle", "read")])
     assert len(places(rollout, "needle")) == 5
     assert places(rollout, "needle", roles=["user"]) == [(0, "user", "content", None)]
-    assert places(rollout, "needle", tools=["read"]) == [(2, "tool", "content", "read")]
+    assert places(rollout, "needle", tools=["Read"]) == [(2, "tool", "content", "read")]
     assert len(places(rollout, "Needle", match_case=True)) == 1
     assert len(places(rollout, "^ne+dle$", regex=True)) == 2
     assert places(rollout, "ponder")[0] == (1, "assistant", "reasoning", None)

@@ -30,6 +30,7 @@ def test_a_new_project_runs_as_it_is_and_from_anywhere(tmp_path, problems):
 
     checked = cli("validate", "-c", "config.yaml", "--dataset", "tasks.jsonl", cwd=project)
     assert "the 3 worth training on" in checked.stdout
+    cli("doctor", "-c", "config.yaml", cwd=project)
     assert "set `protocol: chat`" in cli(*command[:-1], "other", "-m", "real", cwd=tmp_path, expect=2).stderr
 
     config = (project / "config.yaml").read_text()

@@ -44,6 +44,12 @@ def test_rollouts_that_have_started_are_finished():
     assert [result.reward for result in results] == [1, 1, 1]
 
 
+def test_a_model_that_counts_nothing_is_named_once(caplog):
+    with ScriptedModel([Turn("yes", usage=Usage())]) as model:
+        run_rollouts(settings(model), ROWS[:2], max_tokens=1)
+    assert caplog.text.count("reports no token counts") == 1
+
+
 def test_discarded_replies_count():
     with ScriptedModel([Turn("", usage=USAGE)]) as model:
         assert len(run_rollouts(settings(model, resample_empty_replies=2), ROWS, max_tokens=300)) == 1

@@ -73,7 +73,7 @@ class Search:
             raise InputError(f"{pattern!r} is not a regular expression: {error}") from None
         self._sieve = Sieve("" if regex else pattern)
         self._lowered = pattern.lower() if pattern.isascii() and not regex else ""
-        self._roles, self._tools = roles, tools
+        self._roles, self._tools = roles, {tool.lower() for tool in tools}
 
     def in_rollout(
         self, rollout: SavedRollout, check: Callable[[Path], object] = lambda path: None
@@ -134,7 +134,7 @@ class Search:
             for number, place in places(lines, hits)
             for hit in hits[number]
         )
-        return [match for match in matches if not self._tools or match.tool in self._tools]
+        return [match for match in matches if not self._tools or str(match.tool).lower() in self._tools]
 
 
 def _events(segments: Iterable[Segment]) -> Iterator[Event]:

@@ -14,28 +14,19 @@ _ESCAPED = re.compile(r'["\\/\x00-\x1f\ud800-\udfff]')
 """What JSON may write with a backslash. A call's arguments are JSON in JSON, by any model's habits."""
 _DISGUISES = (b"\\u", b"\\r", b"\\b")
 """After a colour, a move of the cursor or a character given by its number, the bytes are not the text."""
-_NO_MERE_COLOUR = re.compile(rb"\\(?:u(?!001b\[(?:[0-9;]*+m|K))|r(?!\\n)|b)")
-_IN_COLOURS = b"\\0123456789[;uUbBmMkK"
 
 
 class Sieve:
     def __init__(self, text: str) -> None:
         """With no text, every line is picked."""
         self._text = max((run.encode() for run in _ESCAPED.split(text)), key=len) or b"{"
-        self._skeleton = self._text.translate(None, _IN_COLOURS)
 
     def lines(self, record: bytes) -> list[Span]:
         """Where each starts and ends, in order. A last line that is still being written is left out."""
         picked = set(_lines_with(self._text, record, stringzilla.utf8_uncased_search))
-        disguised = {line for sign in _DISGUISES for line in _lines_with(sign, record, stringzilla.find)}
-        picked.update((start, end) for start, end in disguised - picked if self._may_hide(record[start:end]))
+        for sign in _DISGUISES:
+            picked.update(_lines_with(sign, record, stringzilla.find))
         return sorted(picked)
-
-    def _may_hide(self, line: bytes) -> bool:
-        """Colours are common, and vanish if their characters are deleted from both the line and the text."""
-        if not self._skeleton or _NO_MERE_COLOUR.search(line):
-            return True
-        return bool(stringzilla.utf8_uncased_search(line.translate(None, _IN_COLOURS), self._skeleton) >= 0)
 
 
 def _lines_with(sign: bytes, record: bytes, find: Callable[[bytes, bytes, int, int], int]) -> Iterator[Span]:

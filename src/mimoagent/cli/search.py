@@ -1,5 +1,6 @@
 import gc
 import sys
+from collections.abc import Collection
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -10,11 +11,13 @@ from mimoagent.cli import options
 from mimoagent.errors import InputError
 
 if TYPE_CHECKING:
+    from mimoagent.analysis.runs import Run
     from mimoagent.analysis.search import Match
     from mimoagent.store.saved import SavedRollout
 
 Role = StrEnum("Role", ["system", "developer", "user", "assistant", "tool"])
 Outcome = StrEnum("Outcome", ["pass", "fail", "error", "ungraded"])
+_REGEX_SIGNS = (".*", ".+", "|", "\\", "^", "$", "[")
 
 
 def search(
@@ -44,25 +47,16 @@ def search(
     Output is searched as a terminal shows it, and tool definitions are left out. As grep does, it exits with
     0 if it found something, 1 if not, and 2 for bad input or a rollout that could not be read.
     """
-    from mimoagent.analysis.report import natural_order
-    from mimoagent.analysis.runs import open_runs, outcome_of
+    from mimoagent.analysis.runs import open_runs
     from mimoagent.analysis.search import Search
     from mimoagent.cli import console
     from mimoagent.cli.parallel import on_all_cores
-    from mimoagent.store.saved import SavedRollout
 
     gc.disable()  # It would walk every result many times, and find nothing.
     wanted = Search(pattern, regex=regex, match_case=match_case, roles=role or (), tools=tool or ())
-    rollouts: list[SavedRollout] = []
-    for run in open_runs(runs, results_file):
-        run.refresh()
-        rollouts += (
-            SavedRollout(run.saved, result)
-            for result in sorted(run.results.values(), key=lambda result: natural_order(result.unit_id))
-            if (not outcome or outcome_of(result) in outcome) and (not flag or {*flag} & {*result.flags})
-        )
+    rollouts = _chosen(open_runs(runs, results_file), outcome or (), flag or ())
 
-    def find(rollout: SavedRollout) -> list[str] | InputError:
+    def find(rollout: "SavedRollout") -> list[str] | InputError:
         try:
             return [
                 _json(rollout, m) if json else _line(rollout, m, len(runs) > 1)
@@ -85,7 +79,30 @@ def search(
         console.complain(
             f"{console.count(lines, 'line')} in {matching:,} of {console.count(len(rollouts), 'rollout')}"
         )
+    if not (lines or regex) and any(sign in pattern for sign in _REGEX_SIGNS):
+        console.complain("The pattern was taken as plain text. For a regular expression, add --regex.")
     raise Exit(2 if unreadable else 0 if lines else 1)
+
+
+def _chosen(runs: "list[Run]", outcomes: Collection[str], flags: Collection[str]) -> "list[SavedRollout]":
+    from mimoagent.analysis.report import natural_order
+    from mimoagent.analysis.runs import outcome_of
+    from mimoagent.cli.console import complain
+    from mimoagent.store.saved import SavedRollout
+
+    for run in runs:
+        run.refresh()
+    known = {flag for run in runs for result in run.results.values() for flag in result.flags}
+    for flag in sorted({*flags} - known):
+        complain(
+            f"warning: no rollout has the flag {flag!r}. They have: {', '.join(sorted(known)) or 'none'}"
+        )
+    return [
+        SavedRollout(run.saved, result)
+        for run in runs
+        for result in sorted(run.results.values(), key=lambda result: natural_order(result.unit_id))
+        if (not outcomes or outcome_of(result) in outcomes) and (not flags or {*flags} & {*result.flags})
+    ]
 
 
 def _line(rollout: "SavedRollout", match: "Match", with_run: bool) -> str:

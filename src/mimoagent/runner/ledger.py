@@ -31,6 +31,7 @@ class Ledger:
         self.progress = Progress(total=len(units), skipped=by_cause(options.skipped))
         self.results: dict[str, Result] = {}
         self._units = units
+        self._has_doubted = False
         self._profiles = profiles_of(units)
         self._configs = {unit.id: unit.profile.config for unit in units}
         options.budget.check_prices(self._profiles)
@@ -95,6 +96,7 @@ class Ledger:
             directory.commit(result)
         self.results[result.unit_id] = progress.latest = result
         progress.add(result, self._spent_by(result))
+        self._doubt_the_budget(result)
         elapsed = datetime.timedelta(seconds=int(progress.elapsed))
         parts = [f"Progress: {progress.done}/{progress.total}", f"elapsed: {elapsed}"]
         self._folder.append(
@@ -116,6 +118,12 @@ class Ledger:
             self.progress.add(result, self._spent_by(result))
         self.progress.resumed = len(self.results)
         return pending
+
+    def _doubt_the_budget(self, result: Result) -> None:
+        is_uncounted = result.steps and not result.tokens.get("total_tokens")
+        if is_uncounted and self.options.budget.is_set and not self._has_doubted:
+            self._has_doubted = True
+            log.warning("The model reports no token counts, so --max-tokens and --max-cost cannot stop it")
 
     def _spent_by(self, result: Result) -> Spent:
         return spent_by(result, self._configs[result.unit_id])

@@ -12,6 +12,7 @@ COMMANDS = {
     "mean.py": "printf 'def mean(values):\\n    return sum(values) / len(values)\\n' > mean.py",
     "roman.py": "printf 'def roman(number):\\n    return \"IV\"\\n' > roman.py",
 }
+USAGE = mimoagent.Usage(input_tokens=400, output_tokens=100)  # Made up, so that budgets can be tried.
 
 
 class StandIn(mimoagent.Model):
@@ -22,13 +23,11 @@ class StandIn(mimoagent.Model):
     async def query(self, messages: Sequence[Any], tools: Any = (), options: Any = None) -> mimoagent.Reply:
         last = messages[-1]
         if last["role"] == "tool":
-            return mimoagent.Reply({"role": "assistant", "content": "That is all I can do."})
+            return mimoagent.Reply({"role": "assistant", "content": "That is all I can do."}, USAGE)
         name = next((name for name in COMMANDS if name in str(last["content"])), None)
-        if name is None:
-            return mimoagent.Reply(
-                {"role": "assistant", "content": "I am a stand-in, and know only three tasks."}
-            )
-        function = {"name": "bash", "arguments": json.dumps({"command": f"{COMMANDS[name]}; cat {name}"})}
+        command = f"{COMMANDS[name]}; cat {name}" if name else "ls"
+        text = f"I will rewrite {name}." if name else "I am a stand-in, and know only three tasks."
+        function = {"name": "bash", "arguments": json.dumps({"command": command})}
         call = {"id": "call_1", "type": "function", "function": function}
-        message = {"role": "assistant", "content": f"I will rewrite {name}.", "tool_calls": [call]}
-        return mimoagent.Reply(message, finish_reason="tool_calls")
+        message = {"role": "assistant", "content": text, "tool_calls": [call]}
+        return mimoagent.Reply(message, USAGE, "tool_calls")
