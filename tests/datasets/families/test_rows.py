@@ -7,6 +7,8 @@ import pyarrow.parquet
 import pytest
 
 from mimoagent import load_tasks
+from mimoagent.datasets.families.script import END_MARKER, START_MARKER
+from mimoagent.datasets.reading import recognition
 from mimoagent.errors import InputError
 from tests.datasets.families import samples
 from tests.datasets.families.samples import FAMILIES, dataset_of, row_of
@@ -79,7 +81,7 @@ def test_no_edit_turns_a_row_into_another_type(family):
     edits = [base | {gone: None} for base in bases for gone in row]
     edits += [row | {"version": "1.0"}, row | {"image_name": "mirror/x"}]
     assert {type_of(edit) for edit in edits} <= {family, None}
-    for name in ("test_command", "eval_script", "test_sh", "task_dir", "setup_command"):
+    for name in ("test_command", "eval_script", "test_sh", "task_dir", "setup_command", "unprotected_files"):
         with pytest.raises(InputError, match=name):
             load_tasks([row | {name: "true"}])
 
@@ -92,9 +94,80 @@ def test_an_id_an_image_and_a_statement_do_not_run_ungraded(family):
         load_tasks([row | {"instance_id": "a"}])
 
 
-def test_declaring_another_type_is_warned_of(caplog):
+@pytest.fixture
+def warnings(caplog):
+    """Gives the warnings since it was last called. A process gives each of these only once."""
+
+    def take():
+        for warn in (recognition._warn_of_guess, recognition._warn_of_other_type):
+            warn.cache_clear()
+        text = caplog.text
+        caplog.clear()
+        return text
+
+    take()
+    return take
+
+
+MARKS = (
+    *("image_name", "repo", "install_config", "test_cmds", "all_hints_text"),
+    *("expected_output_json", "parsed_commit_content", "execution_result_content"),
+    *("before_repo_set_cmd", "dockerhub_tag", "selected_test_files_to_run"),
+    *("fix_patch", "f2p_tests", "n2p_tests", "fix_patch_result"),
+)
+SCRIPT = {"eval_script": f": '{START_MARKER}'\ntrue\n: '{END_MARKER}'", "log_parser": "parse_log_pytest"}
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_row_that_has_lost_its_marks_is_warned_of(family, warnings):
+    row = row_of(family, **dict.fromkeys(MARKS), instance_id="edited", problem_statement="Mend it.")
+    row |= {"docker_image": "mirror/x", "cwd": "/testbed", "test_command": "true", "verifier_timeout_sec": 9}
+    for edit in (row, row | {"test_patch": None}):
+        assert type_of(edit) in ("generic", "opensource-code")
+        assert "have fields of another type" in warnings()
+    assert (type_of(edit | {"dataset_type": "generic"}), warnings()) == ("generic", "")
+
+
+@pytest.mark.parametrize("family", ["swe-gym", "swe-bench-live"])
+def test_a_row_with_its_own_script_runs_as_swebench_with_a_warning(family, warnings):
+    row = row_of(family, **SCRIPT, docker_image="mirror/x", test_cmds=None)
+    assert type_of(row) == "swebench"
+    assert f"look like {family} tasks" in warnings()
+    assert (type_of(row | {"dataset_type": "swebench"}), warnings()) == ("swebench", "")
+
+
+def test_only_a_field_that_is_not_used_is_warned_of(warnings):
+    for family in (*FAMILIES, "swe-bench-multilingual"):
+        load_tasks(DATA / f"{family}.jsonl", skip_invalid=True)
+    assert not warnings()
+    assert type_of(row_of("swe-bench-multilingual", test_command="true")) == "swebench"
+    assert "(test_command)" in warnings()
+    assert type_of({"instance_id": "a", "problem_statement": "b", "image_name": "mirror/x"}) == "generic"
+    assert "(image_name)" in warnings()
+
+
+@pytest.mark.parametrize("form", [dict, json.dumps])
+def test_the_two_rebenches_stay_apart_in_one_table(form):
+    first, second = row_of("swe-rebench", docker_image="mirror/x"), row_of("swe-rebench-v2", image_name="x")
+    padding = dict.fromkeys([*first["install_config"], *second["install_config"]])
+    first, second = (
+        row | {"install_config": form(padding | row["install_config"])} for row in (first, second)
+    )
+    assert type_of(first) == type_of(first | {"version": None, "environment_setup_commit": None})
+    assert (type_of(first), type_of(second | {"version": "1"})) == ("swe-rebench", "swe-rebench-v2")
+
+
+@pytest.mark.parametrize(
+    "family", ["swe-smith", "swe-gym", "swe-rebench", "swe-rebench-v2", "swe-bench-live"]
+)
+def test_a_task_that_needs_no_work_is_refused(family):
+    with pytest.raises(InputError, match="doing nothing would pass"):
+        load_tasks([row_of(family, FAIL_TO_PASS=[])])
+
+
+def test_declaring_another_type_is_warned_of(warnings):
     assert type_of(row_of("swe-smith", dataset_type="generic", test_command="true")) == "generic"
-    assert "look like swe-smith tasks" in caplog.text
+    assert "look like swe-smith tasks" in warnings()
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,10 @@
 
 import re
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from typing import Any
+
+from mimoagent.datasets.limits import parse_field
 
 GYM_REPOSITORIES = frozenset(
     {
@@ -35,25 +38,46 @@ def family_of(row: Mapping[str, Any], present: Collection[str]) -> str | None:
         if not columns.isdisjoint(present):
             return family
     images = [str(row[name]) for name in ("image_name", "docker_image", "image") if name in present]
-    # A row that brings its own script and image is complete, wherever the image comes from.
-    is_complete = "eval_script" in present and ("docker_image" in present or "image" in present)
     for family, pattern in _IMAGES.items() if images else ():
-        if any(re.search(pattern, image) for image in images) and not (is_complete and family == "swe-gym"):
+        if any(re.search(pattern, image) for image in images):
             return family
     repo = str(row["repo"]).lower() if "repo" in present else ""
     is_about_a_bug = "patch" in present or "FAIL_TO_PASS" in present
     if repo.startswith("swesmith/") or (is_about_a_bug and _SMITH_ID.fullmatch(row["instance_id"])):
         return "swe-smith"
     if "install_config" in present:
-        is_classic = "version" in present or "environment_setup_commit" in present
-        is_v2 = not is_classic or "base_image_name" in str(row["install_config"])
-        is_v2 = is_v2 and not any("sweb.eval." in image for image in images)
-        return "swe-rebench-v2" if is_v2 else "swe-rebench"
+        return _rebench_version(row["install_config"], present, images)
     if "FAIL_TO_PASS" not in present:
         return None
     if "test_cmds" in present or "all_hints_text" in present:
-        return None if is_complete and "test_cmds" not in present else "swe-bench-live"
-    return "swe-gym" if repo in GYM_REPOSITORIES and not is_complete else None
+        return "swe-bench-live"
+    return "swe-gym" if repo in GYM_REPOSITORIES else None
+
+
+def _rebench_version(install_config: Any, present: Collection[str], images: list[str]) -> str:
+    keys = _keys_with_values(install_config)
+    if any("sweb.eval." in image for image in images):
+        return "swe-rebench"
+    if "base_image_name" in keys:
+        return "swe-rebench-v2"
+    is_first = "python" in keys or "version" in present or "environment_setup_commit" in present
+    return "swe-rebench" if is_first else "swe-rebench-v2"
+
+
+def _keys_with_values(config: Any) -> set[str]:
+    """A table that holds rows of both versions gives each the other's keys, with nulls."""
+    with suppress(ValueError):  # The row's validation reports it.
+        config = parse_field(config) if isinstance(config, str) else config
+    if not isinstance(config, Mapping):
+        return set()
+    return {key for key, value in config.items() if value is not None}
+
+
+def is_rewritten_for_swebench(family: str, present: Collection[str]) -> bool:
+    """Whether the row brings its own script and image in place of its family's, so `swebench` can run it."""
+    has_image = "docker_image" in present or "image" in present
+    is_complete = has_image and "eval_script" in present and "test_cmds" not in present
+    return is_complete and family in ("swe-gym", "swe-bench-live")
 
 
 def derived_id(row: Mapping[str, Any]) -> str | None:

@@ -10,8 +10,11 @@ from mimoagent.datasets.hidden import GIVEAWAYS
 from mimoagent.datasets.limits import parse_field
 from mimoagent.datasets.task import Row
 
-_OF_OTHER_TYPES = ("test_command", "test_files", "files", "git_url", "eval_script", "test_sh", "task_dir")
-_OF_OTHER_FAMILIES = ("install_config", "test_cmds", "test_patch", "log_parser")
+_OF_OTHER_TYPES = (
+    *("test_command", "test_files", "files", "git_url", "unprotected_files"),
+    *("eval_script", "test_sh", "task_dir"),
+)
+_OF_OTHER_FAMILIES = ("install_config", "test_cmds", "rebuild_cmds", "print_cmds", "test_patch", "log_parser")
 
 
 def _need_git_diff(patch: str) -> str:
@@ -65,6 +68,8 @@ class FamilyRow(Row):
 class ListedRow(FamilyRow):
     """A row that lists its tests as SWE-bench does."""
 
+    needs_failing_test: ClassVar[bool] = True
+
     FAIL_TO_PASS: list[str]
     PASS_TO_PASS: list[str] = []  # noqa: RUF012 (pydantic copies it)
 
@@ -72,6 +77,8 @@ class ListedRow(FamilyRow):
     def _need_tests(self) -> Self:
         if not self.FAIL_TO_PASS and not self.PASS_TO_PASS:
             raise ValueError("FAIL_TO_PASS and PASS_TO_PASS are both empty, so anything would pass")
+        if not self.FAIL_TO_PASS and self.needs_failing_test:
+            raise ValueError("FAIL_TO_PASS is empty, so doing nothing would pass")
         return self
 
     @property

@@ -49,8 +49,6 @@ class SmithRow(ListedRow):
     def _check_runnable(self) -> Self:
         if not self.own_image:
             raise ValueError("image_name is missing")
-        if not self.FAIL_TO_PASS:
-            raise ValueError("FAIL_TO_PASS is empty, so the bug breaks no test")
         if self.project not in PROJECTS and not any(".py::" in test for test in self.tests):
             raise ValueError("only SWE-smith's Python projects are supported, and no listed test is pytest's")
         reverse(self.patch)

@@ -11,6 +11,7 @@ from mimoagent.datasets.swebench.projects import find_recipe
 
 class SWEBenchRow(ListedRow):
     foreign_fields: ClassVar[tuple[str, ...]] = ()
+    needs_failing_test: ClassVar[bool] = False  # A benchmark's score counts every row that it has.
 
     repo: str = ""
     version: str = ""
