@@ -35,7 +35,11 @@ def spent_on(usage: Usage, role: str, config: Config) -> Spent:
 
 def spent_by(result: Result, config: Config) -> Spent:
     """At the prices in `config`, whatever they were when the rollout was made."""
-    total = Spent()
-    for role, counts in {"policy": result.tokens, **result.other_tokens}.items():
-        total += spent_on(Usage(*(counts.get(kind, 0) for kind in Usage.__dataclass_fields__)), role, config)
+    total = spent_on(_usage(result.tokens), "policy", config)
+    for role, counts in result.other_tokens.items():
+        total += spent_on(_usage(counts), role, config)
     return total
+
+
+def _usage(counts: dict[str, int]) -> Usage:
+    return Usage(*[counts.get(kind, 0) for kind in Usage.__dataclass_fields__])
