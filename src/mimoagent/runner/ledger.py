@@ -112,10 +112,11 @@ class Ledger:
         earlier = [result for result in directory.results.values() if result.unit_id in self._configs]
         redone = self._configs if self.options.redo_existing else chosen_to_redo(earlier, self.options.redo)
         self.results, pending = plan_resume(directory, self._units, self.options, redone)
-        counted = (result for result in earlier if result.unit_id not in redone)
-        self.progress.spent_before = sum(map(self._spent_by, counted), Spent())
-        for result in self.results.values():
-            self.progress.add(result, self._spent_by(result))
+        for result in earlier:
+            if result.unit_id not in redone:
+                self.progress.spent_before += (spent := self._spent_by(result))
+                if result.unit_id in self.results:
+                    self.progress.add(result, spent)
         self.progress.resumed = len(self.results)
         return pending
 
