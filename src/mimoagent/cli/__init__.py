@@ -15,6 +15,7 @@ from mimoagent.cli import (
     run,
     search,
     serve,
+    shell,
     stats,
     validate,
     view,
@@ -35,7 +36,16 @@ app = typer.Typer(
 )
 for command in (
     *(run.run, demo.demo, project.init, regrade.regrade, validate.validate, stats.stats, search.search),
-    *(view.view, export.export, project.schema, serve.serve, doctor.doctor, gc.gc, payload.payload),
+    *(
+        view.view,
+        shell.shell,
+        export.export,
+        project.schema,
+        serve.serve,
+        doctor.doctor,
+        gc.gc,
+        payload.payload,
+    ),
 ):
     app.command()(command)
 

@@ -46,7 +46,7 @@ def load_tasks(
 
     def make(name: str, entry: Entry) -> Task | Skipped:
         try:
-            return make_task(entry, name, sources[name].revision)
+            return make_task(entry, name, sources[name].revision, sources[name].place)
         except InputError as error:
             if not skip_invalid:
                 raise InputError(f"{error}\n{ADVICE}") from None

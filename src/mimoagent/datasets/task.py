@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import msgspec
@@ -162,6 +162,8 @@ class Task:
     """The name of the source that it came from. Empty for rows in memory."""
     revision: str = ""
     """The commit of a dataset on the hub."""
+    place: Mapping[str, str | None] | None = field(default=None, compare=False, repr=False)
+    """The `source`, `split` and `subset` with which `load_tasks` would find it again."""
 
     @property
     def id(self) -> str:

@@ -157,7 +157,7 @@ def _trajectory(made: Made, result: Result) -> dict[str, Any]:
     }
     if outcome.grading.parts:
         # It is masked before it is cut, or the cut could leave half a secret.
-        info["test_output"] = made.folder.mask(_test_output(made))[-_TEST_OUTPUT_CHARS:]
+        info["test_output"] = made.folder.mask(verifier_output(made))[-_TEST_OUTPUT_CHARS:]
         info["test_duration"] = int(outcome.seconds.get("grade", 0))
     if blocks := views.blocked_calls(segments):
         info["antihack"] = {"blocks": blocks}
@@ -176,7 +176,7 @@ def _trajectory(made: Made, result: Result) -> dict[str, Any]:
     }
 
 
-def _test_output(made: Made) -> str:
+def verifier_output(made: Made) -> str:
     """The verifier's, or without one what the reward functions had to say."""
     if task := made.task_grade:
         return task.output
@@ -210,7 +210,7 @@ def _log_text(made: Made, result: Result) -> str:
     text = log_line(f"Status: {result.exit_status} ({result.stop_reason})")
     if made.outcome.grading.parts:
         text += log_line(f"Instance {result.instance_id} reward: {result.reward}")
-        text += log_line(f"TEST RESULTS:\nReward: {result.reward}\n{_test_output(made)}")
+        text += log_line(f"TEST RESULTS:\nReward: {result.reward}\n{verifier_output(made)}")
     if failure := made.outcome.failure:
         text += log_line(
             f"EXCEPTION: {failure.name}: {failure.message}\n{failure.traceback or ''}".rstrip(), "ERROR"

@@ -60,8 +60,11 @@ class Ledger:
                 check_units(pending)
             if directory:
                 configs = {profile.digest: profile.described() for profile in self._profiles}
-                revisions = {(unit.task.dataset, unit.task.revision) for unit in self._units}
-                datasets = {name: {"revision": revision or None} for name, revision in revisions if name}
+                samples = {unit.task.dataset: unit.task for unit in self._units if unit.task.dataset}
+                datasets = {
+                    name: {"revision": task.revision or None, "place": task.place}
+                    for name, task in samples.items()
+                }
                 unit_ids = (unit.id for unit in self._units)
                 directory.write_manifest(configs, datasets, unit_ids, self.progress.skipped)
                 directory.write_skipped(self.options.skipped)

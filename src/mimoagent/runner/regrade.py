@@ -41,7 +41,7 @@ def plan_regrade(
         key = result.config_digest, result.config, result.model_name_or_path
         if key not in profiles:
             made_by = manifest.get(result.config_digest, {}).get("config")
-            config = _given(configs, result) if configs else _own(made_by, overrides, run)
+            config = _given(configs, result) if configs else saved_config(made_by, overrides, run)
             blocks = {name: block for name, block in (made_by or {}).items() if name in AGENT_BLOCKS}
             same = (made_by or {}).get("environment") == masked(config).get("environment")
             replay = Replay("regrade", result.model_name_or_path, run.resolve(), blocks, same)
@@ -81,7 +81,7 @@ def _given(configs: Mapping[str, Config], result: Result) -> Config:
     return configs[result.config]
 
 
-def _own(saved: Mapping[str, Any] | None, overrides: Mapping[str, Any], run: Path) -> Config:
+def saved_config(saved: Mapping[str, Any] | None, overrides: Mapping[str, Any], run: Path) -> Config:
     if saved is None:
         raise InputError(f"{run} has not saved its config. Give one with -c")
     # The saved values had their variables expanded once already.

@@ -5,7 +5,7 @@ import logging
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -47,6 +47,8 @@ class Source:
     options: tuple[str, ...] = ()
     """The fields of `Part` that it uses."""
     revision: str = ""
+    place: Mapping[str, str | None] | None = None
+    """As `Task.place`."""
 
 
 def open_sources(given: Sources, part: Part) -> dict[str, Source]:
@@ -55,7 +57,8 @@ def open_sources(given: Sources, part: Part) -> dict[str, Source]:
         raise InputError(f"a dataset is a path, a name or a list of rows, not a {type(given).__name__}")
     items: list[Any] = [given] if isinstance(given, str | os.PathLike) else list(given)
     if items and all(isinstance(item, str | os.PathLike) for item in items):
-        sources = dict(zip(_short_names(items), (_open(item, part) for item in items), strict=True))
+        opened = (replace(_open(item, part), place=_place(item, part)) for item in items)
+        sources = dict(zip(_short_names(items), opened, strict=True))
     else:
         sources = {"": Source("the dataset", lambda: _in_memory(items))}
     _check_options(part, {option for source in sources.values() for option in source.options})
@@ -74,6 +77,12 @@ def _short_names(items: list[str | Path]) -> list[str]:
             length += 1
         names.append(Path(*parts[-length:]).as_posix())
     return names
+
+
+def _place(item: str | Path, part: Part) -> dict[str, str | None] | None:
+    source = str(item) if _is_hub_name(item) else str(_expand(item).absolute())
+    is_pipe = source.startswith(("/dev/std", "/dev/fd/", "/proc/")) or Path(source).is_fifo()
+    return None if is_pipe else {"source": source, "split": part.split, "subset": part.subset}
 
 
 def _check_options(part: Part, used: set[str]) -> None:

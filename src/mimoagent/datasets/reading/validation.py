@@ -19,7 +19,9 @@ log = logging.getLogger(__name__)
 _SLIP_LIKENESS = 0.86
 
 
-def make_task(entry: Entry, dataset: str, revision: str) -> Task:
+def make_task(
+    entry: Entry, dataset: str, revision: str, place: Mapping[str, str | None] | None = None
+) -> Task:
     fields = entry.load()
     try:
         dataset_type = dataset_type_of(fields.pop("dataset_type", None), fields)
@@ -32,7 +34,7 @@ def make_task(entry: Entry, dataset: str, revision: str) -> Task:
         raise InputError(f"{entry.place}: {dataset_type} task {entry.id!r}: {problems}") from None
     if problem := _unusable_turn(row) or _foreign_field(row):
         raise InputError(f"{entry.place}: task {entry.id!r} {problem}")
-    return Task(dataset_type, row, dataset, revision)
+    return Task(dataset_type, row, dataset, revision, place)
 
 
 def warn_of_slips(tasks: Iterable[Task]) -> None:
