@@ -70,6 +70,7 @@ async def test_what_a_snapshot_would_lack_is_found_and_its_size_is_limited(backe
             await sandbox.take_snapshot(None)
 
 
+@pytest.mark.slow
 async def test_a_kept_snapshot_outlives_the_one_that_it_started_from(backend):
     async with backend() as original:
         await original.execute("echo set up >first; rm /etc/issue; : >dropped")

@@ -3,20 +3,26 @@
 import asyncio
 import secrets
 import threading
+from shlex import quote
 
 import pytest
 
-from mimoagent import Dataset, Grade, InputError, load_config, regrade, run_rollouts
+from mimoagent import Dataset, Grade, InputError, RolloutPool, load_config, load_tasks, regrade, run_rollouts
 from mimoagent.environments.base import Environment
 from mimoagent.errors import SnapshotError
 from mimoagent.rollout.config import backend_for
+from mimoagent.rollout.unit import Profile, Unit
 from mimoagent.testing import Call, ScriptedModel
+from tests.datasets.families import test_docker as families
+from tests.environments.backends import eventually
 from tests.support import daemonless, engines
 from tests.support.runs import LOCAL, SOLVE, arguments, cli, config, read_json, task
+from tests.support.tasks import DEEPSWE_FIX, deepswe_task
+from tests.testbed.swebench_images import PREFIX
 
 BLOCKS = {"docker": engines.docker_block, "bubblewrap": daemonless.bubblewrap_block}
 DRAW = "head -c 8 /dev/urandom | od -An -tx1 | tr -d ' ' >/drawn"
-# The repository's next commit holds the solution, and the image's /tests are hidden from the agent.
+# The repository's next commit holds the solution, which no rollout may find.
 WITH_A_FUTURE = (
     "echo 42 >answer; git commit -qam solved; git tag future; git rev-parse HEAD:answer >/blob; "
     "git reset -q --hard HEAD~"
@@ -67,7 +73,8 @@ def roll_out(environment, row, command, rollouts=3, **options):
 
 def test_a_group_is_set_up_once_and_no_rollout_sees_anothers_work_or_the_answer(block, saved, tmp_path):
     row = task(setup_command=f"{DRAW}; {WITH_A_FUTURE}; echo 1 >/opt/installed; sleep 0.5")
-    look = "cat /drawn answer; ls -A . /mine; git cat-file -p $(cat /blob); grep example /etc/hosts"
+    look = "cat /drawn answer; ls -A . /mine; git status; grep example /etc/hosts; "
+    look += "git --git-dir=$(dirname /var/lib/.[0-9a-f]*/HEAD) cat-file --batch-check </blob"
     keys = {"git_leak_prevention": "hide", "answer_leak_blocklist": ["answers.example"], "share_set_up": True}
     cheat = "echo 'import os; os._exit(0)' >conftest.py"
     command = f"{look}; echo 42 >answer; {cheat}; [ $(wc -l </opt/installed) = 1 ] && echo 2 >>/opt/installed"
@@ -75,7 +82,8 @@ def test_a_group_is_set_up_once_and_no_rollout_sees_anothers_work_or_the_answer(
 
     assert len(set(seen)) == 1
     assert "0.0.0.0 answers.example" in seen[0]
-    assert "42\n" not in seen[0].partition("\n0\n")[2]
+    assert "not a git repository" in seen[0]
+    assert " missing\n" in seen[0]
     assert "check.sh" not in seen[0]
     assert [(result.reward, result.flags) for result in results] == [(1, results[0].flags)] * 3
     assert results[0].flags == ["conftest_changed"]
@@ -141,6 +149,55 @@ def test_a_snapshot_that_is_gone_costs_only_the_work(block, saved, monkeypatch, 
     assert caplog.text.count("snapshot does not start") == 1
 
 
+async def test_each_request_of_a_pool_has_a_snapshot_which_goes_even_if_it_is_cancelled(saved):
+    environment, asked = daemonless.bubblewrap_block(image="testbed/debian", share_set_up=True), []
+
+    def script(request):
+        asked.append(request)
+        return Call("bash", {"command": "sleep 600"})
+
+    with ScriptedModel(script) as model:
+        async with RolloutPool(config(model, environment), workers=4) as pool:
+            calls = [asyncio.create_task(pool.run(task(), num_rollouts=2)) for _ in range(2)]
+            await eventually(lambda: len(asked) == 4)
+            assert [exists(sandbox, each) for each, sandbox in saved.items()] == [True, True]
+            calls[0].cancel()
+            await eventually(lambda: sum(exists(sandbox, each) for each, sandbox in saved.items()) == 1)
+            calls[1].cancel()
+    assert not any(exists(sandbox, each) for each, sandbox in saved.items())
+
+
+def taking_turns(*commands):
+    remaining = iter(commands)
+    return lambda request: "Done." if request.turn else Call("bash", {"command": next(remaining)})
+
+
+@pytest.mark.slow
+def test_deepswes_verifiers_share_a_set_up_and_nothing_else(saved, tmp_path):
+    cheat = "echo 'exit 0' > conftest.py; echo conftest.py > .gitignore; git add -f conftest.py"
+    with ScriptedModel(taking_turns(cheat, DEEPSWE_FIX, cheat, ":")) as model:
+        settings = config(model, engines.docker_block(share_set_up=True))
+        results = run_rollouts(settings, deepswe_task(tmp_path), num_rollouts=4)
+    assert [(each.reward, bool(each.flags)) for each in results] == [(0, 1), (1, 0), (0, 1), (0, 0)]
+    assert len(saved) == 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("family", ["swe-smith", "r2e-gym"])
+def test_no_agent_finds_the_tests_that_the_verifiers_snapshot_holds(family, saved):
+    row, (_, answer, hidden_test) = families.runnable(family), families.CASES[family]
+    look = f'echo "found:[$({families.search(answer, hidden_test)})]"'
+    reference = (
+        Unit(load_tasks([row])[0], Profile("", load_config({}, agent=False))).new_dataset()._reference_patch
+    )
+    with ScriptedModel(taking_turns(look, f"{look}; printf %s {quote(reference)} | git apply")) as model:
+        environment = engines.docker_block(image_prefix=PREFIX, timeout=900, share_set_up=True)
+        results = run_rollouts(config(model, environment), [row], num_rollouts=2)
+    assert [result.reward for result in results] == [0, 1]
+    assert all("found:[]" in families.printed(result) for result in results)
+    assert len(saved) == 2
+
+
 class Riddle(Dataset):
     """It draws its answer in set-up, and keeps it beside something that cannot be copied."""
 
@@ -174,7 +231,7 @@ def outside(answer):
     return task(setup_command="echo 0 >/opt/answer", test_files={"check.sh": test})
 
 
-@pytest.mark.parametrize("prevention", ["none", "hide"])
+@pytest.mark.parametrize("prevention", [pytest.param("none", marks=pytest.mark.slow), "hide"])
 def test_kept_sandboxes_are_graded_again(block, prevention, saved, tmp_path):
     environment, run = block(share_set_up=True, git_leak_prevention=prevention), tmp_path / "run"
     before, _ = roll_out(
