@@ -31,7 +31,9 @@ printf {mark}"""
 
 async def attach(environment: Environment) -> None:
     """Returns when the person leaves the shell. Without a terminal, the input is read as a script."""
-    saved = await environment.execute(_SAVE_VARIABLES, cwd="/", user=environment.agent_user)
+    # A command gets the functions of the start-up files, such as `conda`, only if it names one.
+    functions = " ".join(name for profile in environment._profiles.values() for name in profile.functions)
+    saved = await environment.execute(f"{_SAVE_VARIABLES}# {functions}", cwd="/", user=environment.agent_user)
     if not saved.ok or len(lines := saved.output.splitlines()) != 2:
         raise InfraError(f"no shell starts in the sandbox: {saved.output.strip()}", cause="setup_failed")
     (file, shell), mark, is_typed = lines, secrets.token_hex(8), os.isatty(_IN)
