@@ -14,7 +14,7 @@ import pytest
 from mimoagent import load_config, run_rollouts
 from mimoagent.rollout.config import backend_for
 from mimoagent.testing import Call, ScriptedModel
-from tests.support import daemonless, engines
+from tests.support import cluster, daemonless, engines
 from tests.support.runs import COMMAND, LOCAL, arguments, cli, config, read_json, task
 
 BLOCKS = {
@@ -100,6 +100,14 @@ def test_a_rollout_opens_from_its_kept_sandbox_and_else_from_its_patch(backend, 
     assert "<41,answer>" in done.stdout
     assert "Fail: reward 0" in done.stdout
     assert "/opt/more" in done.stderr.partition("may not be all of the work")[2]
+
+
+@pytest.mark.slow
+def test_a_backend_with_no_terminal_gives_a_plain_shell(tmp_path):
+    with typing_into(*arguments(tmp_path, {"environment": cluster.block()}, [task()])[:4]) as screen:
+        screen.expect(r"mimoagent:\S+\$ ")
+        screen.type("echo 42 >answer; exit\n")
+        screen.expect("Pass: reward 1")
 
 
 def remove_kept(directory, settings):

@@ -24,8 +24,9 @@ _SAVE_VARIABLES = """file=$(mktemp) && { export -p; [ -z "$BASH_VERSION" ] || ex
 printf '%s\\n' "$file" "${BASH:-/bin/sh}"
 """
 # The start-up files have been read already. A background job may hold the output open, hence the mark.
-_SESSION = """exec 2>&1; . {file}; rm -f {file}; cd {cwd}
-export TERM={term} HISTFILE=; PS1='mimoagent:$PWD$ ' {shell} ${{BASH_VERSION:+--norc}} {options}
+# The outer shell leaves its stderr open, since containerd closes the input along with it.
+_SESSION = """. {file}; rm -f {file}; cd {cwd}
+export TERM={term} HISTFILE=; PS1='mimoagent:$PWD$ ' {shell} ${{BASH_VERSION:+--norc}} {options} 2>&1
 printf {mark}"""
 
 
