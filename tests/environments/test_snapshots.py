@@ -110,20 +110,28 @@ asyncio.run(main())
 
 
 @pytest.mark.slow
-async def test_a_snapshot_ends_with_its_owner(backend, request):
-    run, unstarted = unique(), backend()
-    argv = [sys.executable, "-c", OWNER, request.node.callspec.params["backend"], run]
-    with subprocess.Popen(argv, cwd=ROOT, stdout=subprocess.PIPE) as owner:
+@pytest.mark.parametrize(("name", "while_it_runs", "left_to_gc"), [("debian", 2, 0), ("bubblewrap", 0, 2)])
+async def test_a_snapshot_ends_with_its_owner_or_with_gc(name, while_it_runs, left_to_gc):
+    run, unstarted = unique(), backends.ISOLATED[name]()
+
+    async def found():
+        return await unstarted.sandboxes_of(unstarted.config, run)
+
+    async def has_settled():
+        return len(await found()) == left_to_gc
+
+    with subprocess.Popen(
+        [sys.executable, "-c", OWNER, name, run], cwd=ROOT, stdout=subprocess.PIPE
+    ) as owner:
         try:
             assert await asyncio.to_thread(owner.stdout.readline)
-            assert not [each for each in await unstarted.leftovers(unstarted.config) if each.run == run]
+            assert len(await found()) == while_it_runs
+            assert run not in [each.run for each in await unstarted.leftovers(unstarted.config)]
         finally:
             owner.kill()
-
-    async def is_gone():
-        return not await unstarted.sandboxes_of(unstarted.config, run)
-
-    await backends.eventually(is_gone)
+    await backends.eventually(has_settled)
+    await unstarted.remove_leftovers(unstarted.config, await found())
+    assert not await found()
 
 
 @pytest.mark.slow
