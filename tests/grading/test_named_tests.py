@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from mimoagent.errors import InconclusiveError, InfraError
-from mimoagent.grading.named_tests import read_cases
+from mimoagent.grading.grade import Grade
+from mimoagent.grading.named_tests import grade_by_name, read_cases
 from tests.support.grading import make, rollout
 
 TESTS = """import pytest
@@ -55,6 +56,21 @@ async def test_the_exit_status_decides_nothing():
 def printing(report):
     command = f"printf '{report}' >out" if report is not None else "true"
     return make({"test_command": command, "test_report": "out", "required_tests": ["a"]})
+
+
+async def test_gos_events_may_follow_plain_text():
+    report = 'FAIL\\tother [build failed]\\n{"Time":"now","Action":"pass","Package":"p","Test":"a"}'
+    assert (await rollout("local", printing(report), ":")).reward == 1
+
+
+async def test_a_report_that_is_nested_too_deep_is_left_to_the_control():
+    with pytest.raises(InconclusiveError, match="cannot read the test_report"):
+        await grade_by_name(Grade(1.0, ""), [b'{"a":' * 100_000], ["a"], partial_credit=False)
+
+
+async def test_one_test_may_be_required_under_two_names():
+    report, names = b'<testcase classname="t" name="a"/>', ["t.py::a", "t.a"]
+    assert (await grade_by_name(Grade(1.0, ""), [report], names, partial_credit=False)).reward == 1
 
 
 @pytest.mark.parametrize("report", [None, "", "ok 1 a", "1..2\\nok 1 a", '<testsuite><testcase name="a"/>'])

@@ -1,6 +1,6 @@
 """Real Node, Go and Rust tasks. Each runs where its toolchain is on PATH, and otherwise skips.
 
-CI has Node and Go. scripts/check_families.sh adds Jest, Vitest and Mocha.
+CI runs Node and Go. scripts/check_families.sh adds Cargo, Jest, Vitest and Mocha.
 """
 
 import json
@@ -129,7 +129,9 @@ IN_CI = ("node", "go")
 HARMLESS = {("jest", "leave"), ("vitest", "leave")}
 
 
-@pytest.fixture(params=PROJECTS)
+@pytest.fixture(
+    params=[name if name in IN_CI else pytest.param(name, marks=pytest.mark.slow) for name in PROJECTS]
+)
 def tool(request):
     if not shutil.which(request.param):
         (engines.missing if request.param in IN_CI else pytest.skip)(f"needs {request.param} on PATH")
@@ -182,6 +184,14 @@ async def test_settings_in_the_home_directory_are_undone():
 async def test_the_settings_of_a_runner_that_the_tests_do_not_use_may_be_the_task():
     row = {"test_files": {"check.py": ""}, "test_command": "ls *.config.js"}
     assert (await rollout("local", make(row), "touch jest.config.js")).reward == 1
+
+
+def test_a_script_that_runs_the_tests_is_protected_under_any_name():
+    scripts = {"unit": "cross-env A=1 jest", "ci": "npm test", "own": "node --test", "lint": "eslint jest.js"}
+    edited = dict.fromkeys([*scripts, "preunit", "build"], "true")
+    _, merge = owner_of("/app/package.json")
+    merged = merge(*(json.dumps({"scripts": each}).encode() for each in (scripts, edited)))
+    assert json.loads(merged)["scripts"] == scripts | {"lint": "true", "build": "true"}
 
 
 POM = "<project><properties>{}</properties><dependencies>{}</dependencies></project>"

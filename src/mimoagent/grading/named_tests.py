@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Literal
@@ -35,6 +36,7 @@ _FETCH = _EACH_REPORT.format(action='[ ! -f "$file" ] || cat "$file" >"$T/out/re
 
 _NOT_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f]|&#(x1[bB]|27);")
 _TAP_POINT = re.compile(r"(not )?ok\b(?: +\d+)?(?: +-)?(.*)")
+_GO_EVENT = re.compile(r'^\{"Time":"[^"\n]*","Action":"', re.MULTILINE)
 _GO_ACTIONS: dict[str, Status] = {"pass": "passed", "skip": "skipped", "fail": "failed"}
 
 
@@ -58,7 +60,7 @@ async def grade_by_name(
         if sum(map(len, reports)) > _MAX_REPORTS:
             raise ValueError(f"it is over {_MAX_REPORTS >> 20} MiB")
         tests, others = await asyncio.to_thread(_look_up, reports, required)
-    except (ValueError, ElementTree.ParseError) as error:
+    except (ValueError, RecursionError, ElementTree.ParseError) as error:
         cause = "test_report_invalid" if reports else "test_report_missing"
         message = f"cannot read the test_report: {error}"
         raise InconclusiveError(message, cause=cause, output=run.output, extra=extra) from None
@@ -70,18 +72,23 @@ async def grade_by_name(
 def read_cases(report: bytes) -> Iterator[Case]:
     """Raises `ValueError` or `ParseError` unless the report is whole."""
     text = plain_text(report.decode("utf-8-sig", "replace"))
-    return {"<": _junit, "{": _go_json}.get(text.lstrip()[:1], _tap)(text)
+    if text.lstrip().startswith("<"):
+        return _junit(text)
+    return _go_json(text) if text.lstrip().startswith("{") or _GO_EVENT.search(text) else _tap(text)
 
 
 def _look_up(reports: Iterable[bytes], required: Sequence[str]) -> tuple[dict[str, str], dict[str, str]]:
     """The statuses of the required tests and of others. Of several claims to one name, the worst holds."""
-    wanted = {name: name for name in required} | {_as_junit_names_it(name): name for name in required}
+    wanted = defaultdict[str, list[str]](list)
+    for name in required:
+        for spelling in {name, _as_junit_names_it(name)}:
+            wanted[spelling].append(name)
     tests: dict[str, Status] = {}
     others: dict[str, Status] = {}
     for report in reports:
         for group, name, status in read_cases(report):
             spellings = [f"{group}.{name}", f"{group}::{name}", name] if group else [name]
-            matches = [wanted[spelling] for spelling in spellings if spelling in wanted]
+            matches = [test for spelling in spellings for test in wanted.get(spelling, ())]
             results = tests if matches else others
             for key in matches or spellings[:1]:
                 results[key] = max(status, results.get(key, status), key=_BEST_TO_WORST.index)
@@ -142,7 +149,7 @@ def _tap(text: str) -> Iterator[Case]:
 
 
 def _go_json(text: str) -> Iterator[Case]:
-    """A package that does not compile is reported in lines of plain text."""
+    """Downloads, and packages that do not compile, are reported in lines of plain text."""
     for line in text.split("\n"):
         event = json.loads(line) if line.startswith('{"') else {}
         if event.get("Test") and (status := _GO_ACTIONS.get(str(event.get("Action")))):

@@ -53,7 +53,8 @@ PYTHON = Runner(
 _NODE = Runner(
     r"\b(npm|npx|yarn|pnpm|jest|vitest|mocha|node +--test)\b|(test|spec)\S{0,200}\.[cm]?[jt]sx?\b",
     {
-        **_whole("jest.config.* vitest.config.* vitest.workspace.* .mocharc.* mocha.opts .npmrc"),
+        **_whole("jest.config.* vitest.config.* vitest.workspace.* .mocharc.* mocha.opts"),
+        **_whole(".npmrc .yarnrc .yarnrc.yml"),
         "package.json": settings.merge_package_json,
         "vite.config.*": functools.partial(settings.guard, parts=r"\btest\b['\"]?\s*[:,}=].*"),
     },

@@ -19,6 +19,7 @@ from mimoagent.worktree.script import decode, encode
 _INI_SECTIONS = re.compile(r"pytest|tool:pytest|tox(:.*)?|testenv(:.*)?")
 _FINDER_MAPPING = re.compile(r"^MAPPING\b.*?\{(.*)", re.MULTILINE)
 _TEST_SCRIPT = re.compile(r"(pre|post)?test\b.*")
+_RUNS_TESTS = re.compile(r"(?<![\w.-])(_?mocha|jest|vitest|--test|(npm|yarn|pnpm)( run)? test)(?![\w./-])")
 _BRACE = re.compile("[{}]")
 # With a quote or a star, such a line could end a string or a comment and go on as code.
 _COMMENT_LINE = re.compile(r"""^[ \t]*//[^\n\r\u2028\u2029'"`*$\\]*\r?$""", re.MULTILINE)
@@ -56,7 +57,11 @@ def merge_package_json(baseline: bytes, current: bytes) -> bytes:
         before, after = json.loads(baseline or b"{}"), json.loads(current)
         scripts = {**before.get("scripts", {}), **after.get("scripts", {})} if baseline else {}
         paths: list[tuple[str, ...]] = [(key,) for key in _PACKAGE_KEYS]
-        paths += [("scripts", name) for name in scripts if _TEST_SCRIPT.fullmatch(name)]
+        runs_tests = {
+            name for name, text in before.get("scripts", {}).items() if _RUNS_TESTS.search(str(text))
+        }
+        runs_tests |= {f"{hook}{name}" for name in runs_tests for hook in ("pre", "post")}
+        paths += [("scripts", name) for name in scripts if name in runs_tests or _TEST_SCRIPT.fullmatch(name)]
         changed = [keys for keys in paths if _lookup(before, keys) != _lookup(after, keys)]
         for keys in changed:
             _replace(after, keys, _lookup(before, keys))
