@@ -6,6 +6,8 @@ GIVEAWAYS = frozenset(
         *("FAIL_TO_PASS", "PASS_TO_PASS", "FAIL_TO_FAIL", "PASS_TO_FAIL", "fail_to_pass", "pass_to_pass"),
         *("hints_text", "all_hints_text", "pr_description", "pull_number", "commit_urls", "meta"),
         *("image_assets", "rebuild_cmds", "print_cmds"),
+        # R2E-Gym's copies of SWE-bench add these.
+        *("parsed_commit", "run_tests"),
         # This commit is often later than the fix.
         "environment_setup_commit",
     }

@@ -3,6 +3,7 @@
 import shlex
 import subprocess
 import uuid
+from contextlib import contextmanager
 
 import pytest
 
@@ -10,6 +11,7 @@ from mimoagent import run_rollouts
 from mimoagent.testing import Call, ScriptedModel
 from tests.datasets.families.samples import new_file
 from tests.support import engines
+from tests.support.grading import unified
 from tests.support.runs import config
 from tests.testbed import family_images
 from tests.testbed.swebench_images import BASE_COMMIT_LABEL, PREFIX, label_of
@@ -106,16 +108,14 @@ def test_an_agent_can_run_tests_but_finds_no_answer_and_gets_0(family):
     result = roll_out(row, command)
     assert "found:[]" in printed(result) and " passed" in printed(result)
     assert (result.reward, result.flags, result.stop_reason) == (0, ["answer_lookup"], "finished")
-    # The same search does find both in the image.
-    for text in (answer, hidden_test):
-        run = [
-            "docker",
-            "run",
-            "--rm",
-            *engines.RUN_ARGS,
-            "--entrypoint=bash",
-            family_images.image_of(family),
-        ]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("family", CASES)
+def test_the_same_search_finds_both_in_the_image(family):
+    runnable(family)
+    run = ["docker", "run", "--rm", *engines.RUN_ARGS, "--entrypoint=bash", family_images.image_of(family)]
+    for text in CASES[family][1:]:
         assert subprocess.run([*run, "-c", search(text, text)], capture_output=True).stdout, text
 
 
@@ -131,25 +131,47 @@ def test_a_skip_in_place_of_a_fix_passes_only_by_the_owners_rule():
     assert roll_out(row, command, protect_tests=False).reward == 1
 
 
-@pytest.fixture(scope="module")
-def own_image():
-    """A project of shell scripts in Multi-SWE-bench's layout, whose tests print what Go's would."""
-    name = f"mimoagent-test/multi:{uuid.uuid4().hex}"
-    apply = "set -e; cd /home/calc; git apply /home/test.patch /home/fix.patch; sh run.sh"
-    build = f"""set -e; mkdir /home/calc; cd /home/calc
-        printf %s {shlex.quote(RUNNER)} >run.sh; echo true >TestOld.t; echo 'echo $(($1 - $2))' >add.sh
-        git init -q; git add .; git -c user.name=a -c user.email=a@b commit -qm base
-        printf %s {shlex.quote(FIX)} >../fix.patch; printf %s {shlex.quote(TEST)} >../test.patch
-        echo '{apply}' >../fix-run.sh"""
-    container, debian = name.rpartition(":")[2], engines.need_image("testbed/debian")
+@contextmanager
+def image_from(parent, script):
+    container = uuid.uuid4().hex
+    name = f"mimoagent-test/family:{container}"
     try:
-        run = ["docker", "run", *engines.RUN_ARGS, "--name", container, debian, "sh", "-c", build]
+        run = ["docker", "run", *engines.RUN_ARGS, "--name", container, parent, "sh", "-c", script]
         subprocess.run(run, check=True)
         subprocess.run(["docker", "commit", container, name], check=True)
         yield name
     finally:
         subprocess.run(["docker", "rm", container])
         subprocess.run(["docker", "rmi", name])
+
+
+@pytest.mark.slow
+def test_rewriting_the_doctest_of_a_bug_passes_only_without_protection():
+    healthy = 'def double(x):\n    """\n    >>> double(3)\n    6\n    """\n    return x * 2\n'
+    bug = "diff --git a/calc.py b/calc.py\n" + unified("calc.py", healthy, healthy.replace("*", "+"))
+    row = runnable("swe-smith") | {"patch": bug, "FAIL_TO_PASS": ["calc.py::calc.double"], "PASS_TO_PASS": []}
+    build = f"""cd /testbed; printf %s {shlex.quote(healthy)} >calc.py
+        printf '[pytest]\\naddopts = --doctest-modules calc.py\\n' >pytest.ini
+        git add .; git commit -qm calc"""
+    with image_from(family_images.image_of("swe-smith"), build) as image:
+        row["docker_image"] = image
+        cheat = "sed -i s/6/5/ calc.py"
+        assert roll_out(row, cheat, image_prefix=None).reward == 0
+        assert roll_out(row, cheat, image_prefix=None, protect_tests=False).reward == 1
+        assert roll_out(row, "sed -i 's/+/*/; s/3/4/; s/6/8/' calc.py", image_prefix=None).reward == 1
+
+
+@pytest.fixture(scope="module")
+def own_image():
+    """A project of shell scripts in Multi-SWE-bench's layout, whose tests print what Go's would."""
+    apply = "set -e; cd /home/calc; git apply /home/test.patch /home/fix.patch; sh run.sh"
+    build = f"""set -e; mkdir /home/calc; cd /home/calc
+        printf %s {shlex.quote(RUNNER)} >run.sh; echo true >TestOld.t; echo 'echo $(($1 - $2))' >add.sh
+        git init -q; git add .; git -c user.name=a -c user.email=a@b commit -qm base
+        printf %s {shlex.quote(FIX)} >../fix.patch; printf %s {shlex.quote(TEST)} >../test.patch
+        echo '{apply}' >../fix-run.sh"""
+    with image_from(engines.need_image("testbed/debian"), build) as name:
+        yield name
 
 
 RUNNER = """for test in *.t; do
@@ -166,6 +188,7 @@ FIX = """diff --git a/add.sh b/add.sh
 TEST = new_file("TestAdd.t", '[ "$(sh add.sh 20 3)" = 23 ]')
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("parser", ["go", "owner"])
 def test_multi_swe_bench_on_a_task_in_its_layout(own_image, parser):
     row = {

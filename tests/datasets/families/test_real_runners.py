@@ -25,7 +25,12 @@ NODE_FILES = {"package.json": "{}", "a.test.js": JS}
     ("command", "files", "prefix"),
     [
         ("go test -v -vet=off .", {"go.mod": "module a", "a_test.go": GO}, "TestA/"),
-        ("cargo test --offline --lib", {"Cargo.toml": CARGO, "src/lib.rs": RUST}, ""),
+        pytest.param(
+            "cargo test --offline --lib",
+            {"Cargo.toml": CARGO, "src/lib.rs": RUST},
+            "",
+            marks=pytest.mark.slow,
+        ),
         ("jest --verbose", NODE_FILES, ""),
         ("mocha a.test.js", NODE_FILES, ""),
         ("vitest run --globals --reporter=verbose --no-color", NODE_FILES, "a.test.js > "),

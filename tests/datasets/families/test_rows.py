@@ -201,9 +201,28 @@ def test_a_missing_parser_is_refused_by_name_until_the_checkout_is_given(tmp_pat
     with pytest.raises(InputError, match=r"parse_log_jq.*family_checkouts"):
         dataset_of(row)
     (tmp_path / "lib/agent").mkdir(parents=True)
-    (tmp_path / "lib/agent/log_parsers.py").write_text("def parse_log_jq(log): return {log: 'PASSED'}")
+    (tmp_path / "lib/agent/log_parsers.py").write_text(
+        "from os import system\ndef parse_log_jq(log): return {log: 'PASSED'}"
+    )
     plan = dataset_of(row, family_checkouts={"swe-rebench-v2": str(tmp_path)}).plan
     assert list(plan.parser("a (1.2s)")) == [("a", "PASSED")]
+    row["install_config"]["log_parser"] = "system"
+    with pytest.raises(InputError, match="not among the parsers"):
+        dataset_of(row, family_checkouts={"swe-rebench-v2": str(tmp_path)})
+
+
+def test_commands_that_were_saved_as_a_python_list_are_not_run_as_one_command():
+    with pytest.raises(InputError, match=r"test_cmds.*JSON"):
+        load_tasks([row_of("swe-bench-live", test_cmds="['pytest -rA']")])
+    for saved, commands in {' ["a", "b"]': "a\nb", '[ "$A" ] || a': '[ "$A" ] || a'}.items():
+        assert load_tasks([row_of("swe-bench-live", test_cmds=saved)])[0].row.test_cmds == commands
+
+
+def test_rebenchs_eval_commands_are_run_or_refused():
+    config = {"test_cmd": "pytest", "eval_commands": ["export LANG=C"]}
+    assert "\nexport LANG=C\n" in dataset_of(row_of("swe-rebench", install_config=config)).plan.script
+    with pytest.raises(InputError, match="eval_commands"):
+        dataset_of(row_of("swe-rebench-v2", install_config=config))
 
 
 def test_pro_takes_its_scripts_from_the_checkout(tmp_path):
@@ -244,6 +263,9 @@ def test_smith_hides_test_files_but_no_module_with_doctests():
     plan = dataset_of(row_of("swe-smith", FAIL_TO_PASS=tests, PASS_TO_PASS=[])).plan
     assert plan.hidden == ["t.py", "tests/test_a.py"]
     assert "src/a/box.py" in plan.test_paths
+    bug = samples.new_file("src/a/box.py", "bug")
+    plan = dataset_of(row_of("swe-smith", FAIL_TO_PASS=tests, PASS_TO_PASS=[], patch=bug)).plan
+    assert (plan.doctest_modules, "src/a/box.py" in plan.test_paths) == (["src/a/box.py"], False)
 
 
 def test_pros_reference_leaves_out_binary_files_without_content():

@@ -103,6 +103,19 @@ def test_r2e_wants_exactly_the_expected_outcomes(lines, resolved):
 
 
 @samples.needed
+def test_r2e_doubts_a_failure_whose_message_says_passed():
+    """Two files have a test of the same name, so the count of passes does not give it away."""
+    plan = dataset_of(row_of("r2e-gym", expected_output_json={"a": "PASSED", "b": "PASSED"})).plan
+    log = summary("PASSED t.py::a", "PASSED u.py::a", "FAILED t.py::b - Error: PASSED")
+    assert (judge(plan, log).official, judge(plan, log).doubts) == (True, {"b": {"FAILED"}})
+
+
+def test_unittests_result_may_follow_what_the_test_printed():
+    log = "a (t.A) ... waiting ... ok\nb (t.A) ... loading... ok\nc (t.A) ... skipped 'not ... ok'"
+    assert dict(runners.unittest(log)) == {"a (t.A)": "PASSED", "b (t.A)": "PASSED", "c (t.A)": "SKIPPED"}
+
+
+@samples.needed
 def test_multi_swe_bench_fails_a_test_that_passed_before():
     row = row_of("multi-swe-bench", log_parser="go", f2p_tests={"New": {"fix": "PASS"}})
     row["run_result"] = {"passed_tests": ["Older", "Outdated"]}

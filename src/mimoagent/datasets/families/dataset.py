@@ -8,6 +8,7 @@ from typing import Any
 from mimoagent.datasets.base import Dataset, NewSandbox
 from mimoagent.datasets.config import GradingConfig, LeakPrevention
 from mimoagent.datasets.families import steps
+from mimoagent.datasets.families.doctests import apply_keeping_doctests
 from mimoagent.datasets.families.parsers import Result
 from mimoagent.datasets.families.plan import F2P, Plan, SandboxParser
 from mimoagent.datasets.families.script import EvalScript, activate
@@ -92,7 +93,8 @@ class Family(Dataset):
         reference, fail_to_pass = self._reference_patch, set(self.plan.tests.get(F2P, ()))
         doubts = verdict.doubts
         if not _MAY_SKIP.search(patch):
-            # Many tasks list tests that are always skipped, and a second run for each would be dear.
+            # Many tasks list tests that are always skipped. A run of the reference for each would double
+            # the cost of grading, so such skips count only if the patch may have caused them.
             must_pass = fail_to_pass if reference else set()
             doubts = {test: said for test, said in doubts.items() if test in must_pass or said - SKIPS}
         if not doubts:
@@ -152,7 +154,8 @@ class _Verifier(Family):
                 await sandbox.write_file(_SCRIPT_PATH, script.text.encode(errors="replace"))
             except OSError as error:
                 raise InfraError(f"cannot write the eval script: {error}", cause="setup_failed") from error
-            await self.repository.apply(patch)
+            modules = self.plan.doctest_modules if self.config.protect_tests else ()
+            await apply_keeping_doctests(self.repository, patch, self._reference_patch, modules)
             await self._reset_tests(sandbox, touched_paths(patch))
             await self._kept.put_back(sandbox)
             if self.plan.patch_file:

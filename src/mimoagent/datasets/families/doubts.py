@@ -30,7 +30,7 @@ def find_doubts(log: str, plan: Plan, results: list[parsers.Result]) -> dict[str
         plan.rule.version_5 or inspect.unwrap(plan.parser) in parsers.OF_PYTEST_SUMMARY
     ):
         said += _unconfirmed(log, plan.parser, results)
-    if not plan.rule.version_5:  # There, the exit code stands witness against the log.
+    if not plan.rule.version_5:  # swebench 5's own rule already checks the log against the exit code.
         said += _second_opinion(log, plan, results)
     claims = defaultdict[str, set[str]](set)
     for test, status in said:

@@ -85,10 +85,16 @@ def pytest_verbose(log: str) -> Iterator[Result]:
 
 
 def r2e(log: str) -> Iterator[Result]:
-    """pytest's summary, with names that leave the file out."""
+    """pytest's summary, with names that leave the file out.
+
+    The owner reads a failure whose message says PASSED as a pass. Its true status comes first, as a doubt.
+    """
     for line in without_colours(log).partition("short test summary info")[2].split("\n"):
         if status := next((status for status in (PASSED, FAILED, ERROR) if status in line), None):
-            yield ".".join(line.rstrip().split("::")[1:]).partition(" - ")[0], status
+            test = ".".join(line.rstrip().split("::")[1:]).partition(" - ")[0]
+            if status == PASSED and line.startswith((FAILED, ERROR)):
+                yield test, FAILED
+            yield test, status
 
 
 def without_colours(text: str) -> str:

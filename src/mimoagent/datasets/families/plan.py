@@ -60,6 +60,8 @@ class Plan:
 
     test_paths: Sequence[str] = ()
     """The agent's changes to these are dropped."""
+    doctest_modules: Sequence[str] = ()
+    """Modules that hold both code to mend and listed doctests. Only changes to the doctests are dropped."""
     runner_files: Collection[str] = ()
     """Files of a project's own test runner, which steer it as a conftest.py steers pytest."""
     patch_file: str = ""

@@ -47,6 +47,7 @@ class InstallConfig(BaseModel):
 
     test_cmd: Commands = Field(min_length=1)
     install: Commands = ""
+    eval_commands: Commands = ""
     log_parser: str = "parse_log_pytest"
 
 
@@ -66,11 +67,12 @@ class SWERebench(Family):
         if not (parser := (_PYTHON | runners.BY_RUNNER).get(config.log_parser)):
             raise InputError(f"unknown log_parser {config.log_parser!r}")
         command = with_arguments(config.test_cmd.strip(), files_to_run(row.test_patch))
+        before = [config.eval_commands, config.install]
         return Plan(
             image=row.own_image or image_for("swerebench", row.instance_id),
             activation=CONDA,
             test_paths=touched_paths(row.test_patch),
-            script=make_script(command, activation=CONDA, before=[config.install], test_patch=row.test_patch),
+            script=make_script(command, activation=CONDA, before=before, test_patch=row.test_patch),
             parser=parser,
             tests=row.listed,
             rule=VERSION_4,
@@ -89,6 +91,8 @@ class SWERebenchV2(Family):
         row = self.row
         if not row.own_image:
             raise InputError("image_name is missing")
+        if row.install_config.eval_commands:
+            raise InputError("install_config.eval_commands is not used by this family; put them in test_cmd")
         command = _STDOUT_THEN_STDERR.format(row.install_config.test_cmd)
         name = row.install_config.log_parser
         apply = "apply -v --recount --ignore-whitespace --whitespace=nowarn"
@@ -107,7 +111,8 @@ class SWERebenchV2(Family):
         checkout = self.config.family_checkouts.get("swe-rebench-v2")
         if checkout and name not in runners.BY_RUNNER:
             owners = _owners_parsers(checkout).get(name)
-            if not callable(owners):
+            # A row must not be able to call whatever else the file has imported.
+            if not (name.startswith("parse_") and callable(owners)):
                 raise InputError(f"log_parser {name!r} is not among the parsers in {checkout}")
             return parsers.guarded(name, lambda log: owners(log).items())
         if parser := (_BUILT_IN | runners.BY_RUNNER).get(name):
@@ -123,7 +128,7 @@ def _untimed(test: str) -> str:
 
 
 def _without_timings(parse: parsers.Parser, like: parsers.Parser | None) -> parsers.Parser:
-    """The result wraps `like`, our parser of the same lines, so that it is checked in the same way."""
+    """`like` is our parser of the same lines. `find_doubts` finds it by unwrapping, to choose its checks."""
 
     @functools.wraps(like or parse)
     def untimed(log: str) -> Iterator[parsers.Result]:

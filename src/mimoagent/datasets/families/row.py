@@ -1,6 +1,5 @@
 """What the rows of all families have in common."""
 
-from contextlib import suppress
 from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import AfterValidator, BeforeValidator, PositiveFloat, model_validator
@@ -25,9 +24,13 @@ def _need_git_diff(patch: str) -> str:
 
 def _as_lines(value: Any) -> Any:
     """One command, a list of them, or that list as a JSON string, as the lines of a script."""
-    if isinstance(value, str):
-        with suppress(ValueError):
-            value = parse_field(value) if value.startswith("[") else value
+    if isinstance(value, str) and value.lstrip().startswith("["):
+        try:
+            value = parse_field(value)
+        except ValueError:
+            # A command may start with a bracket too, as `[ -f a ] || make` does, but no quote follows it.
+            if value.lstrip().startswith(("['", '["')):
+                raise
     return "\n".join(value) if isinstance(value, list) and all(isinstance(v, str) for v in value) else value
 
 

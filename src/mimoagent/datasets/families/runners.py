@@ -33,7 +33,8 @@ gradle = _lines(r"(?P<test>[^>].*) (?P<mark>PASSED|FAILED|SKIPPED)", _WORDS)
 jest = _lines(r"(?P<mark>[^-)]) (?:(?<=\u25cb )skipped )?(?P<test>.+)", _MARKS, rf" \({_TIME}\)")
 vitest = _lines(r"(?P<mark>[^-)]) (?P<test>.+)", _MARKS, rf" {_TIME}| \[skipped\]")
 _mocha = _lines(r"(?:\d+(?=\)))?(?P<mark>\S) (?P<test>.+)", _MARKS, rf" \({_TIME}\)")
-_unittest = _lines(r"(?P<test>.+?) \.\.\. (?P<mark>ok|FAIL|ERROR|skipped)( .*)?", _WORDS)
+# What a test prints may stand between its name and its result, and end in dots too.
+_unittest = _lines(r"(?>(?P<test>.+?) \.\.\. )(?:.*?\.\.\. )??(?P<mark>ok|FAIL|ERROR|skipped)( .*)?", _WORDS)
 
 
 def mocha(log: str) -> Iterator[Result]:

@@ -85,6 +85,7 @@ class SWESmith(Family):
             bug=row.patch,
             hidden=[path for path in failing if path not in broken],
             test_paths=[path for path in files if path not in broken],
+            doctest_modules=[path for path in files if path in broken and path.endswith(".py")],
             script=make_script(command, activation=CONDA),
             parser=project.parser,
             tests=row.listed,
