@@ -47,10 +47,10 @@ def _print(text: str, stream: Any) -> bool:
     return False
 
 
-def prepare(*configs: str) -> None:
+def prepare() -> None:
     """What the command line does and the library must not: take over logging, and read the user's .env."""
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    from mimoagent.config.files import find_config, load_global_env
+    from mimoagent.config.files import load_global_env
 
     logger = logging.getLogger("mimoagent")
     logger.setLevel(logging.INFO)
@@ -59,7 +59,12 @@ def prepare(*configs: str) -> None:
     # As with `python -m`, a dotted class path may name a module in the current directory.
     sys.path.append("")
     load_global_env()
-    # It may also name one beside its config, so that a project runs from anywhere.
+
+
+def import_beside(*configs: str) -> None:
+    """Lets a dotted path name a module beside its config, so that a project runs from anywhere."""
+    from mimoagent.config.files import find_config
+
     sys.path += (str(find_config(config).absolute().parent) for config in configs)
 
 

@@ -22,7 +22,8 @@ def doctor(
     from mimoagent.cli import console
     from mimoagent.runner.doctor import examine
 
-    console.prepare(config)
+    console.prepare()
+    console.import_beside(config)
     loaded = load_config(config, changes.overrides(model))
     console.say(f"{'ok':8}config: {config} is valid")
 

@@ -26,7 +26,8 @@ def gc(
     from mimoagent.cli import console
     from mimoagent.rollout.config import backend_for
 
-    console.prepare(*filter(None, [config]))
+    console.prepare()
+    console.import_beside(*filter(None, [config]))
     source = config or {"environment": {"environment_class": "docker"}}
     loaded = load_config(source, changes.overrides(), agent=False)
 

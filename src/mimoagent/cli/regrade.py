@@ -31,7 +31,8 @@ def regrade(
     from mimoagent import regrade_async
     from mimoagent.cli import console, display
 
-    console.prepare(*config or ())
+    console.prepare()
+    console.import_beside(*config or ())
     overrides = changes.overrides()
     tasks = selection.tasks_of(dataset)
     with display.shown(output, results_file=resuming.results_file) as show:

@@ -56,7 +56,8 @@ def run(
     from mimoagent import run_rollouts_async
     from mimoagent.cli import console, display
 
-    console.prepare(*config)
+    console.prepare()
+    console.import_beside(*config)
     overrides = changes.overrides(model)
     tasks = selection.tasks_of(dataset)
     with display.shown(output or ".", results_file=resuming.results_file) as show:

@@ -48,11 +48,12 @@ def serve(
     from mimoagent.trainers.service.server import Limits, Service
     from mimoagent.trainers.service.sessions import SharedPool
 
-    console.prepare(config)
+    console.prepare()
     token = wire.checked_token(None)
     del os.environ[wire.TOKEN_VARIABLE]  # The commands of a `local` sandbox would inherit it.
     if not host.strip():  # An unset variable would otherwise open the service on every address.
         raise InputError("--host is empty. Give 0.0.0.0 to listen on every address")
+    console.import_beside(config)
     pool = SharedPool(
         config,
         overrides=changes.overrides(model),

@@ -32,7 +32,8 @@ def validate(
     from mimoagent.runner.options import RunOptions
     from mimoagent.trajectory.storage import Folder, to_json
 
-    console.prepare(config)
+    console.prepare()
+    console.import_beside(config)
     loaded = load_config(config, changes.overrides(), agent=False)
     tasks = selection.tasks_of(dataset)
     with display.shown(output, summary=False) as show:
