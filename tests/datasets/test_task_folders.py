@@ -132,7 +132,6 @@ def test_only_allowed_host_variables_reach_a_task(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("task", "message"),
     [
-        ({"top": '[[steps]]\nname = "a"', "files": {"instruction.md": None}}, "several steps"),
         ({"files": {"trajectory.json": "{}"}}, "prior conversation"),
         ({"environment": 'network_mode = "allowlist"'}, "network allowlist .environment"),
         ({"environment": "gpus = 1"}, "environment.gpus"),

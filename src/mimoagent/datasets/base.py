@@ -47,6 +47,8 @@ class Dataset(ABC):
         """Suspicious acts that set-up or grading noticed, for the result's `flags`."""
         self.repository: Repository | None = None
         """Known after set-up. None if the working directory is in no repository, or git is missing."""
+        self.task_step = 0
+        """Which of the task's steps, counted from 0, is under way."""
         self._protection: Protection | None = None
         self._hidden: leaks.HiddenHistory | None = None
 
@@ -54,6 +56,11 @@ class Dataset(ABC):
     def time_limit(self) -> float | None:
         """The seconds that the task gives the agent."""
         return None
+
+    @property
+    def task_step_count(self) -> int:
+        """The agent works, and is graded, once for each step: in one sandbox, but in a new conversation."""
+        return 1
 
     @cached_property
     def needs_sandbox(self) -> bool:
@@ -96,6 +103,18 @@ class Dataset(ABC):
 
     def sandbox(self) -> SandboxSpec:
         return SandboxSpec(image=self.row.docker_image, cwd=self.row.cwd)
+
+    def user_turns(self) -> list[str | dict[str, Any]]:
+        """What the user says to the agent in this step."""
+        turns: list[str | dict[str, Any]] = self.row.user_turns()
+        return turns
+
+    async def earns_next_step(self, environment: Environment, new_sandbox: NewSandbox) -> bool:
+        """Grades a step that is not the last, and raises as `grade` does. After False, `grade` is called."""
+        return True
+
+    async def begin_step(self, environment: Environment) -> None:  # noqa: B027
+        """Prepares each step but the first. Raises `InconclusiveError` if earlier work may be in its way."""
 
     async def prepare(self, environment: Environment) -> None:  # noqa: B027
         """The type's own set-up. The baseline is what this leaves, and `self.repository` is not yet known."""

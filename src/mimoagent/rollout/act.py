@@ -27,6 +27,8 @@ from mimoagent.trajectory import views
 log = logging.getLogger(__name__)
 
 _OVERFLOWS_THAT_STOP_A_RUN = 3
+_FAILED_STARTS = ("setup_failed", "install_failed", "image_unfit", "relay_start_failed")
+"""After the first step these may be the agent's doing, since it has started in this sandbox before."""
 
 
 class AgentWorks(Act):
@@ -36,8 +38,8 @@ class AgentWorks(Act):
         return dataclasses.replace(spec, mounts={**spec.mounts, **mounts})
 
     async def __call__(self, attempt: Attempt, environment: Environment) -> Work:
-        await _try_agent_user(environment)
         try:
+            await _try_agent_user(environment)
             with environment.agent_at_work():
                 async with attempt.hooks.hearing_replies(attempt.view) as tell_hooks:
                     ending = await _run(attempt, _new_agent(attempt, environment, tell_hooks))
@@ -45,6 +47,10 @@ class AgentWorks(Act):
         except ModelQueryError as error:
             return Work(AgentResult(status="", stop_reason="error"), cut_short=Failure.of(error))
         except SandboxWreckedError as error:
+            return Work(AgentResult(status="SandboxWrecked", stop_reason=error.cause), Doubt.of(error))
+        except InfraError as error:
+            if not (attempt.dataset.task_step and error.cause in _FAILED_STARTS):
+                raise
             return Work(AgentResult(status="SandboxWrecked", stop_reason=error.cause), Doubt.of(error))
         return Work(ending)
 
@@ -111,7 +117,7 @@ async def _run(attempt: Attempt, agent: Agent) -> AgentResult:
 
 
 async def _converse(attempt: Attempt, agent: Agent) -> AgentResult:
-    turns, user = attempt.unit.task.row.user_turns(), attempt.config.user_agent
+    turns, user = attempt.dataset.user_turns(), attempt.config.user_agent
     if user and user.enabled and user.model:
         budget = Budget(user.step_limit, user.token_limit, user.time_limit)
         model = attempt.resources.model(user.model)

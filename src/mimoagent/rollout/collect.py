@@ -55,6 +55,8 @@ async def _take(attempt: Attempt, environment: Environment, submission: Submissi
     causes = {
         NO_REPOSITORY: not has_patches(dataset),
         PROCESSES_LEFT: left,
+        "the task has several steps, and the patch holds only their end": dataset.task_step_count > 1,
+        "the task has services of Compose, whose state no patch holds": environment.spec.compose,
         "a secret is masked in the saved patch": attempt.folder.mask(patch) != patch,
     }
     lost = next((why for why, holds in causes.items() if holds), None)

@@ -2,10 +2,12 @@
 
 import errno
 import traceback
-from contextlib import AsyncExitStack
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 
 from mimoagent.agents.base import AgentContext
+from mimoagent.datasets.base import NewSandbox
 from mimoagent.environments.base import Environment
 from mimoagent.errors import InconclusiveError, RewardError, RolloutError, SandboxWreckedError
 from mimoagent.grading.grade import Grade
@@ -44,7 +46,7 @@ async def grade(attempt: Attempt, environment: Environment, submission: Submissi
             try:
                 parts[entry.part] = await _part(attempt, entry, submission)
             except Exception as error:  # noqa: BLE001
-                if _agent_may_have_caused(error, entry):
+                if agent_may_have_caused(error, entry):
                     if isinstance(error, NoVerdictError) and error.grade:
                         parts[entry.part] = error.grade
                     await attempt.watch.check_disk(environment)
@@ -112,15 +114,21 @@ async def _task_part(attempt: Attempt, submission: Submission) -> Grade:
 
 
 async def _verify(attempt: Attempt, environment: Environment) -> Grade:
-    new_sandbox = attempt.sandboxes
+    async with verifying(attempt) as new_sandbox:
+        return as_grade(await attempt.dataset.grade(environment, new_sandbox), "the grader")
+
+
+@asynccontextmanager
+async def verifying(attempt: Attempt) -> AsyncIterator[NewSandbox]:
+    """Surrounds a run of the task's own tests."""
     async with AsyncExitStack() as held:
         if attempt.machine.is_shared:
             await held.enter_async_context(attempt.resources.limits.cores)
         with attempt.timing("grade"), attempt.watch.allowing_for_load():
-            return as_grade(await attempt.dataset.grade(environment, new_sandbox), "the grader")
+            yield attempt.sandboxes
 
 
-def _agent_may_have_caused(error: Exception, entry: RewardEntry) -> bool:
+def agent_may_have_caused(error: Exception, entry: RewardEntry) -> bool:
     if isinstance(error, InconclusiveError | SandboxWreckedError):
         return True
     # A network library's error, a lost connection and a timeout are all an `OSError` too.

@@ -77,6 +77,8 @@ def origin_of(dataset: Dataset) -> str:
 
 
 def _beyond_files(dataset: Dataset) -> str | None:
+    if dataset.task_step_count > 1:
+        return "the task has several steps, and the files show only their end"
     of_any_type = {*vars(NoDataset(dataset.row, dataset.config)), "needs_sandbox"}
     if dataset.shares_set_up or vars(dataset).keys() <= of_any_type:
         return None

@@ -85,6 +85,8 @@ class Doubt:
     traceback: str | None = None
     part: str | None = None
     """The reward that ran into it, if it arose in grading."""
+    step: int = 0
+    """Of the task's steps, the one in which it arose. It is set when the doubt is settled."""
 
     @classmethod
     def of(cls, error: Exception, part: str | None = None) -> Self:
@@ -147,6 +149,8 @@ class Grading:
     """Once settled and without a `failure`, it is the rollout's own."""
     forfeited: bool = False
     """True if the agent left nothing that can be graded, so that no part counts."""
+    goes_on: bool = False
+    """True if there is no verdict yet, because the task's next step follows."""
 
 
 @dataclass(frozen=True, slots=True)

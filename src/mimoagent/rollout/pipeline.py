@@ -1,4 +1,4 @@
-"""One attempt at one rollout: set up, act, collect, grade.
+"""One attempt at one rollout: set up, act, collect, grade. Each further step repeats the last three.
 
 A rollout, `regrade`, `--recalc-input`, `validate` and a control are all this pipeline, each with its own
 `act`. A reward is a number only when the policy earned it. What the agent cannot have caused ends as a
@@ -14,23 +14,27 @@ from mimoagent.rollout.keeping import with_kept_sandbox
 from mimoagent.rollout.outcome import Failure, Grading, Outcome
 from mimoagent.rollout.set_up import set_up
 from mimoagent.rollout.settle import settle
+from mimoagent.rollout.steps import go_on
 
 
 async def run_attempt(attempt: Attempt) -> Outcome:
     """Raises nothing but cancellation, because one bad rollout must not stop the others."""
-    submission, grading = attempt.act.submission, Grading()
+    submission, grading = attempt.act.submission, Grading(goes_on=True)
     try:
         async with attempt.phase("set_up"):
             environment = await set_up(attempt)
-        async with attempt.phase("act"):
-            work = await attempt.act(attempt, environment)
-        async with attempt.phase("collect"):
-            submission = await collect(attempt, environment, work)
-        if submission.cut_short:
-            grading = Grading(failure=submission.cut_short)
-        else:
+        while grading.goes_on:
+            async with attempt.phase("act"):
+                work = await attempt.act(attempt, environment)
+            async with attempt.phase("collect"):
+                submission = await collect(attempt, environment, work)
+            if submission.cut_short:
+                grading = Grading(failure=submission.cut_short)
+                break
             async with attempt.phase("grade", submission):
-                grading = await grade(attempt, environment, submission)
+                grading = await go_on(attempt, environment, submission) or await grade(
+                    attempt, environment, submission
+                )
                 if grading.doubt:
                     grading = await settle(attempt, submission, grading, run_attempt)
     except Exception as error:  # noqa: BLE001

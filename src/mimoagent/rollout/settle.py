@@ -23,8 +23,8 @@ _MAY_PASS = ("verifier_timeout", "verifier_killed", "verifier_crashed", SHORT_OF
 
 
 async def settle(attempt: Attempt, submission: Submission, grading: Grading, run: Pipeline) -> Grading:
-    doubt = grading.doubt
-    assert doubt is not None
+    assert grading.doubt is not None
+    doubt = dataclasses.replace(grading.doubt, step=attempt.dataset.task_step)
     log.info("%s", doubt.message)
     if attempt.is_control or not attempt.unit.rewards(attempt.dataset):
         return grading
@@ -85,7 +85,7 @@ async def _control(attempt: Attempt, doubt: Doubt, run: Pipeline) -> str | None:
             return None
         return fault
 
-    key = (attempt.unit.profile, attempt.unit.task.digest(), doubt.part, about_judge)
+    key = (attempt.unit.profile, attempt.unit.task.digest(), doubt.part, doubt.step, about_judge)
     return await attempt.resources.controls.share(key, find_fault)
 
 

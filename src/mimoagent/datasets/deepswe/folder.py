@@ -22,7 +22,8 @@ def deepswe_id(folder: Path, manifest: Mapping[str, Any]) -> Any:
 def deepswe_row(folder: Path) -> dict[str, Any]:
     manifest = load_manifest(folder)
     sidecars = [f"the compose service {service!r} ({key})" for service, key in manifest.sidecars()]
-    refuse(folder, [*manifest.unsupported(), *sidecars, *_beyond_a_row(manifest)])
+    steps = ["several steps ([[steps]])"] if manifest.steps else []
+    refuse(folder, [*manifest.unsupported(), *sidecars, *steps, *_beyond_a_row(manifest)])
     metadata = manifest.metadata
     if not manifest.environment.docker_image:
         raise InputError(f"{folder / MANIFEST}: a DeepSWE task needs environment.docker_image")

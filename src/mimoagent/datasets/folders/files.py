@@ -44,6 +44,6 @@ def table(manifest: Mapping[str, Any], name: str) -> Mapping[str, Any]:
     return value if isinstance(value, Mapping) else {}
 
 
-def read_instruction(folder: Path) -> str:
+def read_instruction(folder: Path, name: str = "instruction.md") -> str:
     """Without the leading comments that mark benchmark data, which the agent is not to see."""
-    return _CANARIES.sub("", read_text(inside(folder, "instruction.md")), count=1)
+    return _CANARIES.sub("", read_text(inside(folder, name)), count=1)

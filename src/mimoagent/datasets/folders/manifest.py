@@ -156,6 +156,22 @@ class Artifact(Table):
         return source
 
 
+class StepTable(Table):
+    name: str
+    agent: Agent = Field(default_factory=Agent)
+    verifier: Verifier = Field(default_factory=lambda: Verifier.model_validate({}))
+    min_reward: float | dict[str, float] | None = None
+    healthcheck: Healthcheck | None = None
+    artifacts: list[Artifact] = Field(default_factory=list)
+
+    @field_validator("name")
+    @classmethod
+    def _check_name(cls, name: str) -> str:
+        if name in ("", ".", "..") or re.search(r"[/\0]", name):
+            raise ValueError("must be the name of a folder in steps/")
+        return name
+
+
 class Manifest(Table):
     schema_version: str | None = None
     version: str | None = None
@@ -167,8 +183,15 @@ class Manifest(Table):
     verifier: Verifier = Field(default_factory=lambda: Verifier.model_validate({}))
     solution: Solution = Field(default_factory=lambda: Solution.model_validate({}))
     artifacts: list[Artifact] = Field(default_factory=list)
-    steps: list[Any] = Field(default_factory=list)
-    multi_step_reward_strategy: str | None = None
+    steps: list[StepTable] = Field(default_factory=list)
+    multi_step_reward_strategy: Literal["mean", "final"] | None = None
+
+    @field_validator("steps")
+    @classmethod
+    def _check_steps(cls, steps: list[StepTable]) -> list[StepTable]:
+        if len({step.name for step in steps}) < len(steps):
+            raise ValueError("two steps have the same name")
+        return steps
 
     @property
     def agent_network(self) -> NetworkMode:
@@ -184,8 +207,6 @@ class Manifest(Table):
 
     def unsupported(self) -> Iterator[str]:
         """Each feature that no dataset type here provides."""
-        if self.steps:
-            yield "several steps ([[steps]])"
         for name, part in _tables(self, ""):
             if isinstance(part, Networked) and (part.network_mode == "allowlist" or part.allowed_hosts):
                 yield f"a network allowlist ({name}network_mode, allowed_hosts)"

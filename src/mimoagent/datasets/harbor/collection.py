@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from mimoagent.datasets.folders.manifest import Artifact, Hook
 from mimoagent.datasets.harbor.row import PRE_ARTIFACTS, HarborRow
+from mimoagent.datasets.harbor.steps import Step
 from mimoagent.environments.base import Environment
 from mimoagent.environments.spec import MAIN_SERVICE
 from mimoagent.errors import InconclusiveError
@@ -17,18 +18,18 @@ _PRE_ARTIFACTS_TIMEOUT = 300
 
 
 async def collect(
-    environment: Environment, row: HarborRow, image_user: str | None, flags: set[str]
+    environment: Environment, row: HarborRow, step: Step, image_user: str | None, flags: set[str]
 ) -> list[Parcel]:
     """What crosses to a separate verifier. For a shared one, only the hooks run."""
-    verifier = row.manifest.verifier
+    verifier = step.manifest.verifier
     hooks = [*await _pre_artifacts(environment, row), *verifier.collect]
-    listed = row.manifest.artifacts if verifier.separate else []
+    listed = step.manifest.artifacts if verifier.separate else []
     if verifier.separate and all(
         (a.service, a.source.rstrip("/")) != (MAIN_SERVICE, _ARTIFACTS) for a in listed
     ):
         listed = [Artifact(source=_ARTIFACTS), *listed]
     await _run_hooks(environment, MAIN_SERVICE, hooks, image_user, flags)
-    if verifier.separate:
+    if verifier.separate and step is row.task_steps[-1]:
         await environment.stop_processes()
     parcels = await _pack(environment, MAIN_SERVICE, listed)
     for service in sorted(

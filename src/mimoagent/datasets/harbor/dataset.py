@@ -1,52 +1,29 @@
 """`harbor`: the task's own `test.sh` gives the reward, in the agent's sandbox or in a separate one."""
 
-import asyncio
 import logging
 from collections.abc import Awaitable
-from typing import Any
+from dataclasses import replace
+from typing import Any, TypeVar
 
 from mimoagent.datasets.base import Dataset, NewSandbox
 from mimoagent.datasets.config import GradingConfig
-from mimoagent.datasets.harbor import sandboxes, tree
+from mimoagent.datasets.harbor import sandboxes, steps, tree
 from mimoagent.datasets.harbor.collection import collect
-from mimoagent.datasets.harbor.reward import read_grade
 from mimoagent.datasets.harbor.row import HarborRow
+from mimoagent.datasets.harbor.verifier import Verifier
 from mimoagent.environments.base import Environment
 from mimoagent.environments.spec import SandboxSpec
 from mimoagent.errors import InconclusiveError, InfraError
 from mimoagent.grading.grade import Grade
-from mimoagent.grading.protection import Protection
-from mimoagent.grading.report import check_verifier
-from mimoagent.grading.verifier import (
-    RESULTS,
-    before_the_agent,
-    resolve_variables,
-    run_tests,
-    separate_verifier,
-)
+from mimoagent.grading.verifier import before_the_agent, resolve_variables, separate_verifier
 from mimoagent.worktree import artifacts, leaks
 from mimoagent.worktree.overwrites import forgetting_overwrites
-from mimoagent.worktree.script import decode, run_script
 
 log = logging.getLogger(__name__)
+T = TypeVar("T")
 
 _SOLUTION_TIMEOUT = 6 * 3600
 """For a task that sets no limit: every wait needs a deadline."""
-
-_CLEAR_TESTS = """if [ "$WIPE" ] || [ -L /tests ] || [ ! -d /tests ]; then rm -rf /tests; fi"""
-_CLEAR_RESULTS = f"""
-for file in {RESULTS}/reward.txt {RESULTS}/reward.json; do
-  if [ -e $file ] || [ -L $file ]; then : >"$T/out/planted"; fi
-done
-[ -d /logs ] || rm -f /logs
-if [ "$WIPE" ] || [ -L {RESULTS} ] || [ ! -d {RESULTS} ]; then
-  rm -rf {RESULTS} || [ -z "$(ls -A {RESULTS})" ] # a mount point can only be emptied
-fi
-mkdir -p {RESULTS}
-rm -rf {RESULTS}/reward.txt {RESULTS}/reward.json
-chmod 777 {RESULTS}
-[ ! -f /tests/test.sh ] || [ -x /tests/test.sh ] || chmod +x /tests/test.sh
-"""
 
 
 class Harbor(Dataset):
@@ -58,40 +35,62 @@ class Harbor(Dataset):
     def __init__(self, row: HarborRow, config: GradingConfig) -> None:
         super().__init__(row, config)
         allowed = config.task_env_allowlist
-        self._verifier = row.manifest.verifier
         self._spec = sandboxes.agent_spec(row, allowed)
-        self._verifier_spec = sandboxes.verifier_spec(row, allowed) if self._verifier.separate else None
-        self._verifier_env = resolve_variables(self._verifier.env, allowed)
+        self._verifier_specs = {
+            step.name: sandboxes.verifier_spec(row, step, allowed)
+            for step in row.task_steps
+            if step.manifest.verifier.separate
+        }
+        for step in row.task_steps:  # A variable that is missing is refused now, and not at grading.
+            resolve_variables(step.manifest.verifier.env, allowed)
+        self._shared_verifier = Verifier(row, config, is_shared=True)
         self._image_user: str | None = None
-        self._image_tests = artifacts.Parcel("/tests")
-        self._steering: Protection | None = None
         self._extra: dict[str, Any] = {}
+        self._grades: dict[int, Grade] = {}
+
+    @property
+    def _step(self) -> steps.Step:
+        return self.row.task_steps[self.task_step]
+
+    @property
+    def task_step_count(self) -> int:
+        return len(self.row.task_steps)
 
     @property
     def time_limit(self) -> float | None:
-        return self.row.manifest.agent.timeout_sec
+        return self._step.manifest.agent.timeout_sec
 
     @property
     def has_reference(self) -> bool:
-        return "solution/solve.sh" in self.row.present
+        return all(f"{step.solution}/solve.sh" in self.row.present for step in self.row.task_steps)
 
     @property
     def keeps_processes(self) -> bool:
         """Collect hooks may ask a service for its state, so the processes are stopped only after them."""
-        return not self._verifier.separate or bool(self._verifier.collect)
+        verifier = self._step.manifest.verifier
+        return not verifier.separate or bool(verifier.collect) or not self._is_last_step
+
+    @property
+    def _is_last_step(self) -> bool:
+        return self.task_step + 1 == self.task_step_count
 
     def sandbox(self) -> SandboxSpec:
         return self._spec
 
+    def user_turns(self) -> list[str | dict[str, Any]]:
+        return [self._step.instruction] if self.task_step else super().user_turns()
+
     async def prepare(self, environment: Environment) -> None:
-        self._image_user = await sandboxes.image_user(environment)
+        if any(step.manifest.agent.user for step in self.row.task_steps):
+            self._image_user = await sandboxes.image_user(environment)
         await sandboxes.make_logs(environment)
-        if self.row.has_loose_files:
-            prevention = self.config.git_leak_prevention
-            async with forgetting_overwrites(environment, prevention, spare_checkouts=True):
-                await sandboxes.copy_files_in(environment, self.row)
-        if check := self.row.manifest.environment.healthcheck:
-            await sandboxes.wait_until_healthy(environment, check, self._image_user)
+        writes = self.row.has_loose_files or self._step.workdir
+        prevention = self.config.git_leak_prevention if writes else "none"
+        async with forgetting_overwrites(environment, prevention, spare_checkouts=True):
+            await sandboxes.copy_files_in(environment, self.row)
+            if check := self.row.manifest.environment.healthcheck:
+                await sandboxes.wait_until_healthy(environment, check, self._image_user)
+            await sandboxes.set_step_up(environment, self.row, self._step)
 
     async def setup(self, environment: Environment) -> None:
         try:
@@ -107,14 +106,35 @@ class Harbor(Dataset):
         with before_the_agent():
             if self.config.anti_hack_cleanup:
                 await sandboxes.make_logs(environment)
-            if not self._verifier.separate:
-                await self._note_what_to_protect(environment)
+            if len(self._verifier_specs) < self.task_step_count:
+                await self._shared_verifier.note_what_to_protect(environment)
+
+    async def earns_next_step(self, environment: Environment, new_sandbox: NewSandbox) -> bool:
+        await self.grade(environment, new_sandbox)
+        return self._step.is_passed(self._grades[self.task_step].extra["rewards"])
+
+    async def begin_step(self, environment: Environment) -> None:
+        if (
+            self.task_step - 1 in self._grades
+            and self.row.task_steps[self.task_step - 1].name not in self._verifier_specs
+        ):
+            await self._shared_verifier.clear_away(environment)
+        environment.spec = replace(environment.spec, user=self._step.manifest.agent.user)
+        await self._judged(environment, sandboxes.set_step_up(environment, self.row, self._step))
+        # The step's own files may steer the tests, and must not be undone as if they were the agent's.
+        if self._step.workdir and len(self._verifier_specs) < self.task_step_count:
+            await self._shared_verifier.note_steering(environment)
 
     async def apply_reference(self, environment: Environment) -> None:
         variables = resolve_variables(self.row.manifest.solution.env, self.config.task_env_allowlist)
         with before_the_agent():
             await tree.upload(
-                environment, self.row.task_dir, "solution", "/solution", user="root", script="solve.sh"
+                environment,
+                self.row.task_dir,
+                self._step.solution,
+                "/solution",
+                user="root",
+                script="solve.sh",
             )
         result = await environment.execute(
             "/solution/solve.sh",
@@ -133,87 +153,42 @@ class Harbor(Dataset):
             return ""
 
     async def grade(self, environment: Environment, new_sandbox: NewSandbox) -> Grade:
-        return await self._unless_a_sidecar_failed(environment, self._grade(environment, new_sandbox))
-
-    async def _unless_a_sidecar_failed(self, environment: Environment, grading: Awaitable[Grade]) -> Grade:
-        """Tests that fail without their database say nothing of the work, so they give no reward."""
-        try:
-            grade = await grading
-        except InconclusiveError:
-            await environment.check_sidecars()
-            raise
-        if grade.reward < self.config.pass_threshold:
-            await environment.check_sidecars()
-        return grade
-
-    async def _grade(self, environment: Environment, new_sandbox: NewSandbox) -> Grade:
-        parcels = await collect(environment, self.row, self._image_user, self.flags)
-        if not self._verifier_spec:
-            return await self._verify(environment, self._verifier.user or self._image_user)
-        async with separate_verifier(new_sandbox(self._verifier_spec)) as verifier:
-            with before_the_agent():
-                await sandboxes.make_logs(verifier)
-                if not self.row.has_bundled_tests:
-                    await sandboxes.copy_files_in(verifier, self.row)
-                owner = (await verifier.execute('echo "$(id -u):$(id -g)"', timeout=120)).output.strip()
-                await self._note_what_to_protect(verifier)
-            for parcel in parcels:
-                await artifacts.unpack(verifier, parcel, owner)
-            return await self._unless_a_sidecar_failed(verifier, self._verify(verifier, None))
-
-    async def _note_what_to_protect(self, environment: Environment) -> None:
-        if not self.config.protect_tests:
-            return
-        # A fresh sandbox's /tests can change only if the task lists it as an artifact.
-        if not self._verifier.separate:
-            self._image_tests = await artifacts.pack(environment, "/tests")
-        if not self.row.is_about_the_runner:
-            noted = await Protection.note(environment, environment.cwd)
-            # Harbor's tasks often are about a build, so another runner counts only if test.sh names it.
-            self._steering = noted.only_for(f"pytest {self._test_script()}", self.row.problem_statement)
-
-    def _test_script(self) -> str:
-        """Empty where only the verifier's image holds it."""
-        path = "tests/test.sh"
-        return decode((self.row.task_dir / path).read_bytes()) if path in self.row.present else ""
-
-    async def _verify(self, environment: Environment, user: str | None) -> Grade:
-        if self._steering:
-            self.flags |= await self._steering.enforce(environment)
-        if not self.row.has_bundled_tests:
-            await self._install_tests(environment)
-        # Last, to leave as little time as can be for planting a reward again.
-        if "planted" in await self._clear(environment, _CLEAR_RESULTS, self.config.protect_tests):
-            self.flags.add("reward_file_planted")
-            if self.config.protect_tests and not self._verifier.separate:
-                await environment.stop_processes()  # one of them may plant it again
-                await self._clear(environment, _CLEAR_RESULTS, wipe=True)
-        output, status = await run_tests(
-            environment,
-            "/tests/test.sh",
-            env=self._verifier_env,
-            user=user,
-            timeout=self._verifier.timeout_sec,
-        )
-        grade = await read_grade(environment, output, {**self._extra, "verifier_returncode": status})
-        return await asyncio.to_thread(
-            check_verifier, grade, self._test_script(), self.flags, strict=self.config.protect_tests
-        )
-
-    async def _install_tests(self, environment: Environment) -> None:
-        await self._clear(
-            environment, _CLEAR_TESTS, self.config.protect_tests and not self._verifier.separate
-        )
-        await artifacts.unpack(environment, self._image_tests)
-        try:
-            await tree.upload(
-                environment, self.row.task_dir, "tests", "/tests", user="root", script="test.sh"
+        """Of all steps so far. The tests of each run only once."""
+        if self.task_step not in self._grades or self.task_step_count == 1:
+            self._grades[self.task_step] = await self._judged(
+                environment, self._grade_step(environment, new_sandbox)
             )
-        except OSError as error:
-            raise InconclusiveError(f"cannot write /tests: {error}", cause="reset_tests_failed") from error
+        return steps.combine(self.row.manifest.multi_step_reward_strategy, self._graded())
 
-    async def _clear(self, environment: Environment, script: str, wipe: bool) -> dict[str, bytes]:
-        variables = {"WIPE": "1" if wipe else ""}
-        return await run_script(
-            environment, script, variables=variables, as_root=True, cause="reset_tests_failed"
-        )
+    def _graded(self) -> list[tuple[steps.Step, Grade]]:
+        return [(self.row.task_steps[number], grade) for number, grade in self._grades.items()]
+
+    async def _judged(self, environment: Environment, work: Awaitable[T]) -> T:
+        """What fails for want of its database says nothing of the agent, so that gives no reward."""
+        try:
+            result = await work
+        except InconclusiveError as error:
+            await environment.check_sidecars()
+            error.extra |= {"steps": steps.summary(self._graded())} if self._step.name else {}
+            raise
+        if isinstance(result, Grade) and result.reward < self.config.pass_threshold:
+            await environment.check_sidecars()
+        return result
+
+    async def _grade_step(self, environment: Environment, new_sandbox: NewSandbox) -> Grade:
+        step = self._step
+        parcels = await collect(environment, self.row, step, self._image_user, self.flags)
+        if not (spec := self._verifier_specs.get(step.name)):
+            user = step.manifest.verifier.user or self._image_user
+            return await self._shared_verifier.run(environment, step, user, self.flags, self._extra)
+        verifier = Verifier(self.row, self.config, is_shared=False)
+        async with separate_verifier(new_sandbox(spec)) as sandbox:
+            with before_the_agent():
+                await sandboxes.make_logs(sandbox)
+                if not step.bundle:
+                    await sandboxes.copy_files_in(sandbox, self.row)
+                owner = (await sandbox.execute('echo "$(id -u):$(id -g)"', timeout=120)).output.strip()
+                await verifier.note_what_to_protect(sandbox)
+            for parcel in parcels:
+                await artifacts.unpack(sandbox, parcel, owner)
+            return await self._judged(sandbox, verifier.run(sandbox, step, None, self.flags, self._extra))

@@ -3,15 +3,16 @@
 import logging
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
-from pydantic import Field, model_validator
+from pydantic import Field, SkipValidation, model_validator
 
-from mimoagent.datasets.folders.files import MANIFEST, read_instruction
+from mimoagent.datasets.folders.files import MANIFEST
 from mimoagent.datasets.folders.manifest import Manifest, load_manifest, refuse
 from mimoagent.datasets.harbor import compose, tree
+from mimoagent.datasets.harbor.steps import RECIPES, Step, read_steps
 from mimoagent.datasets.task import Row
 from mimoagent.errors import InputError
 
@@ -19,20 +20,24 @@ log = logging.getLogger(__name__)
 
 PRE_ARTIFACTS = "pre_artifacts.sh"
 _PARTS = (MANIFEST, "environment", "tests", "solution", PRE_ARTIFACTS)
-_RECIPES = ("Dockerfile", compose.FILE)
-_ENVIRONMENT_RECIPES = frozenset(f"environment/{name}" for name in _RECIPES)
-_LANDMARKS = ("environment", *_ENVIRONMENT_RECIPES, "tests/test.sh", "solution/solve.sh", PRE_ARTIFACTS)
+_PARTS_OF_A_STEP = ("instruction.md", "workdir", "tests", "solution")
+_ENVIRONMENT_RECIPES = frozenset(f"environment/{name}" for name in RECIPES)
+_LANDMARK = re.compile(
+    "|".join(map(re.escape, ["environment", *_ENVIRONMENT_RECIPES, PRE_ARTIFACTS]))
+    + r"|(steps/[^/]+/)?(tests/test|solution/solve|workdir/setup)\.sh"
+)
 _STEERING = re.compile(rb"conftest|pytest\.ini|tool[.:]pytest|\[pytest\]|(site|user)customize|site-packages")
 
 
 class HarborRow(Row):
-    hidden_fields: ClassVar[frozenset[str]] = frozenset({"task_dir", "manifest", "pre_artifacts"})
+    hidden_fields: ClassVar[frozenset[str]] = frozenset(
+        {"task_dir", "manifest", "task_steps", "pre_artifacts"}
+    )
     task_dir: Path = Field(exclude=True)
     manifest: Manifest = Field(exclude=True, repr=False)
     present: frozenset[str] = Field(exclude=True)
     """Which of the files with a meaning the task has."""
-    builds_tests: bool = Field(exclude=True)
-    """Whether the verifier's image comes from a Dockerfile or a Compose file in `tests/`."""
+    task_steps: SkipValidation[tuple[Step, ...]] = Field(exclude=True, repr=False)
     is_about_the_runner: bool = Field(exclude=True)
     """Whether the statement or the solution names a file that steers the test runner, as honest work may."""
     pre_artifacts: bytes = Field(exclude=True, repr=False)
@@ -67,73 +72,76 @@ class HarborRow(Row):
         """Without a Dockerfile or a Compose file, `environment/` holds files for the working directory."""
         return "environment" in self.present and not self.present & _ENVIRONMENT_RECIPES
 
-    @property
-    def has_bundled_tests(self) -> bool:
-        """Whether the verifier has an image of its own, which holds `/tests` already."""
-        return self.builds_tests or _has_verifier_image(self.manifest)
+    def test_script(self, step: Step) -> str | None:
+        """None where only the verifier's image holds it."""
+        return _test_script(step, self.present)
 
 
 def _read(folder: Path) -> dict[str, Any]:
     manifest = load_manifest(folder)
-    refuse(folder, [*manifest.unsupported(), *_unsupported(folder, manifest)])
+    prior = ["a prior conversation (trajectory.json)"] if (folder / "trajectory.json").exists() else []
+    refuse(folder, [*manifest.unsupported(), *prior])
+    steps = read_steps(folder, manifest)
+    refuse(folder, _network_changes(steps))
+    parts = [*_PARTS, *(f"steps/{step.name}/{part}" for step in manifest.steps for part in _PARTS_OF_A_STEP)]
     # A build sees its whole context, whatever .harborignore says.
-    builds_tests = _builds_tests(folder, manifest)
-    nodes = [
-        node
-        for part in _PARTS
-        for node in tree.walk(folder, part, filtered=part != "tests" or not builds_tests)
-    ]
-    present = frozenset(_LANDMARKS) & {node.name.as_posix() for node in nodes}
+    built = {step.bundle for step in steps if not step.verifier_image}
+    nodes = [node for part in parts for node in tree.walk(folder, part, filtered=part not in built)]
+    present = frozenset(filter(_LANDMARK.fullmatch, (node.name.as_posix() for node in nodes)))
     if not (manifest.environment.docker_image or present & _ENVIRONMENT_RECIPES):
         raise InputError(f"{folder}: needs environment.docker_image in {MANIFEST}, or environment/Dockerfile")
-    if not ("tests/test.sh" in present or builds_tests or _has_verifier_image(manifest)):
-        raise InputError(f"{folder}: has no tests/test.sh, or {tree.IGNORE_FILE} leaves it out")
-    statement = read_instruction(folder)
-    verifier = manifest.verifier
-    crosses = (
-        manifest.artifacts or verifier.collect or PRE_ARTIFACTS in present or "/logs/artifacts" in statement
-    )
-    if verifier.separate and not crosses:
-        log.warning("%s: has a separate verifier but no artifacts, so the agent's work may go unseen", folder)
+    for step in steps:
+        _check_step(folder, step, present)
     return {
         "task_dir": folder.resolve(),
         "manifest": manifest,
+        "task_steps": steps,
         "present": present,
-        "builds_tests": builds_tests,
-        "is_about_the_runner": _is_about_the_runner(statement, folder, nodes),
+        "is_about_the_runner": _is_about_the_runner(steps, folder, nodes),
         "pre_artifacts": tree.runnable((folder / PRE_ARTIFACTS).read_bytes())
         if PRE_ARTIFACTS in present
         else b"",
         "files_digest": tree.digest(folder, nodes),
-        "problem_statement": statement,
+        "problem_statement": steps[0].instruction,
         "docker_image": manifest.environment.docker_image,
         "cwd": manifest.environment.workdir,
     }
 
 
-def _unsupported(folder: Path, manifest: Manifest) -> Iterator[str]:
-    if (folder / "trajectory.json").exists():
-        yield "a prior conversation (trajectory.json)"
-    if not manifest.verifier.separate and manifest.agent_network != manifest.verifier_network:
-        yield (
-            f"a network_mode that changes within one sandbox ({manifest.agent_network} for the agent, "
-            f"{manifest.verifier_network} for the verifier)"
-        )
+def _test_script(step: Step, present: frozenset[str]) -> str | None:
+    scripts = [f"{part}/test.sh" for part in ([step.bundle] if step.bundle else reversed(step.tests))]
+    return next((script for script in scripts if script in present), None)
 
 
-def _is_about_the_runner(statement: str, folder: Path, nodes: list[tree.Node]) -> bool:
-    solution = [
-        node.name for node in nodes if node.name.parts[0] == "solution" and (folder / node.name).is_file()
-    ]
+def _check_step(folder: Path, step: Step, present: frozenset[str]) -> None:
+    where = f"{folder}: the step {step.name}" if step.name else f"{folder}:"
+    if not (step.bundle or _test_script(step, present)):
+        raise InputError(f"{where} has no tests/test.sh, or {tree.IGNORE_FILE} leaves it out")
+    manifest = step.manifest
+    crosses = manifest.artifacts or manifest.verifier.collect or PRE_ARTIFACTS in present
+    if manifest.verifier.separate and not (crosses or "/logs/artifacts" in step.instruction):
+        log.warning("%s has a separate verifier but no artifacts, so the agent's work may go unseen", where)
+
+
+def _network_changes(steps: Sequence[Step]) -> list[str]:
+    first_with: dict[str, str] = {}
+    for step in steps:
+        of_step = f" of {step.name}" if step.name else ""
+        first_with.setdefault(step.manifest.agent_network, f"the agent{of_step}")
+        if not step.manifest.verifier.separate:
+            first_with.setdefault(step.manifest.verifier_network, f"the verifier{of_step}")
+    modes = ", ".join(f"{mode} for {who}" for mode, who in first_with.items())
+    return [f"a network_mode that changes within one sandbox ({modes})"] if len(first_with) > 1 else []
+
+
+def _is_about_the_runner(steps: Sequence[Step], folder: Path, nodes: list[tree.Node]) -> bool:
+    parts = {step.solution for step in steps}
+    below = [node.name for node in nodes if any(map(node.name.is_relative_to, parts))]
+    solution = [name for name in below if (folder / name).is_file()]
     small = [folder / name for name in solution if (folder / name).stat().st_size < 1 << 20]
-    texts = [statement.encode(), *map(bytes, solution), *map(Path.read_bytes, small)]
+    texts = [
+        *(step.instruction.encode() for step in steps),
+        *map(bytes, solution),
+        *map(Path.read_bytes, small),
+    ]
     return any(map(_STEERING.search, texts))
-
-
-def _has_verifier_image(manifest: Manifest) -> bool:
-    return bool(manifest.verifier.environment and manifest.verifier.environment.docker_image)
-
-
-def _builds_tests(folder: Path, manifest: Manifest) -> bool:
-    has_recipe = any((folder / "tests" / name).is_file() for name in _RECIPES)
-    return manifest.verifier.separate and has_recipe and not _has_verifier_image(manifest)

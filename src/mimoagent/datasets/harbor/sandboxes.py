@@ -11,12 +11,14 @@ from mimoagent.datasets.folders.files import inside
 from mimoagent.datasets.folders.manifest import Healthcheck, Sandbox
 from mimoagent.datasets.harbor import compose, dockerfile, tree
 from mimoagent.datasets.harbor.row import HarborRow
+from mimoagent.datasets.harbor.steps import Step
 from mimoagent.environments.base import Environment
-from mimoagent.environments.spec import ImageBuild, SandboxSpec
-from mimoagent.errors import InfraError, InputError
+from mimoagent.environments.spec import CommandResult, ImageBuild, SandboxSpec
+from mimoagent.errors import InconclusiveError, InfraError, InputError
 from mimoagent.grading.verifier import ROLE_LABEL, resolve_variables
 from mimoagent.worktree.script import run_script
 
+_SETUP_TIMEOUT = 3600
 _MAKE_LOGS = """
 mkdir -p /logs/agent /logs/verifier /logs/artifacts
 chmod 777 /logs/agent /logs/verifier /logs/artifacts
@@ -30,20 +32,25 @@ def agent_spec(row: HarborRow, allowed: Collection[str]) -> SandboxSpec:
     for service, key in manifest.sidecars():
         if not (spec.compose and service in spec.compose.sidecars):
             raise InputError(f"{key} is {service!r}, and environment/{compose.FILE} has no such service")
+    phases = [step.manifest for step in row.task_steps]
+    users = [
+        *(each.agent.user for each in phases[1:]),
+        *(each.verifier.user for each in phases if not each.verifier.separate),
+    ]
     return replace(
         spec,
-        user=manifest.agent.user,
-        later_users=[user] if (user := manifest.verifier.user) and not manifest.verifier.separate else [],
-        block_network=manifest.agent_network == "no-network",
+        user=phases[0].agent.user,
+        later_users=[user for user in dict.fromkeys(users) if user],
+        block_network=phases[0].agent_network == "no-network",
     )
 
 
-def verifier_spec(row: HarborRow, allowed: Collection[str]) -> SandboxSpec:
+def verifier_spec(row: HarborRow, step: Step, allowed: Collection[str]) -> SandboxSpec:
     """The image is the verifier's own, else built from `tests/`, else the agent's."""
-    manifest = row.manifest
+    manifest = step.manifest
     own = manifest.verifier.environment
-    image = None if row.builds_tests else (own and own.docker_image) or row.docker_image
-    context = row.task_dir / ("tests" if row.has_bundled_tests else "environment")
+    image = step.verifier_image if step.bundle else row.docker_image
+    context = row.task_dir / (step.bundle or "environment")
     return replace(
         _spec(manifest.verifier_sandbox, image, own.workdir if own else row.cwd, context, allowed),
         user=manifest.verifier.user,
@@ -59,16 +66,34 @@ async def make_logs(environment: Environment) -> None:
 async def copy_files_in(environment: Environment, row: HarborRow) -> None:
     """Raises `OSError`."""
     if row.has_loose_files:
-        try:
-            await tree.upload(environment, row.task_dir, "environment", environment.cwd, user=None)
-        except PermissionError:
-            await tree.upload(environment, row.task_dir, "environment", environment.cwd, user="root")
+        await _copy_to_cwd(environment, row, "environment")
 
 
-async def image_user(environment: Environment) -> str | None:
-    """The image's own user, if commands run as another: the verifier's default is not the agent's user."""
-    if not environment.spec.user:
-        return None
+async def set_step_up(environment: Environment, row: HarborRow, step: Step) -> None:
+    """Raises `InconclusiveError` or `OSError`, since the work of an earlier step may be why it fails."""
+    if step.workdir:
+        await _copy_to_cwd(environment, row, step.workdir, script="setup.sh")
+    if f"{step.workdir}/setup.sh" in row.present:
+        result = await environment.execute(
+            '"$(command -v bash || echo sh)" ./setup.sh', timeout=_SETUP_TIMEOUT
+        )
+        if not result.ok:
+            raise InconclusiveError(
+                f"setup.sh of the step {step.name} failed: {_why(result)}", cause="setup_failed"
+            )
+    if step.healthcheck:
+        await wait_until_healthy(environment, step.healthcheck, None)
+
+
+async def _copy_to_cwd(environment: Environment, row: HarborRow, part: str, script: str = "") -> None:
+    try:
+        await tree.upload(environment, row.task_dir, part, environment.cwd, user=None, script=script)
+    except PermissionError:
+        await tree.upload(environment, row.task_dir, part, environment.cwd, user="root", script=script)
+
+
+async def image_user(environment: Environment) -> str:
+    """The verifier's default is the image's own user, and not the agent's."""
     answer = b""
     stream = await environment.open_stream(["id", "-u"])
     try:
@@ -94,10 +119,16 @@ async def wait_until_healthy(environment: Environment, check: Healthcheck, user:
             return
         failures += counts
         if counts and failures >= check.retries:
-            said = result.output[-500:].strip() or f"exit status {result.returncode}"
-            why = result.reason if result.returncode is None else said
-            raise InfraError(f"the healthcheck failed {failures} times: {why}", cause="healthcheck_failed")
+            raise InconclusiveError(
+                f"the healthcheck failed {failures} times: {_why(result)}", cause="healthcheck_failed"
+            )
         await asyncio.sleep(check.interval_sec if counts else check.start_interval_sec)
+
+
+def _why(result: CommandResult) -> str:
+    if result.returncode is None:
+        return result.reason
+    return result.output[-500:].strip() or f"exit status {result.returncode}"
 
 
 def _spec(

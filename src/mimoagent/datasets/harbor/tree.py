@@ -51,7 +51,7 @@ def walk(folder: Path, part: str, *, filtered: bool = True) -> Iterator[Node]:
             raise InputError(f"{path}: is a special file, or a link that is broken or goes in a circle")
         else:
             yield Node(name)
-            ignores = filtered and part in _FILTERED
+            ignores = filtered and Path(part).name in _FILTERED
             if ignores and (path / IGNORE_FILE).exists():
                 lines = read_text(inside(folder, name / IGNORE_FILE)).split("\n")
                 rules = (*rules, (path, _parse_rules(lines, path / IGNORE_FILE)))
@@ -102,7 +102,7 @@ def _stage(folder: Path, part: str, staging: Path, script: str) -> None:
             elif node.link is not None:
                 copy.symlink_to(node.link)
             elif source.is_dir():
-                copy.mkdir()
+                copy.mkdir(parents=True)
                 copy.chmod(0o755)
             else:
                 shutil.copyfile(source, copy)
