@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
-from pydantic import NonNegativeFloat, NonNegativeInt, SerializeAsAny
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, SerializeAsAny
 
 from mimoagent.agents.budget import Budget
 from mimoagent.agents.replies import checked, reading_reply
@@ -17,6 +17,7 @@ from mimoagent.config.block import Block, plugin_block
 from mimoagent.environments.base import Environment
 from mimoagent.errors import InputError
 from mimoagent.models.base import Model, Reply, WindowFilledError
+from mimoagent.tools.mcp import McpServer, require_sdk
 from mimoagent.trajectory.messages import Message, Usage
 from mimoagent.trajectory.recorder import Recorder, Role, Segment
 from mimoagent.trajectory.storage import Folder
@@ -34,6 +35,8 @@ class AgentConfig(Block):
     time_limit: NonNegativeFloat = 0
     """Seconds that the agent may work; 0 is no limit. A task's own limit applies if it is lower. The clock
     stops while the endpoint is failing, a pool is paused or our process stands still."""
+    mcp_servers: list[McpServer] = Field(default_factory=list)
+    """Servers in the sandbox or its network, whose tools the agent gets beside its own and the task's."""
 
     def default_protocol(self) -> str:
         """The model's, if the config names none."""
@@ -61,6 +64,8 @@ class Briefing:
     """The names of those of the agent's tools that this task gets. None is all of them."""
     row: Mapping[str, Any] = field(default_factory=dict)
     """For templates: the row without its reference and its tests."""
+    mcp_servers: Sequence[McpServer] = ()
+    """The task's own."""
 
     def given(self) -> list[str]:
         """The names of the fields that ask something of the agent."""
@@ -148,6 +153,8 @@ class Agent(ABC):
 
     A row that has another of them is refused. If the class does not say, there is only a warning.
     """
+    mcp_transports: ClassVar[Collection[str]] = ()
+    """Those of the MCP servers that it can use. It is refused any other server."""
 
     def __init__(self, config: Any, context: AgentContext) -> None:
         self.config = config
@@ -156,6 +163,7 @@ class Agent(ABC):
     @classmethod
     def check_task(cls, config: Any, briefing: Briefing, *, has_sandbox: bool) -> None:
         """Called for each task before the run. Raises `InputError` if this agent cannot work on it."""
+        cls._check_mcp_servers(config, briefing, has_sandbox=has_sandbox)
         for name in briefing.given():
             if cls.honours is None:
                 _warn_once_of_ignored(cls, name)
@@ -164,6 +172,25 @@ class Agent(ABC):
                     f"the agent {config.type} cannot take a row's `{name}`. "
                     "Remove that field, or choose a native agent such as `default`."
                 )
+
+    @classmethod
+    def _check_mcp_servers(cls, config: AgentConfig, briefing: Briefing, *, has_sandbox: bool) -> None:
+        servers = mcp_servers_of(config, briefing)
+        for server in servers:
+            if server.transport not in cls.mcp_transports:
+                raise InputError(
+                    f"the agent {config.type} cannot use the MCP server {server.name} ({server.transport}). "
+                    "Choose a native agent such as `default`, or claude-code."
+                )
+            if not has_sandbox:
+                raise InputError(
+                    f"environment_class is none, but the MCP server {server.name} needs a sandbox"
+                )
+            if sum(other.name == server.name for other in servers) > 1:
+                raise InputError(
+                    f"two of the MCP servers of the task and the config are called {server.name}"
+                )
+            require_sdk()
 
     @classmethod
     async def mounts(cls, config: Any) -> Mapping[str, Path]:
@@ -185,6 +212,10 @@ class Agent(ABC):
 
     async def stop(self) -> None:  # noqa: B027  (optional to override)
         """Called before grading, however the agent ended, while the sandbox is still there."""
+
+
+def mcp_servers_of(config: AgentConfig, briefing: Briefing) -> list[McpServer]:
+    return [*briefing.mcp_servers, *config.mcp_servers]
 
 
 def _has_replies(segment: Segment) -> bool:

@@ -61,6 +61,7 @@ class FencedConfig(BashOnlyConfig):
 class FencedAgent(NativeAgent):
     Config = FencedConfig
     config: FencedConfig
+    mcp_transports = ()
 
     def _tools_in_request(self) -> Sequence[ToolSchema]:
         return ()

@@ -4,13 +4,13 @@ import asyncio
 import dataclasses
 import itertools
 import weakref
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
-from typing import Any, cast
+from typing import Any, ClassVar, cast
 
 from mimoagent import registry
 from mimoagent.agents import textual_calls
-from mimoagent.agents.base import Agent, AgentContext, AgentResult, Briefing
+from mimoagent.agents.base import Agent, AgentContext, AgentResult, Briefing, mcp_servers_of
 from mimoagent.agents.compaction import Compactor
 from mimoagent.agents.replies import STOP_REASONS, RefusedError, empty_reply
 from mimoagent.agents.settings import NativeConfig, wire_name
@@ -18,6 +18,7 @@ from mimoagent.agents.templates import render, row_variable, uses
 from mimoagent.config.secrets import mask_fields
 from mimoagent.errors import ContextOverflowError, InfraError, InputError, LimitExceededError, ToolError
 from mimoagent.models.base import Reply
+from mimoagent.tools import mcp
 from mimoagent.tools.base import Tool, ToolResult
 from mimoagent.tools.context import Engine, ToolContext, current_call
 from mimoagent.tools.guard import Guard
@@ -51,6 +52,7 @@ class Origin:
 
 class NativeAgent(Agent):
     honours = ("system_prompt", "messages", "tools")
+    mcp_transports: ClassVar[Collection[str]] = ("stdio", "streamable-http", "sse")
     config: NativeConfig
     segment: Segment
     """The conversation in progress. A compaction starts the next."""
@@ -74,12 +76,20 @@ class NativeAgent(Agent):
             None if origin else _without_holding(self._spawn),
             self._compactor.request,
         )
+        self._mcp_servers = [] if origin else mcp_servers_of(config, self._briefing)
+        self._connections = AsyncExitStack()
+        # A segment's tools are fixed, and a server's are known only once it has started.
+        if not self._mcp_servers:
+            self._equip()
+
+    def _equip(self, served: Sequence[Tool] = ()) -> None:
+        config, context, origin = self.config, self.context, self._origin
         tools = [
             registry.resolve("tool", entry.tool)(entry.config, self.tool_context)
             for entry in self._tool_entries
         ]
         self.toolbox = Toolbox(
-            self.offered(tools),
+            self.offered([*tools, *served]),
             workers=config.tool_parallel_workers,
             max_length=config.max_observation_length,
             show_metadata=config.show_tool_metadata,
@@ -94,6 +104,7 @@ class NativeAgent(Agent):
 
     @classmethod
     def check_task(cls, config: NativeConfig, briefing: Briefing, *, has_sandbox: bool) -> None:
+        cls._check_mcp_servers(config, briefing, has_sandbox=has_sandbox)
         tools = config.tools_called(briefing.tools)
         if not has_sandbox:
             config.check_need_no_sandbox(tools)
@@ -117,13 +128,21 @@ class NativeAgent(Agent):
         return self.toolbox.schemas
 
     async def start(self) -> None:
-        try:
-            await self.toolbox.start()
-        except ToolError as error:
-            raise InfraError(f"the tools could not be set up: {error}", cause="install_failed") from error
+        async with AsyncExitStack() as opened:
+            if self._mcp_servers:
+                connections = await opened.enter_async_context(
+                    mcp.connected(self._mcp_servers, self.context.environment)
+                )
+                self._equip(mcp.tools_of(connections, self.tool_context))
+            try:
+                await self.toolbox.start()
+            except ToolError as error:
+                raise InfraError(f"the tools could not be set up: {error}", cause="install_failed") from error
+            self._connections = opened.pop_all()
 
     async def stop(self) -> None:
-        await self.toolbox.stop()
+        async with self._connections:
+            await self.toolbox.stop()
         if not self._origin:
             await self.tool_context.engine.scratch.remove()
 

@@ -22,12 +22,13 @@ from mimoagent.errors import (
 from mimoagent.models.base import Reply
 from mimoagent.rollout.attempt import Act, Attempt, before_any_agent
 from mimoagent.rollout.outcome import AGENT_MAY_HAVE_CAUSED, Doubt, Failure, Work
+from mimoagent.tools.mcp import SERVER_FAILED
 from mimoagent.trajectory import views
 
 log = logging.getLogger(__name__)
 
 _OVERFLOWS_THAT_STOP_A_RUN = 3
-_FAILED_STARTS = ("setup_failed", "install_failed", "image_unfit", "relay_start_failed")
+_FAILED_STARTS = ("setup_failed", "install_failed", "image_unfit", "relay_start_failed", SERVER_FAILED)
 """After the first step these may be the agent's doing, since it has started in this sandbox before."""
 
 

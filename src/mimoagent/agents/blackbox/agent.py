@@ -9,7 +9,7 @@ from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 from typing import Any, ClassVar
 
-from mimoagent.agents.base import Agent, AgentContext, AgentResult, Briefing
+from mimoagent.agents.base import Agent, AgentContext, AgentResult, Briefing, mcp_servers_of
 from mimoagent.agents.blackbox import payloads
 from mimoagent.agents.blackbox.config import CliConfig
 from mimoagent.agents.blackbox.launch import Launch, Protocol, Turn
@@ -26,6 +26,7 @@ from mimoagent.errors import (
     MimoagentError,
     SandboxWreckedError,
 )
+from mimoagent.tools import mcp
 from mimoagent.trajectory.messages import Message, text_of
 from mimoagent.trajectory.recorder import Segment
 from mimoagent.trajectory.views import model_calls
@@ -56,6 +57,7 @@ class CliAgent(Agent):
     def __init__(self, config: Any, context: AgentContext) -> None:
         super().__init__(config, context)
         self.turns = 0
+        self.mcp_servers = mcp_servers_of(config, context.briefing)
         self._open, self._connection = AsyncExitStack(), AsyncExitStack()
 
     @abstractmethod
@@ -98,6 +100,9 @@ class CliAgent(Agent):
         return {cls._target(): (await payloads.obtain(cls.package, config)).directory}
 
     async def start(self) -> None:
+        # A CLI goes on without a server that does not answer, and the policy would be blamed.
+        async with mcp.connected(self.mcp_servers, self.context.environment):
+            pass
         async with AsyncExitStack() as opened:
             package, root = await self._install()
             self._workspace = await Workspace.create(

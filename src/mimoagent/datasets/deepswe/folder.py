@@ -1,7 +1,7 @@
 """Turns a DeepSWE task folder into a row. The converter and a folder read directly both come here."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -21,9 +21,7 @@ def deepswe_id(folder: Path, manifest: Mapping[str, Any]) -> Any:
 
 def deepswe_row(folder: Path) -> dict[str, Any]:
     manifest = load_manifest(folder)
-    sidecars = [f"the compose service {service!r} ({key})" for service, key in manifest.sidecars()]
-    steps = ["several steps ([[steps]])"] if manifest.steps else []
-    refuse(folder, [*manifest.unsupported(), *sidecars, *steps, *_beyond_a_row(manifest)])
+    refuse(folder, [*manifest.unsupported(), *_only_for_harbor(manifest), *_beyond_a_row(manifest)])
     metadata = manifest.metadata
     if not manifest.environment.docker_image:
         raise InputError(f"{folder / MANIFEST}: a DeepSWE task needs environment.docker_image")
@@ -65,6 +63,17 @@ def _conditions(manifest: Manifest) -> dict[str, Any]:
         "verifier_user": manifest.verifier.user,
         "verifier_env": {**verifier.env, **manifest.verifier.env} or None,
     }
+
+
+def _only_for_harbor(manifest: Manifest) -> Iterator[str]:
+    if manifest.steps:
+        yield "several steps ([[steps]])"
+    yield from (f"the compose service {service!r} ({key})" for service, key in manifest.sidecars())
+    for name, sandbox in [
+        ("environment", manifest.environment),
+        ("verifier.environment", manifest.verifier.environment),
+    ]:
+        yield from (f"{name}.{key}" for key in ("mcp_servers",) if getattr(sandbox, key, None))
 
 
 def _beyond_a_row(manifest: Manifest) -> list[str]:

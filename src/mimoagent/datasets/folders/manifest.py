@@ -23,6 +23,7 @@ from mimoagent import registry
 from mimoagent.config.block import describe
 from mimoagent.datasets.folders.files import MANIFEST, read_manifest
 from mimoagent.errors import InputError
+from mimoagent.tools.mcp import McpServer
 
 log = logging.getLogger(__name__)
 
@@ -56,6 +57,10 @@ class Healthcheck(Table):
     retries: int = 3
 
 
+class TaskMcpServer(McpServer):
+    transport: Literal["stdio", "streamable-http", "sse"] = "sse"
+
+
 class Networked(Table):
     network_mode: NetworkMode | None = None
     allowed_hosts: list[str] = Field(default_factory=list)
@@ -76,7 +81,7 @@ class Sandbox(Networked):
     workdir: str | None = None
     env: Variables
     skills_dir: str | None = None
-    mcp_servers: list[Any] = Field(default_factory=list)
+    mcp_servers: list[TaskMcpServer] = Field(default_factory=list)
     healthcheck: Healthcheck | None = None
     allow_internet: bool | None = None
 
@@ -213,7 +218,7 @@ class Manifest(Table):
             if isinstance(part, Sandbox):
                 if part.os.lower() != "linux":
                     yield f"{part.os} containers ({name}os)"
-                keys = ("gpus", "tpu", "mcp_servers", "skills_dir")
+                keys = ("gpus", "tpu", "skills_dir")
                 yield from (f"{name}{key}" for key in keys if getattr(part, key))
 
     def sidecars(self) -> Iterator[tuple[str, str]]:

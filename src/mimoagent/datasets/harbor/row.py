@@ -3,12 +3,14 @@
 import logging
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
 
 from pydantic import Field, SkipValidation, model_validator
 
+from mimoagent.agents.base import Briefing
 from mimoagent.datasets.folders.files import MANIFEST
 from mimoagent.datasets.folders.manifest import Manifest, load_manifest, refuse
 from mimoagent.datasets.harbor import compose, tree
@@ -71,6 +73,9 @@ class HarborRow(Row):
     def has_loose_files(self) -> bool:
         """Without a Dockerfile or a Compose file, `environment/` holds files for the working directory."""
         return "environment" in self.present and not self.present & _ENVIRONMENT_RECIPES
+
+    def briefing(self, withheld: Collection[str] = ()) -> Briefing:
+        return replace(super().briefing(withheld), mcp_servers=self.manifest.environment.mcp_servers)
 
     def test_script(self, step: Step) -> str | None:
         """None where only the verifier's image holds it."""

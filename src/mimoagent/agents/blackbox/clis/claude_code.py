@@ -10,6 +10,7 @@ from mimoagent.agents.blackbox.config import CliConfig
 from mimoagent.agents.blackbox.launch import PATIENCE_MS, Launch, Turn, options
 from mimoagent.agents.blackbox.payloads.packages import Npm
 from mimoagent.errors import InputError
+from mimoagent.tools.mcp import START_TIMEOUT, McpServer
 
 _MODEL_VARIABLES = (
     "ANTHROPIC_MODEL",
@@ -48,6 +49,7 @@ class ClaudeCode(CliAgent):
     )
     protocols = ("anthropic",)
     honours = ("system_prompt", "tools")
+    mcp_transports = ("stdio", "streamable-http", "sse")
     tool_names = ("Bash", "Read", "Write", "Edit", "Grep", "Glob", "Agent", "NotebookEdit", "WebFetch")
 
     @classmethod
@@ -67,6 +69,7 @@ class ClaudeCode(CliAgent):
             "--output-format": "stream-json",
             "--verbose": True,
             "--settings": f"{turn.state}/routing.json",  # These win over a repository's own settings.
+            "--mcp-config": f"{turn.state}/mcp.json" if self.mcp_servers else None,
             "--effort": config.effort,
             "--max-turns": config.max_turns,
             "--disallowed-tools": ",".join(config.disallowed_tools),
@@ -90,8 +93,10 @@ class ClaudeCode(CliAgent):
             "CLAUDE_CODE_DISABLE_EXPERIMENTAL_BETAS": "1",
             "API_TIMEOUT_MS": str(PATIENCE_MS),
             "CLAUDE_STREAM_IDLE_TIMEOUT_MS": str(PATIENCE_MS),
+            "MCP_TIMEOUT": str(START_TIMEOUT * 1000) if self.mcp_servers else None,
         }
         files = {
+            "mcp.json": {"mcpServers": {server.name: _entry(server) for server in self.mcp_servers}},
             "routing.json": {"env": {**routing, "ANTHROPIC_AUTH_TOKEN": ""}},
             "row-system.md": system_prompt or "",
             "system.md": config.append_system_prompt,
@@ -99,3 +104,13 @@ class ClaudeCode(CliAgent):
         if memory := self.context.row.get("claudemd") or config.claudemd:
             files["claude/CLAUDE.md"] = str(memory)
         return Launch(options(arguments), env, files, task_on_stdin=True)
+
+
+def _entry(server: McpServer) -> dict[str, Any]:
+    if server.command:
+        return {"type": "stdio", "command": server.command, "args": server.args}
+    return {
+        "type": server.transport.removeprefix("streamable-"),
+        "url": server.url,
+        "headers": server.headers,
+    }

@@ -1,6 +1,6 @@
 """`codex`"""
 
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import FilePath
 
@@ -8,6 +8,7 @@ from mimoagent.agents.blackbox.agent import CliAgent
 from mimoagent.agents.blackbox.config import CliConfig
 from mimoagent.agents.blackbox.launch import PATIENCE_MS, Launch, Turn
 from mimoagent.agents.blackbox.payloads.packages import Npm
+from mimoagent.tools.mcp import CALL_TIMEOUT, START_TIMEOUT, McpServer
 
 
 class CodexConfig(CliConfig):
@@ -36,6 +37,7 @@ class Codex(CliAgent):
     )
     protocols = ("responses",)
     honours = ("system_prompt",)
+    mcp_transports = ("stdio", "streamable-http")
 
     def launch(self, turn: Turn) -> Launch:
         path = self.config.instruction_path
@@ -54,6 +56,7 @@ class Codex(CliAgent):
             "model_reasoning_effort": self.config.effort or None,
             "model_reasoning_summary": "auto",
             "model_instructions_file": f"{turn.state}/instructions.md" if instructions else None,
+            "mcp_servers": {server.name: self._entry(server) for server in self.mcp_servers} or None,
             "web_search": "disabled",
             "check_for_update_on_startup": False,
             "analytics": {"enabled": False},
@@ -74,3 +77,10 @@ class Codex(CliAgent):
             },
             task_on_stdin=True,
         )
+
+    def _entry(self, server: McpServer) -> dict[str, Any]:
+        limits = {"required": True, "startup_timeout_sec": START_TIMEOUT, "tool_timeout_sec": CALL_TIMEOUT}
+        if server.command:  # It passes on only the variables that are named.
+            names = sorted(self._workspace.task_env)
+            return {"command": server.command, "args": server.args, "env_vars": names, **limits}
+        return {"url": server.url, "http_headers": server.headers, **limits}

@@ -8,6 +8,7 @@ from mimoagent.agents.blackbox.agent import CliAgent
 from mimoagent.agents.blackbox.config import CliConfig
 from mimoagent.agents.blackbox.launch import Launch, Protocol, Turn, options, render
 from mimoagent.agents.blackbox.payloads.packages import GitHubRelease, Npm, Package
+from mimoagent.tools.mcp import CALL_TIMEOUT, McpServer
 
 _SDKS = {"chat": "@ai-sdk/openai-compatible", "responses": "@ai-sdk/openai", "anthropic": "@ai-sdk/anthropic"}
 _SWITCHED_OFF = ("MODELS_FETCH", "AUTOUPDATE", "LSP_DOWNLOAD", "DEFAULT_PLUGINS", "SHARE", "CLAUDE_CODE")
@@ -42,6 +43,7 @@ class OpencodeConfig(CliConfig):
 
 class Opencode(CliAgent):
     honours = ()
+    mcp_transports = ("stdio", "streamable-http", "sse")
     Config = OpencodeConfig
     config: OpencodeConfig
     package: ClassVar[Package] = Npm(
@@ -112,6 +114,7 @@ class Opencode(CliAgent):
             "agent": {name: {"steps": config.max_turns} for name in (self.main_agent, "plan")},
             # The CLI would copy the repository at every step, for an undo that nobody uses here.
             "snapshot": False,
+            "mcp": {server.name: _entry(server) for server in self.mcp_servers} or None,
             **self.more_settings,
         }
 
@@ -126,6 +129,13 @@ class Opencode(CliAgent):
     def chosen_protocol(self) -> Protocol | None:
         # Only this protocol has a budget for thinking.
         return "anthropic" if self.config.thinking_budget else None
+
+
+def _entry(server: McpServer) -> dict[str, Any]:
+    patience = {"timeout": CALL_TIMEOUT * 1000}
+    if server.command:
+        return {"type": "local", "command": [server.command, *server.args], **patience}
+    return {"type": "remote", "url": server.url, "headers": server.headers, "oauth": False, **patience}
 
 
 class Kilocode(Opencode):
