@@ -137,7 +137,6 @@ def test_only_allowed_host_variables_reach_a_task(tmp_path, monkeypatch):
         ({"environment": "gpus = 1"}, "environment.gpus"),
         ({"top": "[verifier.environment]\ntpu = {type = 'v4'}"}, "verifier.environment.tpu"),
         ({"environment": 'mcp_servers = [{name = "a"}]'}, "mcp_servers.0: .*sse takes a `url`"),
-        ({"environment": 'skills_dir = "/skills"'}, "skills_dir"),
         ({"environment": 'os = "Windows"'}, "Windows containers"),
         ({"top": '[agent]\nnetwork_mode = "no-network"'}, "changes within one sandbox"),
         ({"top": 'artifacts = ["/a/../b"]'}, "artifacts.0.source"),

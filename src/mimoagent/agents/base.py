@@ -13,6 +13,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, SerializeAsAny
 
 from mimoagent.agents.budget import Budget
 from mimoagent.agents.replies import checked, reading_reply
+from mimoagent.agents.skills import Skill
 from mimoagent.config.block import Block, plugin_block
 from mimoagent.environments.base import Environment
 from mimoagent.errors import InputError
@@ -199,6 +200,10 @@ class Agent(ABC):
         It is called before each sandbox starts, so that a backend can mount them.
         """
         return {}
+
+    async def load_skills(self, skills: Sequence[Skill]) -> bool:
+        """Called after `start` if the task has any. After False they are listed at the end of the task."""
+        return False
 
     async def start(self) -> None:  # noqa: B027  (optional to override)
         """Installs what the agent needs. This is set-up: it uses none of the agent's time."""

@@ -6,7 +6,7 @@ with the steps that every type gets.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -61,6 +61,11 @@ class Dataset(ABC):
     def task_step_count(self) -> int:
         """The agent works, and is graded, once for each step: in one sandbox, but in a new conversation."""
         return 1
+
+    @property
+    def skill_folders(self) -> Sequence[str]:
+        """Those of the sandbox that may hold skills for the agent, each as `NAME/SKILL.md`."""
+        return ()
 
     @cached_property
     def needs_sandbox(self) -> bool:

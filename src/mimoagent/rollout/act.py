@@ -3,11 +3,13 @@
 import dataclasses
 import functools
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 from mimoagent import registry
 from mimoagent.agents.base import Agent, AgentContext, AgentResult
 from mimoagent.agents.budget import Budget
+from mimoagent.agents.skills import find_skills, with_listing
 from mimoagent.agents.user import SimulatedUser
 from mimoagent.environments.base import Environment
 from mimoagent.environments.spec import SandboxSpec
@@ -24,6 +26,7 @@ from mimoagent.rollout.attempt import Act, Attempt, before_any_agent
 from mimoagent.rollout.outcome import AGENT_MAY_HAVE_CAUSED, Doubt, Failure, Work
 from mimoagent.tools.mcp import SERVER_FAILED
 from mimoagent.trajectory import views
+from mimoagent.trajectory.messages import Message
 
 log = logging.getLogger(__name__)
 
@@ -96,15 +99,17 @@ def _new_agent(attempt: Attempt, environment: Environment, tell_hooks: Callable[
 
 
 async def _run(attempt: Attempt, agent: Agent) -> AgentResult:
+    with _installing(attempt):
+        await agent.start()
     try:
-        with attempt.timing("setup"):
-            await agent.start()
-    except AGENT_MAY_HAVE_CAUSED as error:
-        raise InfraError(f"the agent could not be installed: {error}", cause="install_failed") from error
-    try:
+        turns: list[str | Message] = [*attempt.dataset.user_turns()]
+        with _installing(attempt):
+            skills = await find_skills(agent.context.environment, attempt.dataset.skill_folders)
+            if skills and not await agent.load_skills(skills):
+                turns[0] = with_listing(turns[0], skills)
         async with attempt.worker(agent.context.environment), agent.context.budget.enforced():
             with attempt.timing("agent"):
-                return await _converse(attempt, agent)
+                return await _converse(attempt, agent, turns)
     except LimitExceededError as limit:
         if isinstance(limit, ContextOverflowError) and not _replies(attempt):
             raise _first_request_too_long(attempt, limit) from None
@@ -117,8 +122,17 @@ async def _run(attempt: Attempt, agent: Agent) -> AgentResult:
             log.warning("The agent could not clear up: %s", error)
 
 
-async def _converse(attempt: Attempt, agent: Agent) -> AgentResult:
-    turns, user = attempt.dataset.user_turns(), attempt.config.user_agent
+@contextmanager
+def _installing(attempt: Attempt) -> Iterator[None]:
+    try:
+        with attempt.timing("setup"):
+            yield
+    except AGENT_MAY_HAVE_CAUSED as error:
+        raise InfraError(f"the agent could not be installed: {error}", cause="install_failed") from error
+
+
+async def _converse(attempt: Attempt, agent: Agent, turns: Sequence[str | Message]) -> AgentResult:
+    user = attempt.config.user_agent
     if user and user.enabled and user.model:
         budget = Budget(user.step_limit, user.token_limit, user.time_limit)
         model = attempt.resources.model(user.model)

@@ -4,7 +4,7 @@ import asyncio
 import dataclasses
 import posixpath
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 from typing import Any, ClassVar
@@ -17,6 +17,7 @@ from mimoagent.agents.blackbox.payloads.packages import Package
 from mimoagent.agents.blackbox.payloads.store import MANIFEST, described
 from mimoagent.agents.blackbox.workspace import Workspace
 from mimoagent.agents.replies import STOP_REASONS, empty_reply
+from mimoagent.agents.skills import Skill
 from mimoagent.environments.spec import CommandResult
 from mimoagent.environments.waiting import uninterrupted
 from mimoagent.errors import (
@@ -53,6 +54,8 @@ class CliAgent(Agent):
     """Whether a further turn continues the conversation."""
     tool_names: ClassVar[tuple[str, ...]] = ()
     """If it honours a row's `tools`, those that a row may name. The CLI would skip any other in silence."""
+    skills_folder: ClassVar[str | None] = None
+    """Where the CLI looks for skills, within its own directory."""
 
     def __init__(self, config: Any, context: AgentContext) -> None:
         super().__init__(config, context)
@@ -112,6 +115,13 @@ class CliAgent(Agent):
             opened.push_async_exit(self._connection)
             await self._connect()
             self._open = opened.pop_all()
+
+    async def load_skills(self, skills: Sequence[Skill]) -> bool:
+        # A row's choice of tools leaves out the one that opens a skill.
+        if not self.skills_folder or self.context.briefing.tools is not None:
+            return False
+        await self._workspace.link([skill.folder for skill in skills], self.skills_folder)
+        return True
 
     async def stop(self) -> None:
         await self._open.aclose()

@@ -6,7 +6,7 @@ there undoes both.
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from shlex import join, quote
 
@@ -105,6 +105,12 @@ class Workspace:
         stdin = turn.task_file if launch.task_on_stdin else "/dev/null"
         command = join([program, *arguments, *launch.arguments])
         return f"{_assigning(variables)}exec {command} <{quote(stdin)} >>{self._log} 2>&1"
+
+    async def link(self, sources: Sequence[str], folder: str) -> None:
+        """Links each into a folder of the CLI's own directory. Raises `OSError`."""
+        target = quote(f"{self.state}/{folder}/")
+        if not (result := await self._run(f"mkdir -p {target} && ln -s {join(sources)} {target}")).ok:
+            raise OSError(f"cannot fill {folder}: {result.output.strip() or result.reason}")
 
     async def log_size(self) -> bytes:
         return (await self._run(f"wc -c <{self._log}")).data

@@ -218,7 +218,7 @@ class Manifest(Table):
             if isinstance(part, Sandbox):
                 if part.os.lower() != "linux":
                     yield f"{part.os} containers ({name}os)"
-                keys = ("gpus", "tpu", "skills_dir")
+                keys = ("gpus", "tpu")
                 yield from (f"{name}{key}" for key in keys if getattr(part, key))
 
     def sidecars(self) -> Iterator[tuple[str, str]]:

@@ -1,10 +1,11 @@
 """`harbor`: the task's own `test.sh` gives the reward, in the agent's sandbox or in a separate one."""
 
 import logging
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
+from mimoagent.agents.skills import USUAL_FOLDERS, find_skills
 from mimoagent.datasets.base import Dataset, NewSandbox
 from mimoagent.datasets.config import GradingConfig
 from mimoagent.datasets.harbor import sandboxes, steps, tree
@@ -61,6 +62,10 @@ class Harbor(Dataset):
         return self._step.manifest.agent.timeout_sec
 
     @property
+    def skill_folders(self) -> Sequence[str]:
+        return [*filter(None, [self.row.manifest.environment.skills_dir]), *USUAL_FOLDERS]
+
+    @property
     def has_reference(self) -> bool:
         return all(f"{step.solution}/solve.sh" in self.row.present for step in self.row.task_steps)
 
@@ -91,6 +96,10 @@ class Harbor(Dataset):
             if check := self.row.manifest.environment.healthcheck:
                 await sandboxes.wait_until_healthy(environment, check, self._image_user)
             await sandboxes.set_step_up(environment, self.row, self._step)
+        if (folder := self.row.manifest.environment.skills_dir) and not await find_skills(
+            environment, [folder]
+        ):
+            log.warning("%s: skills_dir is %s, which holds no NAME/SKILL.md", self.row.instance_id, folder)
 
     async def setup(self, environment: Environment) -> None:
         try:

@@ -50,6 +50,7 @@ class ClaudeCode(CliAgent):
     protocols = ("anthropic",)
     honours = ("system_prompt", "tools")
     mcp_transports = ("stdio", "streamable-http", "sse")
+    skills_folder = "claude/skills"
     tool_names = ("Bash", "Read", "Write", "Edit", "Grep", "Glob", "Agent", "NotebookEdit", "WebFetch")
 
     @classmethod

@@ -37,6 +37,7 @@ class Codex(CliAgent):
     )
     protocols = ("responses",)
     honours = ("system_prompt",)
+    skills_folder = "codex/skills"
     mcp_transports = ("stdio", "streamable-http")
 
     def launch(self, turn: Turn) -> Launch:

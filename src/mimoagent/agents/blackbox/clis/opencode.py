@@ -53,6 +53,7 @@ class Opencode(CliAgent):
         entry="bin/opencode",
         ripgrep=True,
     )
+    skills_folder: ClassVar[str | None] = "config/opencode/skills"
     prefix = "OPENCODE"
     main_agent = "build"
     approve_all = "--dangerously-skip-permissions"
@@ -146,6 +147,7 @@ class Kilocode(Opencode):
         entry="bin/kilo",
         ripgrep=True,
     )
+    skills_folder = None
     prefix = "KILO"
     main_agent = "code"
     approve_all = "--auto"
@@ -183,6 +185,7 @@ class Mimocode(Opencode):
         binary="mimo",
         ripgrep=True,
     )
+    skills_folder = None
     prefix = "MIMOCODE"
     # It waits for its catalogue of models, unless the address fails at once.
     more_env: ClassVar = {"MODELS_URL": "http://127.0.0.1:1", "CODEX_MODE": "false"}
