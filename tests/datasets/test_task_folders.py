@@ -134,7 +134,7 @@ def test_only_allowed_host_variables_reach_a_task(tmp_path, monkeypatch):
     [
         ({"files": {"trajectory.json": "{}"}}, "prior conversation"),
         ({"environment": 'network_mode = "allowlist"'}, "network allowlist .environment"),
-        ({"environment": "gpus = 1"}, "environment.gpus"),
+        ({"environment": "gpus = -1"}, "environment.gpus"),
         ({"top": "[verifier.environment]\ntpu = {type = 'v4'}"}, "verifier.environment.tpu"),
         ({"environment": 'mcp_servers = [{name = "a"}]'}, "mcp_servers.0: .*sse takes a `url`"),
         ({"environment": 'os = "Windows"'}, "Windows containers"),

@@ -72,6 +72,16 @@ async def test_every_key_reaches_the_service(service):
     assert last["dockerfile_commands"][-1] == "ENTRYPOINT []"
 
 
+@pytest.mark.parametrize(
+    ("configured", "types", "expected"),
+    [(None, [], "ANY"), ("L4:8", ["h100", "A100"], "H100"), ("a100", ["H100", "A100"], "A100")],
+)
+async def test_a_tasks_gpus_are_in_the_request(service, configured, types, expected):
+    async with modal(SandboxSpec(image="testbed/debian", gpus=2, gpu_types=types), gpu=configured):
+        [request] = service.calls("SandboxCreate")
+    assert request["definition"]["resources"]["gpu_config"] == {"gpu_type": expected, "count": 2}
+
+
 async def test_a_tasks_own_needs_win_and_an_image_id_takes_no_prefix(service):
     spec = SandboxSpec(image="im-debian", cpus=2, memory_mb=300, block_network=True)
     async with modal(spec, image_prefix="mirror", cpu=8, memory=[1024, 2048], cidr_allowlist=["10.0.0.0/8"]):

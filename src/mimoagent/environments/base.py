@@ -104,6 +104,8 @@ class Environment(ABC):
     """False for `none`, which stands where a rollout has no sandbox."""
     runs_compose: ClassVar[bool] = False
     """Whether it honours `spec.compose`."""
+    gives_gpus: ClassVar[bool] = False
+    """Whether it honours `spec.gpus`."""
     starts_at_once: ClassVar[int | None] = None
     """How many sandboxes its engine can start and set up at a time without choking."""
     snapshot_seconds: ClassVar[float | None] = None
@@ -139,6 +141,11 @@ class Environment(ABC):
             raise InputError(
                 f"the task needs Docker Compose for {', '.join(spec.compose.needs)}, which "
                 f"{config.environment_class} cannot give it; set environment.environment_class to docker"
+            )
+        if spec.gpus and not cls.gives_gpus:
+            raise InputError(
+                f"the task needs a GPU, which {config.environment_class} cannot give it; "
+                "set environment.environment_class to docker, kubernetes or modal"
             )
         if spec.block_network and not isinstance(config, SandboxedConfig):
             raise InputError(

@@ -61,6 +61,9 @@ class SandboxSpec:
     """Who runs a command that names no user. None is the image's user."""
     cpus: float | None = None
     memory_mb: int | None = None
+    gpus: int = 0
+    gpu_types: Sequence[str] = ()
+    """Those that will do, such as `H100`. Without any, all will."""
     block_network: bool = False
     labels: Mapping[str, str] = field(default_factory=dict)
     routing: Mapping[str, Any] = field(default_factory=dict)

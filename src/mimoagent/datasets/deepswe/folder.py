@@ -73,7 +73,9 @@ def _only_for_harbor(manifest: Manifest) -> Iterator[str]:
         ("environment", manifest.environment),
         ("verifier.environment", manifest.verifier.environment),
     ]:
-        yield from (f"{name}.{key}" for key in ("mcp_servers", "skills_dir") if getattr(sandbox, key, None))
+        yield from (
+            f"{name}.{key}" for key in ("gpus", "mcp_servers", "skills_dir") if getattr(sandbox, key, None)
+        )
 
 
 def _beyond_a_row(manifest: Manifest) -> list[str]:

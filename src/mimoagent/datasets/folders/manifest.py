@@ -12,6 +12,7 @@ from pydantic import (
     ConfigDict,
     Field,
     NonNegativeFloat,
+    NonNegativeInt,
     PositiveFloat,
     PositiveInt,
     ValidationError,
@@ -75,7 +76,7 @@ class Sandbox(Networked):
     cpus: PositiveFloat | None = None
     memory_mb: PositiveInt | None = None
     storage_mb: int | None = None
-    gpus: int | None = None
+    gpus: NonNegativeInt | None = None
     gpu_types: list[str] | None = None
     tpu: Any = None
     workdir: str | None = None
@@ -218,8 +219,8 @@ class Manifest(Table):
             if isinstance(part, Sandbox):
                 if part.os.lower() != "linux":
                     yield f"{part.os} containers ({name}os)"
-                keys = ("gpus", "tpu")
-                yield from (f"{name}{key}" for key in keys if getattr(part, key))
+                if part.tpu:
+                    yield f"{name}tpu"
 
     def sidecars(self) -> Iterator[tuple[str, str]]:
         """Each service other than `main` that a hook or an artifact names, with the key that does."""

@@ -143,5 +143,7 @@ def _spec(
         env=resolve_variables(wanted.env, allowed),
         cpus=wanted.cpus,
         memory_mb=wanted.memory_mb,
+        gpus=wanted.gpus or 0,
+        gpu_types=wanted.gpu_types or (),
     )
     return compose.layer(spec, context, allowed, wanted.build_timeout_sec)

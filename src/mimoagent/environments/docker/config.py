@@ -42,6 +42,13 @@ class DockerConfig(SandboxedConfig):
     def min_free_bytes(self) -> int:
         return size_in_bytes(self.min_free_disk)
 
+    @property
+    def names_gpus(self) -> bool:
+        """Whether `run_args` says which GPUs a sandbox gets."""
+        return bool(self.run_option("--gpus")) or any(
+            "gpu=" in each for each in _split(self.run_args, ["--device"])[0]
+        )
+
     def run_option(self, name: str) -> str | None:
         """The value that `run_args` gives an option."""
         values = _split(self.run_args, [name])[0]
@@ -67,6 +74,8 @@ class DockerConfig(SandboxedConfig):
             options.insert(0, f"--hostname={spec.snapshot.hostname}")
         if self.block_network or spec.block_network:
             override(["--network", "--net"], "--network=none")
+        if spec.gpus and not self.names_gpus:
+            options.append(f"--gpus={spec.gpus}")
         if cpus := spec.cpus or self.cpu_limit:
             override(["--cpus"], f"--cpu-period={CPU_PERIOD}", f"--cpu-quota={cpu_quota(cpus)}")
         if memory := (spec.memory_mb or 0) << 20 or size_in_bytes(self.memory_limit or "0"):

@@ -15,6 +15,7 @@ from mimoagent.environments.docker.container import Container
 from mimoagent.environments.docker.engine import Engine
 from mimoagent.environments.docker.mounts import mount_option
 from mimoagent.environments.docker.owner import OWNER_LABEL, is_dead, owner_of
+from mimoagent.environments.gpus import warn_of_gpu_types
 from mimoagent.environments.pool import SHELL
 from mimoagent.environments.snapshots import SNAPSHOT_MISSING, Snapshot, Survey
 from mimoagent.environments.spec import CommandResult, Leftover, SandboxSpec
@@ -27,7 +28,7 @@ _COMPOSE_IS_NOT_SAVED = "a snapshot cannot hold the services and volumes of a Co
 
 class DockerEnvironment(Environment):
     Config = DockerConfig
-    runs_compose = True
+    runs_compose = gives_gpus = True
     starts_at_once = 8
     snapshot_seconds: ClassVar[float | None] = 0.4
     config: DockerConfig
@@ -53,6 +54,7 @@ class DockerEnvironment(Environment):
         super().check_spec(_own(config), spec)
         if not (spec.build or config.image_for(spec)):
             raise InputError("no image to run: give the task a docker_image, or set environment.image")
+        warn_of_gpu_types(spec, "name the GPUs with --gpus in environment.run_args")
         if spec.compose:
             compose.check(_own(config), spec, spec.compose)
 
@@ -143,6 +145,10 @@ class DockerEnvironment(Environment):
 
     async def _start_container(self, image: str) -> None:
         engine = self._engine
+        if self.spec.gpus and not self.config.names_gpus and (await facts.of(engine)).is_podman:
+            raise InfraError(
+                "Podman may ignore --gpus; add --device nvidia.com/gpu=all to environment.run_args"
+            )
         labels = {**self.spec.labels, OWNER_LABEL: owner_of(os.getpid())}
         ours = ["--pull=never", *(f"--label={key}={value}" for key, value in labels.items())]
         options = [*self.config.run_options(self.spec), *ours]

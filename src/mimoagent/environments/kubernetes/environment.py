@@ -11,6 +11,7 @@ from pydantic import ValidationError
 from mimoagent import clock
 from mimoagent.config.block import describe
 from mimoagent.environments.base import EnvironmentConfig
+from mimoagent.environments.gpus import warn_of_gpu_types
 from mimoagent.environments.kubernetes import network, upkeep
 from mimoagent.environments.kubernetes.cluster import Cluster
 from mimoagent.environments.kubernetes.config import KubernetesConfig, Routing
@@ -30,6 +31,7 @@ _image_users: dict[tuple[str, str | None], ImageUser] = {}
 
 class KubernetesEnvironment(RemoteEnvironment):
     Config = KubernetesConfig
+    gives_gpus = True
     own_processes = True
     config: KubernetesConfig
 
@@ -58,6 +60,7 @@ class KubernetesEnvironment(RemoteEnvironment):
                 "no image to run in a pod: give the task a docker_image or set environment.image, or pass "
                 "--environment-class local"
             )
+        warn_of_gpu_types(spec, "set environment.node_selector, or the row's routing.node_selector")
         if config.host_network and (config.block_network or spec.block_network):
             raise InputError("the network cannot be blocked for a pod with host_network")
         try:

@@ -12,6 +12,9 @@ from mimoagent.environments.spec import SandboxSpec
 
 CONTAINER = "main"
 BLOCKED_LABEL = "mimoagent-block-network"
+_GPU = "nvidia.com/gpu"
+# Clusters commonly taint their GPU nodes, to keep other pods off them.
+_GPU_TOLERATION = {"key": _GPU, "operator": "Exists", "effect": "NoSchedule"}
 # The runtime's own /dev/shm holds 64 MiB, too little for browsers and data loaders.
 _SHARED_MEMORY = {"name": "mimoagent-shm", "emptyDir": {"medium": "Memory", "sizeLimit": "1Gi"}}
 # Karpenter would otherwise evict a running rollout to save a node.
@@ -69,7 +72,7 @@ def describe_pod(
             "enableServiceLinks": False,
             "hostNetwork": config.host_network,
             "nodeSelector": {**config.node_selector, **routed},
-            "tolerations": config.tolerations,
+            "tolerations": [*config.tolerations, *([_GPU_TOLERATION] if spec.gpus else [])],
             "imagePullSecrets": [{"name": name} for name in config.image_pull_secrets],
         },
     }
@@ -102,6 +105,7 @@ def _resources(config: KubernetesConfig, spec: SandboxSpec) -> dict[str, dict[st
             "",
         ),
         ("ephemeral-storage", disk, disk, ""),
+        (_GPU, spec.gpus, spec.gpus, ""),
     ]:
         if limit:
             limits[name] = f"{limit}{unit}"

@@ -7,6 +7,7 @@ from typing import Literal, TypeVar
 from pydantic import Field, PositiveFloat, PositiveInt, field_validator
 
 from mimoagent.environments.remote import RemoteConfig
+from mimoagent.environments.spec import SandboxSpec
 
 Amount = TypeVar("Amount", int, float)
 _LONGEST_LIFE = 24 * 3600
@@ -74,6 +75,16 @@ class ModalConfig(RemoteConfig):
         if isinstance(version, float):
             raise ValueError('needs quotes, as in "3.10", which YAML would read as 3.1')
         return version
+
+    def gpu_for(self, spec: SandboxSpec) -> str | None:
+        """A task's number wins. So does its first type, unless the config's is one that it takes."""
+        if not spec.gpus:
+            return self.gpu
+        ours, wanted = (
+            (self.gpu or "any").partition(":")[0].upper(),
+            [name.upper() for name in spec.gpu_types],
+        )
+        return f"{wanted[0] if wanted and ours not in wanted else ours}:{spec.gpus}"
 
     @property
     def service_argv(self) -> list[str]:

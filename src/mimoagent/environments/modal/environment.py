@@ -24,6 +24,7 @@ _needs_sdk = partial(extras.required, "modal", "environment_class: modal")
 
 class ModalEnvironment(RemoteEnvironment):
     Config = ModalConfig
+    gives_gpus = True
     own_processes = True
     config: ModalConfig
 

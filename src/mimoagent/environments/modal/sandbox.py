@@ -104,7 +104,7 @@ class Sandbox:
                 cpu=resource(config.cpu, physical_cores(spec.cpus)),
                 memory=resource(config.memory, spec.memory_mb),
                 runtime=config.runtime,
-                gpu=config.gpu,
+                gpu=config.gpu_for(spec),
                 region=config.region,
                 cloud=config.cloud,
                 block_network=blocked,

@@ -42,6 +42,7 @@ class Plan:
         for name, service in self.services.items():
             self._keep_apart(service)
             self._limit(service, is_main=name == MAIN_SERVICE)
+        self._reserve_gpus(self.services[MAIN_SERVICE])
         if is_offline(config, spec):
             self._block_network()
 
@@ -125,6 +126,12 @@ class Plan:
             service |= {"mem_limit": memory, "memswap_limit": memory}
             if limits is not None:
                 limits["memory"] = str(memory)
+
+    def _reserve_gpus(self, main: dict[str, Any]) -> None:
+        """The file's own choice wins."""
+        reserved = main.get("deploy", {}).get("resources", {}).get("reservations", {})
+        if self._spec.gpus and not reserved.get("devices"):
+            main.setdefault("gpus", [{"count": self._spec.gpus}])
 
     def _block_network(self) -> None:
         for network in self._document["networks"].values():
