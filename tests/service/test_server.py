@@ -248,6 +248,13 @@ def test_a_task_folder_must_lie_within_an_allowed_path(wrap, tmp_path):
     assert admit(row, allowed_paths=[inside]).dataset_type == "harbor"
 
 
+def test_compose_comes_only_from_a_folder_that_the_config_allows(tmp_path):
+    inline = {"services": {"main": {"privileged": True}}}
+    row = {"instance_id": "t", "task_dir": str(harbor_task(tmp_path)), "compose": inline}
+    with pytest.raises(InputError, match="compose cannot come in a row"):
+        admit(row, allowed_paths=[tmp_path])
+
+
 def test_a_loaded_task_is_refused_if_the_services_folder_differs(tmp_path):
     [loaded] = load_tasks(folder := harbor_task(tmp_path))
     assert admit(_row_of(loaded), digest=loaded.digest(), allowed_paths=[tmp_path]) == replace(

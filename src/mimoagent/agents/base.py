@@ -18,7 +18,7 @@ from mimoagent.config.block import Block, plugin_block
 from mimoagent.environments.base import Environment
 from mimoagent.errors import InputError
 from mimoagent.models.base import Model, Reply, WindowFilledError
-from mimoagent.tools.mcp import McpServer, require_sdk
+from mimoagent.tools.mcp import McpServer
 from mimoagent.trajectory.messages import Message, Usage
 from mimoagent.trajectory.recorder import Recorder, Role, Segment
 from mimoagent.trajectory.storage import Folder
@@ -164,7 +164,6 @@ class Agent(ABC):
     @classmethod
     def check_task(cls, config: Any, briefing: Briefing, *, has_sandbox: bool) -> None:
         """Called for each task before the run. Raises `InputError` if this agent cannot work on it."""
-        cls._check_mcp_servers(config, briefing, has_sandbox=has_sandbox)
         for name in briefing.given():
             if cls.honours is None:
                 _warn_once_of_ignored(cls, name)
@@ -173,25 +172,6 @@ class Agent(ABC):
                     f"the agent {config.type} cannot take a row's `{name}`. "
                     "Remove that field, or choose a native agent such as `default`."
                 )
-
-    @classmethod
-    def _check_mcp_servers(cls, config: AgentConfig, briefing: Briefing, *, has_sandbox: bool) -> None:
-        servers = mcp_servers_of(config, briefing)
-        for server in servers:
-            if server.transport not in cls.mcp_transports:
-                raise InputError(
-                    f"the agent {config.type} cannot use the MCP server {server.name} ({server.transport}). "
-                    "Choose a native agent such as `default`, or claude-code."
-                )
-            if not has_sandbox:
-                raise InputError(
-                    f"environment_class is none, but the MCP server {server.name} needs a sandbox"
-                )
-            if sum(other.name == server.name for other in servers) > 1:
-                raise InputError(
-                    f"two of the MCP servers of the task and the config are called {server.name}"
-                )
-            require_sdk()
 
     @classmethod
     async def mounts(cls, config: Any) -> Mapping[str, Path]:
@@ -217,10 +197,6 @@ class Agent(ABC):
 
     async def stop(self) -> None:  # noqa: B027  (optional to override)
         """Called before grading, however the agent ended, while the sandbox is still there."""
-
-
-def mcp_servers_of(config: AgentConfig, briefing: Briefing) -> list[McpServer]:
-    return [*briefing.mcp_servers, *config.mcp_servers]
 
 
 def _has_replies(segment: Segment) -> bool:

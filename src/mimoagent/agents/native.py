@@ -10,8 +10,9 @@ from typing import Any, ClassVar, cast
 
 from mimoagent import registry
 from mimoagent.agents import textual_calls
-from mimoagent.agents.base import Agent, AgentContext, AgentResult, Briefing, mcp_servers_of
+from mimoagent.agents.base import Agent, AgentContext, AgentResult, Briefing
 from mimoagent.agents.compaction import Compactor
+from mimoagent.agents.mcp import mcp_servers_of
 from mimoagent.agents.replies import STOP_REASONS, RefusedError, empty_reply
 from mimoagent.agents.settings import NativeConfig, wire_name
 from mimoagent.agents.templates import render, row_variable, uses
@@ -104,7 +105,6 @@ class NativeAgent(Agent):
 
     @classmethod
     def check_task(cls, config: NativeConfig, briefing: Briefing, *, has_sandbox: bool) -> None:
-        cls._check_mcp_servers(config, briefing, has_sandbox=has_sandbox)
         tools = config.tools_called(briefing.tools)
         if not has_sandbox:
             config.check_need_no_sandbox(tools)

@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Iterator, Sequence
 
 from mimoagent import registry
+from mimoagent.agents.mcp import check_mcp_servers
 from mimoagent.agents.template_check import template_warnings
 from mimoagent.agents.user import SimulatedUser
 from mimoagent.datasets.base import Dataset
@@ -89,6 +90,7 @@ def check_unit(unit: Unit) -> None:
     if unit.profile.replay is None:
         agent = registry.resolve("agent", config.agent.type)
         briefing = unit.briefing()
+        check_mcp_servers(agent, config.agent, briefing, has_sandbox=backend.runs_commands)
         # A plug-in may have a method of its own by this name.
         if inspect.ismethod(agent.check_task):
             agent.check_task(config.agent, briefing, has_sandbox=backend.runs_commands)

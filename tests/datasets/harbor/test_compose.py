@@ -9,8 +9,12 @@ import sys
 import pytest
 import yaml
 
-from mimoagent import run_rollouts
+from mimoagent import load_tasks, run_rollouts
+from mimoagent.datasets.config import GradingConfig
+from mimoagent.datasets.harbor import Harbor
+from mimoagent.environments.docker import DockerEnvironment
 from mimoagent.environments.docker.owner import OWNER_LABEL, owner_of
+from mimoagent.errors import SnapshotError
 from mimoagent.testing import Call, ScriptedModel
 from tests.support import engines, runs
 from tests.support.tasks import harbor_task, harbor_test
@@ -148,6 +152,16 @@ def test_an_agent_that_ends_its_own_container_gets_0(tmp_path):
     main = {"command": "sh -c 'until [ -e /end ]; do sleep 0.1; done'"}
     [result] = run(task(tmp_path, {"main": main, "db": IDLE}), "touch /end; sleep 60")
     assert (result.reward, result.stop_reason) == (0, "sandbox_wrecked"), result.error
+
+
+@pytest.mark.slow
+async def test_a_project_is_never_saved_as_a_snapshot(tmp_path):
+    [loaded] = load_tasks(task(tmp_path, {"db": IDLE}))
+    spec = Harbor(loaded.row, GradingConfig()).sandbox()
+    async with DockerEnvironment(DockerEnvironment.Config(**engines.compose_block()), spec) as sandbox:
+        assert "Compose" in (await sandbox.survey()).unsaved
+        with pytest.raises(SnapshotError, match="Compose"):
+            await sandbox.take_snapshot(None)
 
 
 def test_a_killed_run_leaves_no_container_network_or_volume(tmp_path):

@@ -175,9 +175,3 @@ def test_run_args_that_compose_cannot_take_are_refused(tmp_path):
     for arguments in (["--read-only"], ["--network", "host"]):
         with pytest.raises(InputError, match=f"cannot be given {arguments[0]} "):
             check(spec, run_args=arguments)
-
-
-def test_a_row_cannot_bring_a_file_of_its_own(tmp_path):
-    row = {"instance_id": "t", "task_dir": str(harbor_task(tmp_path)), "compose": with_db("privileged: true")}
-    with pytest.raises(InputError, match="compose cannot come in a row"):
-        load_tasks([row])

@@ -19,7 +19,7 @@ def first_request(tmp_path, agent, image):
     """With no Dockerfile and no workdir, the files of environment/ go to the image's root."""
     places = {"skills": "sorting", "root/.claude/skills": "knitting", "root/.agents/skills": "baking"}
     files = {
-        f"environment/{place}/{name}/SKILL.md": f"---\nname: {name}\ndescription: All about {name}.\n---\nBody.\n"
+        f"environment/{place}/{name}/SKILL.md": f"---\nname: {name}\ndescription: All about {name}.\n---\n"
         for place, name in [*places.items(), ("root/.codex/skills", "sorting")]
     }
     settings = f'docker_image = "{image}"\nskills_dir = "/skills"'

@@ -9,13 +9,14 @@ from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 from typing import Any, ClassVar
 
-from mimoagent.agents.base import Agent, AgentContext, AgentResult, Briefing, mcp_servers_of
+from mimoagent.agents.base import Agent, AgentContext, AgentResult, Briefing
 from mimoagent.agents.blackbox import payloads
 from mimoagent.agents.blackbox.config import CliConfig
 from mimoagent.agents.blackbox.launch import Launch, Protocol, Turn
 from mimoagent.agents.blackbox.payloads.packages import Package
 from mimoagent.agents.blackbox.payloads.store import MANIFEST, described
 from mimoagent.agents.blackbox.workspace import Workspace
+from mimoagent.agents.mcp import mcp_servers_of
 from mimoagent.agents.replies import STOP_REASONS, empty_reply
 from mimoagent.agents.skills import Skill
 from mimoagent.environments.spec import CommandResult

@@ -98,15 +98,15 @@ async def http(server: McpServer, environment: Environment, complain: Complain) 
     async def end_bridges() -> None:
         for task in bridges:
             task.cancel()
-        await uninterrupted(asyncio.gather(*bridges, return_exceptions=True))
+        await asyncio.gather(*bridges, return_exceptions=True)
 
-    def new_client(**_: Any) -> httpx2.AsyncClient:
+    def new_client(*_: Any, **__: Any) -> httpx2.AsyncClient:
         transport = httpx2.AsyncHTTPTransport(uds=path, trust_env=False)
         return httpx2.AsyncClient(transport=transport, headers=server.headers, timeout=None, trust_env=False)
 
     async with AsyncExitStack() as stack:
         path = stack.enter_context(tempfile.TemporaryDirectory(prefix="mimoagent-mcp-")) + "/s"
-        stack.push_async_callback(end_bridges)
+        stack.push_async_callback(lambda: uninterrupted(end_bridges()))
         stack.callback((await asyncio.start_unix_server(accept, path)).close)
         if server.transport == "sse":
             streams = sse_client(
