@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+import time
 
 import pytest
 import yaml
@@ -149,8 +150,8 @@ def test_a_sidecar_that_fails_later_gives_no_reward(tmp_path, status, reward):
 
 @pytest.mark.slow
 def test_an_agent_that_ends_its_own_container_gets_0(tmp_path):
-    main = {"command": "sh -c 'until [ -e /end ]; do sleep 0.1; done'"}
-    [result] = run(task(tmp_path, {"main": main, "db": IDLE}), "touch /end; sleep 60")
+    main = {"working_dir": "/tmp", "command": "sh -c 'until [ -e end ]; do sleep 0.1; done'"}
+    [result] = run(task(tmp_path, {"main": main, "db": IDLE}), "touch /tmp/end; sleep 60")
     assert (result.reward, result.stop_reason) == (0, "sandbox_wrecked"), result.error
 
 
@@ -164,19 +165,29 @@ async def test_a_project_is_never_saved_as_a_snapshot(tmp_path):
             await sandbox.take_snapshot(None)
 
 
-def test_a_killed_run_leaves_no_container_network_or_volume(tmp_path):
-    folder = task(tmp_path, {"db": IDLE | {"volumes": ["data:/data"]}})
+@pytest.mark.parametrize("moment", ["working", pytest.param("starting", marks=pytest.mark.slow)])
+def test_a_killed_run_leaves_no_container_network_or_volume(tmp_path, moment):
+    db = IDLE | {"volumes": ["data:/data"]}
+    if moment == "starting":
+        db["healthcheck"] = {"test": "false", "start_period": "600s"}
+    folder = task(tmp_path, {"db": db})
     with ScriptedModel([Call("bash", {"command": "sleep 600"})]) as model:
         (tmp_path / "config.yaml").write_text(json.dumps(runs.config(model, engines.compose_block())))
         with runs.start_cli(
             "run", "-c", tmp_path / "config.yaml", "--dataset", folder, "-o", tmp_path / "o"
         ) as cli:
             try:
-                runs.wait_until(lambda: model.requests)
                 owner = owner_of(cli.pid)
-                assert left_by(owner) == [2, 1, 1]
+                if moment == "starting":  # The network comes first, and Compose is then still at work.
+                    runs.wait_until(
+                        lambda: docker("network", "ls", "-q", f"--filter=label={OWNER_LABEL}={owner}")
+                    )
+                else:
+                    runs.wait_until(lambda: model.requests)
+                    assert left_by(owner) == [2, 1, 1]
             finally:
                 cli.kill()
+    time.sleep(6 if moment == "starting" else 0)
     runs.wait_until(lambda: left_by(owner) == [0, 0, 0])
 
 

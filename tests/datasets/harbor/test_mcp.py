@@ -77,6 +77,18 @@ def test_a_sidecars_tools_are_the_agents_with_the_network_blocked(tmp_path, agen
 
 
 @SLOW
+@pytest.mark.timeout(60)
+@pytest.mark.parametrize("transport", ["http", "sse"])
+def test_a_sidecar_that_crashes_in_a_call_is_an_error_at_once_and_gives_no_reward(tmp_path, transport):
+    script = [Call("mcp__my_notes__crash"), Call("mcp__my_notes__note", {"text": "hello"}), "Done."]
+    result = run(sidecar_task(tmp_path, transport), script, engines.compose_block())
+    assert (result.reward, result.error_cause) == (None, "sidecar_failed")
+    assert [answer.partition(" broke")[0] for answer in answers(result)] == [
+        "Error: the connection to the MCP server"
+    ] * 2
+
+
+@SLOW
 @pytest.mark.parametrize("agent", ["claude-code", "codex", "opencode"])
 def test_a_cli_starts_the_configs_server(agent):
     need_cli(agent)

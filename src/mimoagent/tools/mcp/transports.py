@@ -134,6 +134,7 @@ async def _launch_script(server: McpServer, environment: Environment) -> bytes:
 async def _lines(stream: Stream) -> AsyncIterator[bytes]:
     pending = bytearray()
     while len(pending) <= MAX_MESSAGE and (data := await stream.read()):
+        stream.acknowledge()
         *ends, rest = data.split(b"\n")
         for end in ends:
             yield bytes(pending + end)

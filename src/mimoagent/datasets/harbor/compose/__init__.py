@@ -31,8 +31,11 @@ FILE = "docker-compose.yaml"
 _BUILT_IMAGE = "mimoagent-main"
 _LOGS = {"VERIFIER_LOGS": "/logs/verifier", "AGENT_LOGS": "/logs/agent", "ARTIFACTS": "/logs/artifacts"}
 _KEEP_ALIVE = re.compile(r"((/bin/)?(ba)?sh -c )?(['\"]?)(sleep infinity|tail -f /dev/null)\4")
-# These change nothing that a command in a lone container could notice.
-_INERT = {"image", "container_name", "pull_policy", "ports", "expose", "tty", "stdin_open", "init", "restart"}
+# The spec says the first two, and the others change nothing that a command in a lone container could notice.
+_INERT = {
+    *("image", "working_dir"),
+    *("container_name", "pull_policy", "ports", "expose", "tty", "stdin_open", "init", "restart"),
+}
 _INERT_IN_BUILD = {"tags", "labels", "cache_from", "cache_to", "no_cache", "pull"}
 
 
@@ -178,11 +181,10 @@ def _take_settings(spec: SandboxSpec, main: Service) -> SandboxSpec:
     memory = next(filter(None, [limits.pop("memory", None), others.pop("mem_limit", None)]), None)
     env = {name: value or "" for name, value in main.environment.items() if name.isidentifier()}
     main.environment = {name: value for name, value in main.environment.items() if name not in env}
-    cwd, main.working_dir = main.working_dir, None
     return replace(
         spec,
         env={**env, **spec.env},
-        cwd=spec.cwd or cwd,
+        cwd=spec.cwd or main.working_dir,
         cpus=float(str(cpus or 0)) or spec.cpus,
         memory_mb=size_in_bytes(str(memory or 0)) >> 20 or spec.memory_mb,
     )
