@@ -1,5 +1,7 @@
 """Harbor tasks of several steps, through the whole pipeline on real Docker."""
 
+import subprocess
+
 import pytest
 import yaml
 
@@ -78,6 +80,24 @@ def test_each_step_is_a_new_conversation_in_one_sandbox_and_the_reward_is_their_
     assert trajs["main#3"]["messages"][3]["content"].startswith("root\n")
     [again] = regrade(tmp_path / "out", folder, output=tmp_path / "again")
     assert (again.reward, again.error_cause) == (None, "submission_not_restorable")
+
+
+@pytest.mark.slow
+def test_a_group_shares_the_first_set_up_and_a_kept_sandbox_is_not_graded_as_one_step(tmp_path):
+    folder, output = task(tmp_path), tmp_path / "out"
+    with ScriptedModel([Call("bash", {"command": "touch one two"}), "Done."]) as model:
+        config = runs.config(model, engines.docker_block(share_set_up=True))
+        results = run_rollouts(config, folder, output=output, num_rollouts=2, keep_sandboxes="all")
+    try:
+        assert [result.reward for result in results] == pytest.approx([2 / 3, 2 / 3])
+        assert [result.reward for result in regrade(output, folder, output=tmp_path / "again")] == [
+            None,
+            None,
+        ]
+    finally:
+        for result in results:
+            kept = runs.read_json(output / result.directory / "reward_extra_info.json")["submission"]
+            subprocess.run(["docker", "rmi", kept["kept_sandbox"]["id"]], check=True, capture_output=True)
 
 
 def test_a_step_below_its_min_reward_is_the_last(tmp_path):

@@ -62,6 +62,10 @@ class Harbor(Dataset):
         return self._step.manifest.agent.timeout_sec
 
     @property
+    def shares_set_up(self) -> bool:
+        return super().shares_set_up and not self._spec.compose
+
+    @property
     def skill_folders(self) -> Sequence[str]:
         return [*filter(None, [self.row.manifest.environment.skills_dir]), *USUAL_FOLDERS]
 

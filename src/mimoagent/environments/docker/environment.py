@@ -8,8 +8,8 @@ from functools import partial
 from pathlib import Path
 from typing import ClassVar
 
-from mimoagent.environments.base import RUN_LABEL, Environment, EnvironmentConfig
-from mimoagent.environments.docker import compose, facts, images, new_files, snapshots
+from mimoagent.environments.base import Environment, EnvironmentConfig
+from mimoagent.environments.docker import belongings, compose, facts, images, new_files, snapshots
 from mimoagent.environments.docker.config import DockerConfig
 from mimoagent.environments.docker.container import Container
 from mimoagent.environments.docker.engine import Engine
@@ -68,11 +68,11 @@ class DockerEnvironment(Environment):
 
     @classmethod
     async def leftovers(cls, config: EnvironmentConfig) -> list[Leftover]:
-        return await _ownerless(await cls._owned(config))
+        return await _ownerless(await belongings.owners(_engine(config)))
 
     @classmethod
     async def sandboxes_of(cls, config: EnvironmentConfig, run: str) -> list[Leftover]:
-        return [sandbox for sandbox in await cls._owned(config) if sandbox.run == run]
+        return [sandbox for sandbox in await belongings.owners(_engine(config)) if sandbox.run == run]
 
     @classmethod
     async def kept_snapshots(cls, config: EnvironmentConfig) -> list[Leftover]:
@@ -83,47 +83,8 @@ class DockerEnvironment(Environment):
         await snapshots.remove(_engine(config), snapshot_id)
 
     @classmethod
-    async def _owned(cls, config: EnvironmentConfig) -> dict[Leftover, str]:
-        """The owner of each container and Compose project, and of each snapshot that ends with its owner."""
-        engine = _engine(config)
-        listings = cls._owners(config), compose.owners(engine), snapshots.owners(engine, snapshots.OWNED)
-        containers, projects, saved = await asyncio.gather(*listings)
-        return containers | projects | saved
-
-    @classmethod
-    async def _owners(cls, config: EnvironmentConfig) -> dict[Leftover, str]:
-        """Of all our containers."""
-        # Older Podmans have no `.Label`, and Docker's `.Labels` is one string.
-        label = "index .Labels" if (await facts.of(_engine(config))).is_podman else ".Label"
-        columns = ["{{.ID}}", "{{.Names}}", *(f'{{{{{label} "{key}"}}}}' for key in (OWNER_LABEL, RUN_LABEL))]
-        listing = ["ps", "--all", f"--filter=label={OWNER_LABEL}", "--format=" + "|".join(columns)]
-        if not (reply := await _engine(config).call(*listing)).ok:
-            raise InfraError(f"cannot list containers: {reply.complaint}", cause="engine_failed")
-        rows = [row for line in reply.stdout.splitlines() if len(row := line.split("|", 3)) == 4]
-        # An image committed from one of ours hands the label on to containers that are not ours.
-        rows = [row for row in rows if row[1].startswith("mimoagent-")]
-        return {Leftover(short_id, name, run or None): owner for short_id, name, owner, run in rows}
-
-    @classmethod
     async def remove_leftovers(cls, config: EnvironmentConfig, leftovers: Iterable[Leftover]) -> None:
-        ids = {leftover.id for leftover in leftovers}
-        saved = set(filter(snapshots.NAME.fullmatch, ids))
-        projects = set(filter(compose.PROJECT_NAME.fullmatch, ids))
-        if containers := ids - saved - projects:
-            await cls._remove_containers(config, containers)
-        for project in projects:
-            await compose.remove(_engine(config), project)
-        for snapshot_id in saved:
-            await cls.remove_snapshot(config, snapshot_id)
-
-    @classmethod
-    async def _remove_containers(cls, config: EnvironmentConfig, ids: set[str]) -> None:
-        for _ in range(5):  # the engine refuses while it is removing one by itself
-            reply = await _engine(config).call("rm", "--force", "--volumes", *ids, timeout=60 + len(ids))
-            if reply.ok or not (ids := ids & {leftover.id for leftover in await cls._owners(config)}):
-                return
-            await asyncio.sleep(1)
-        raise InfraError(f"cannot remove containers: {reply.complaint}", cause="engine_failed")
+        await belongings.remove(_engine(config), {leftover.id for leftover in leftovers})
 
     async def start(self) -> None:
         self.check_spec(self.config, self.spec)
