@@ -38,7 +38,8 @@ def shell(
     from mimoagent.rollout.outputs import finish, verifier_output
     from mimoagent.runner.shell import config_of, find_rollout, only_task, open_shell, task_of
 
-    console.prepare(*filter(None, [config]))
+    console.prepare()
+    console.import_beside(*filter(None, [config]))
     given = load_config(config, changes.overrides(), agent=False) if config else None
     if run and unit:
         saved = find_rollout(run, unit, results_file)
