@@ -100,6 +100,8 @@ class DockerEnvironment(Environment):
                     raise
                 images.forget(self.config, image)
                 await engine.require()
+                if self.spec.snapshot and not await snapshots.exists(engine, image):
+                    raise InfraError(f"the engine has no snapshot {image}", cause=SNAPSHOT_MISSING) from None
                 if engine.refusals == refusals:
                     raise InfraError(str(error), cause="sandbox_start_failed") from None
             await self._remove_container()
@@ -220,8 +222,8 @@ class DockerEnvironment(Environment):
     async def _image(self) -> str:
         """An image that the task names is used as it is, even if the task could also be built."""
         if snapshot := self.spec.snapshot:
-            if not await snapshots.exists(self._engine, snapshot.id):
-                raise InfraError(f"the engine has no snapshot {snapshot.id}", cause=SNAPSHOT_MISSING)
+            if not snapshots.NAME.fullmatch(snapshot.id):  # It may come from a run's files.
+                raise InfraError(f"{snapshot.id} is no snapshot of Docker's", cause=SNAPSHOT_MISSING)
             return snapshot.id
         if self.spec.build and not self.spec.image:
             return await images.build(self.config, self.spec.build)
