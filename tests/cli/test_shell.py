@@ -14,6 +14,7 @@ import pytest
 from mimoagent import load_config, run_rollouts
 from mimoagent.rollout.config import backend_for
 from mimoagent.testing import Call, ScriptedModel
+from tests.datasets.harbor import test_steps as steps
 from tests.support import cluster, daemonless, engines
 from tests.support.runs import COMMAND, LOCAL, arguments, cli, config, read_json, task
 
@@ -90,7 +91,7 @@ def test_a_rollout_opens_from_its_kept_sandbox_and_else_from_its_patch(backend, 
         with typing_into(run, "t") as screen:
             screen.expect(r"the files that the agent left[\s\S]*mimoagent:\S+\$ ")
             screen.type(look)
-            screen.expect("<41 outside,answer>")
+            screen.expect(r"<41 outside,answer>[\s\S]*mimoagent:\S+\$ ")
             screen.type("\x04")
             screen.expect("Pass: reward 1")
     finally:
@@ -108,6 +109,22 @@ def test_a_backend_with_no_terminal_gives_a_plain_shell(tmp_path):
         screen.expect(r"mimoagent:\S+\$ ")
         screen.type("echo 42 >answer; exit\n")
         screen.expect("Pass: reward 1")
+
+
+@pytest.mark.slow
+def test_a_person_goes_through_a_tasks_steps_but_sees_only_the_end_of_a_rollout(tmp_path):
+    folder = steps.task(tmp_path / "tasks")
+    flags = arguments(tmp_path, {"environment": engines.docker_block()}, [])[:2]
+    with typing_into(*flags, "--dataset", folder) as screen:
+        for step in ("one", "two", "three"):
+            screen.expect(rf"Do step {step}\.[\s\S]*mimoagent:\S+\$ ")
+            screen.type(f"touch {step}; exit\n")
+        screen.expect("Pass: reward 1")
+
+    result, _, _ = steps.run(folder, dict.fromkeys(("one", "two", "three"), ":"))
+    printed = cli("shell", folder.parent / "out", result.unit_id, input="echo opened").stdout
+    assert printed.endswith("Leave with `exit`.\nopened\n")
+    assert printed.count("Leave with") == 1
 
 
 def remove_kept(directory, settings):

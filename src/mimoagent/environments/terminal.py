@@ -7,10 +7,8 @@ import secrets
 import signal
 import subprocess
 import termios
-import threading
 import tty
 from collections.abc import Iterator, Sequence
-from concurrent.futures import CancelledError
 from functools import partial
 from shlex import quote
 
@@ -44,12 +42,12 @@ async def attach(environment: Environment) -> None:
     argv, user = [shell, "-c", script], environment.agent_user
     command = environment.terminal_command(argv, user) if environment.isolated else ["env", "-i", *argv]
     stream = _Pty(command) if is_typed and command else await environment.open_stream(argv, user)
+    typing = asyncio.create_task(_pass_input_on(stream))
     try:
         with _passing_keys_on(stream) if isinstance(stream, _Pty) else contextlib.nullcontext():
-            typing = partial(_pass_input_on, stream, asyncio.get_running_loop())
-            threading.Thread(target=typing, daemon=True).start()
             await _show_output(stream, mark.encode())
     finally:
+        typing.cancel()
         await stream.close()
 
 
@@ -63,14 +61,23 @@ async def _show_output(stream: Stream, mark: bytes) -> None:
                 return
 
 
-def _pass_input_on(stream: Stream, loop: asyncio.AbstractEventLoop) -> None:
-    """In a thread, since the event loop cannot wait for every kind of input. It ends with the stream."""
-    with contextlib.suppress(OSError, RuntimeError, CancelledError):
-        while True:
-            data = os.read(_IN, 1 << 16)
-            asyncio.run_coroutine_threadsafe(stream.write(data or b"\nexit\n"), loop).result()
-            if not data:
-                return
+async def _pass_input_on(stream: Stream) -> None:
+    with contextlib.suppress(OSError):
+        while data := await _read(_IN):
+            await stream.write(data)
+        await stream.write(b"\nexit\n")
+
+
+async def _read(descriptor: int) -> bytes:
+    """Cancelling it loses no input, which the shell of a task's next step may need."""
+    loop, ready = asyncio.get_running_loop(), asyncio.Event()
+    with contextlib.suppress(PermissionError):  # A file cannot be waited for, and need not be.
+        loop.add_reader(descriptor, ready.set)
+        try:
+            await ready.wait()
+        finally:
+            loop.remove_reader(descriptor)
+    return os.read(descriptor, 1 << 16)
 
 
 @contextlib.contextmanager
@@ -102,15 +109,10 @@ class _Pty(Stream):
         termios.tcsetwinsize(self._master, termios.tcgetwinsize(_IN))
 
     async def read(self) -> bytes:
-        loop, ready = asyncio.get_running_loop(), asyncio.Event()
-        loop.add_reader(self._master, ready.set)
         try:
-            await ready.wait()
-            return os.read(self._master, 1 << 16)
+            return await _read(self._master)
         except OSError:  # This is how Linux says that the other side has closed.
             return b""
-        finally:
-            loop.remove_reader(self._master)
 
     async def write(self, data: bytes) -> None:
         while data:

@@ -36,7 +36,7 @@ class Person(Act):
         if self.earlier:
             await self._bring_back(attempt, environment, self.earlier)
         else:
-            turns = attempt.dataset.row.user_turns()
+            turns = attempt.dataset.user_turns()
             self.say("\n\n".join(turn if isinstance(turn, str) else text_of(turn) for turn in turns) + "\n")
         self.say(f"Leave with `exit`{', and the work is graded' if attempt.rewards else ''}.")
         try:
@@ -47,6 +47,8 @@ class Person(Act):
         return Work(self.earlier.ending if self.earlier else AgentResult())
 
     async def _bring_back(self, attempt: Attempt, environment: Environment, work: Submission) -> None:
+        # The work holds all the steps that the agent got to, so none follows.
+        attempt.dataset.task_step = attempt.dataset.task_step_count - 1
         if attempt.is_reopened and work.kept:
             self.say("These are the files that the agent left.")
             lacks = work.kept.lacks

@@ -76,6 +76,8 @@ async def open_shell(
     replay = Replay("regrade" if saved else "untouched", None)
     unit = Unit(task, Profile("shell", config, replay, skip_reward))
     check_units([unit])
+    if saved and unit.new_dataset().task_step_count > 1:  # Their end alone cannot be graded.
+        unit = Unit(task, Profile("shell", config, replay, skip_reward=True))
     async with Scheduler([unit.profile], RunOptions()) as scheduler:
         folder = scheduler.nowhere
         recorder = open_record(unit, folder, earlier)
