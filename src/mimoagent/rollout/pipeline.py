@@ -14,7 +14,7 @@ from mimoagent.rollout.keeping import with_kept_sandbox
 from mimoagent.rollout.outcome import Failure, Grading, Outcome
 from mimoagent.rollout.set_up import set_up
 from mimoagent.rollout.settle import settle
-from mimoagent.rollout.steps import go_on
+from mimoagent.rollout.steps import go_on, marked_if_unfinished
 
 
 async def run_attempt(attempt: Attempt) -> Outcome:
@@ -32,9 +32,8 @@ async def run_attempt(attempt: Attempt) -> Outcome:
                 grading = Grading(failure=submission.cut_short)
                 break
             async with attempt.phase("grade", submission):
-                grading = await go_on(attempt, environment, submission) or await grade(
-                    attempt, environment, submission
-                )
+                between_steps = await go_on(attempt, environment, submission)
+                grading = between_steps or await grade(attempt, environment, submission)
                 if grading.doubt:
                     grading = await settle(attempt, submission, grading, run_attempt)
     except Exception as error:  # noqa: BLE001
@@ -48,6 +47,7 @@ async def run_attempt(attempt: Attempt) -> Outcome:
         grading = Grading(failure=Failure.of(stray))
     finally:
         attempt.resources.tear_down_later(attempt.tear_down())
+    submission = marked_if_unfinished(attempt, submission, grading)
     return await with_kept_sandbox(
         attempt, Outcome(submission, grading, attempt.all_flags(), attempt.seconds)
     )

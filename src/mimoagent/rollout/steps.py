@@ -1,5 +1,7 @@
 """The way from one step of a task to the next. Only the last step that is reached gets all its rewards."""
 
+import dataclasses
+
 from mimoagent.environments.base import Environment
 from mimoagent.errors import InfraError, RolloutError
 from mimoagent.grading.rewards.config import TASK, RewardEntry
@@ -31,6 +33,16 @@ async def go_on(attempt: Attempt, environment: Environment, submission: Submissi
             raise
         raise crashed(entry, error) from error
     return Grading(goes_on=True)
+
+
+def marked_if_unfinished(
+    attempt: Attempt, submission: Submission | None, grading: Grading
+) -> Submission | None:
+    """A failure may leave an earlier step's submission, which a retry or a resume must not take for whole."""
+    if not (submission and grading.failure) or attempt.act.submission or attempt.dataset.task_step_count == 1:
+        return submission
+    has_ended = attempt.unit.profile.task_part in grading.parts
+    return submission if has_ended else dataclasses.replace(submission, cut_short=grading.failure)
 
 
 async def _earns_next_step(attempt: Attempt, environment: Environment) -> bool:

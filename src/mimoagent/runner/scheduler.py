@@ -186,7 +186,8 @@ class Scheduler:
             outcome = await run_attempt(Attempt(unit, act, self.resources, recorder, folder, ticket))
             if work and unit.profile.has_trajectories:
                 outcome = with_times_of(work, outcome)
-            failure, is_collected = outcome.failure, bool(outcome.submission)
+            failure = outcome.failure
+            is_collected = bool(outcome.submission and not outcome.submission.cut_short)
             if failure and failure.cause == NOT_RESTORABLE and work and not is_replay:
                 log.info("%s, so the policy is sampled again", failure.message)
                 is_collected = False

@@ -6,8 +6,9 @@ import pytest
 import yaml
 
 from mimoagent import load_tasks, regrade, run_rollouts
+from mimoagent.datasets.harbor import Harbor
 from mimoagent.datasets.harbor.steps import combine
-from mimoagent.errors import InputError
+from mimoagent.errors import InfraError, InputError
 from mimoagent.grading.grade import Grade
 from mimoagent.testing import Call, ScriptedModel
 from mimoagent.trajectory.messages import text_of
@@ -98,6 +99,25 @@ def test_a_group_shares_the_first_set_up_and_a_kept_sandbox_is_not_graded_as_one
         for result in results:
             kept = runs.read_json(output / result.directory / "reward_extra_info.json")["submission"]
             subprocess.run(["docker", "rmi", kept["kept_sandbox"]["id"]], check=True, capture_output=True)
+
+
+@pytest.mark.parametrize("way", ["retry", pytest.param("resume", marks=pytest.mark.slow)])
+def test_after_a_failure_between_steps_the_rollout_is_made_again_whole(tmp_path, monkeypatch, way):
+    begin_step, failures = Harbor.begin_step, [InfraError("The engine was lost.")]
+
+    async def fail_once(self, environment):
+        if failures:
+            raise failures.pop()
+        await begin_step(self, environment)
+
+    monkeypatch.setattr(Harbor, "begin_step", fail_once)
+    with ScriptedModel(["Done."]) as model:
+        config, folder = runs.config(model, engines.docker_block()), task(tmp_path)
+        for retries in [1] if way == "retry" else [0, 0]:
+            [result] = run_rollouts(
+                config, folder, output=tmp_path / "out", skip_reward=True, retries=retries
+            )
+    assert (result.error, result.steps) == (None, 3)
 
 
 def test_a_step_below_its_min_reward_is_the_last(tmp_path):
