@@ -19,10 +19,10 @@ import pytest
 import typer
 import yaml
 
-from mimoagent import Config, load_config
+from mimoagent import Config, InputError, load_config
 from mimoagent.cli import app
 from mimoagent.testing import Call, ScriptedModel
-from tests.support.engines import ROOT
+from tests.support.engines import ROOT, missing
 from tests.support.runs import cli, start_cli
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -123,7 +123,12 @@ def test_configs_load_and_python_compiles(page, project_modules, monkeypatch, ca
         settings = yaml.safe_load(block.text)
         is_for_a_trainer = block.text.startswith("# agent.yaml")  # The trainer completes its model.
         if isinstance(settings, dict) and settings.keys() <= Config.model_fields.keys():
-            load_config(settings, agent=not is_for_a_trainer)
+            try:
+                load_config(settings, agent=not is_for_a_trainer)
+            except InputError as error:
+                if "extra. Install it" not in str(error):
+                    raise
+                missing(str(error))
     assert caplog.messages == []
     for block in blocks(page, "python"):
         compile(block.text, page.name, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
