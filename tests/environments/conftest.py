@@ -47,16 +47,19 @@ def service(name):
 
 
 @pytest.fixture
-async def registry(tmp_path):
+async def registry(request, tmp_path):
+    """Its parameter, if it has one, is the line of a password file."""
     if not shutil.which("docker-registry"):
         engines.missing("needs docker-registry (the Debian package)")
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     storage = {"filesystem": {"rootdirectory": str(tmp_path / "registry")}}
     config = tmp_path / "registry.yml"
-    config.write_text(
-        json.dumps({"version": "0.1", "storage": storage, "http": {"addr": f"127.0.0.1:{port}"}})
-    )
+    settings = {"version": "0.1", "storage": storage, "http": {"addr": f"127.0.0.1:{port}"}}
+    if hasattr(request, "param"):
+        (tmp_path / "passwords").write_text(request.param)
+        settings["auth"] = {"htpasswd": {"realm": "test", "path": str(tmp_path / "passwords")}}
+    config.write_text(json.dumps(settings))
 
     def listens():
         with socket.socket() as client:

@@ -1,6 +1,8 @@
 import asyncio
 import contextlib
+import errno
 import os
+import platform
 import shutil
 import signal
 import subprocess
@@ -35,10 +37,22 @@ async def test_every_stream_has_dockers_capabilities_and_no_more():
             assert (shown.output, shown.ok) == (f"CapPrm:\t00000000{effective}\n", False)
 
 
-async def test_a_setuid_program_works_for_a_user():
+async def test_no_stream_reaches_a_keyring():
+    number = {"x86_64": 250, "aarch64": 219}[platform.machine()]
+    ask = (
+        f"import ctypes as c; c.CDLL(None, use_errno=True).syscall({number}, 0, -3, 1); print(c.get_errno())"
+    )
+    async with bubblewrap() as sandbox:
+        for user in (None, "nobody"):
+            assert (await sandbox.execute(f"python3 -c '{ask}'", user=user)).output == f"{errno.EPERM}\n"
+
+
+async def test_a_setuid_program_works_for_a_user_but_on_none_of_roots_streams():
     async with bubblewrap() as sandbox:
         await sandbox.execute("cp /usr/bin/id /id && chmod u+s /id")
         assert (await sandbox.execute("/id -u", user="nobody")).output == "0\n"
+        for user in (None, "root:0"):
+            assert (await sandbox.execute("setpriv --reuid 7 /id -u", user=user)).output == "7\n"
 
 
 async def test_a_payload_is_mounted_and_cannot_be_changed(tmp_path):
@@ -130,7 +144,7 @@ async def test_a_host_that_starts_no_shell_is_not_the_agents_wreck(monkeypatch):
 
 def test_a_bare_path_is_refused(tmp_path):
     with pytest.raises(InputError, match="oci-archive:"):
-        (sandbox := bubblewrap()).check_spec(sandbox.config, SandboxSpec(image=str(tmp_path)))
+        (sandbox := bubblewrap(image=str(tmp_path))).check_spec(sandbox.config, SandboxSpec())
 
 
 # Each is a shell script that spoils a private namespace, and then the remedy that must be named.

@@ -1,7 +1,10 @@
 """With no daemon, an image looks as it does under Docker, and the store stays within its size."""
 
 import asyncio
+import base64
 import functools
+import json
+import subprocess
 import tarfile
 
 import pytest
@@ -50,6 +53,7 @@ SEEN = """/srv 0 0 755
 /srv/opaque/new 0 0 644 5 1
 /srv/setuid 1234 1234 4755 9 2
 """
+LOGIN = "ann:$2b$04$bo2PRaMUMo8zuF19U1ASL.P9HEx2SPZb7Fm6S5UhJ.YdMM8b7MmPW"
 AS_IT_IS = SandboxSpec(image_cwd=True, reads_start_up_files=False)
 busybox_layer = functools.cache(layered.busybox_layer)
 
@@ -58,7 +62,7 @@ busybox_layer = functools.cache(layered.busybox_layer)
 async def sandbox_of(daemonless_backend, tmp_path):
     """Makes sandboxes with a store of their own."""
     new = functools.partial(
-        daemonless_backend, store=str(tmp_path / "a store, with signs"), min_free_disk="0"
+        daemonless_backend, store=str(tmp_path / "a store with spaces"), min_free_disk="0"
     )
     emptied = new(max_store_size="0")
     yield lambda image, spec=None, **keys: new(spec, image=image, **keys)
@@ -125,6 +129,20 @@ async def test_a_tag_is_asked_for_again_only_on_request(sandbox_of, registry, tm
     assert (caught.value.cause, caught.value.fatal) == ("image_pull_failed", False)
 
 
+@pytest.mark.parametrize("daemonless_backend", [backends.bubblewrap], ids=["bubblewrap"])
+@pytest.mark.parametrize("registry", [LOGIN], ids=["login"], indirect=True)
+async def test_a_pull_uses_dockers_login(sandbox_of, registry, tmp_path, monkeypatch):
+    monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
+    (logins := tmp_path / "config.json").write_text("{}")
+    with pytest.raises(InfraError, match=r"(?i)unauthorized|authentication required"):
+        await run(sandbox_of(f"{registry}/private"), "true")
+    logins.write_text(
+        json.dumps({"auths": {registry: {"auth": base64.b64encode(b"ann:open-sesame").decode()}}})
+    )
+    name = layered.push(image_with(tmp_path / "image", "private"), f"{registry}/private")
+    assert await run(sandbox_of(name), "cat /text") == "private"
+
+
 async def test_eviction_takes_the_longest_unused_and_spares_what_runs(sandbox_of, tmp_path, caplog):
     caplog.set_level("INFO")
     images = {name: image_with(tmp_path / name, name * (8 << 20)) for name in "abcd"}
@@ -167,25 +185,35 @@ async def test_an_images_links_lead_nowhere_on_the_host(sandbox_of, tmp_path):
     (outside := tmp_path / "outside").mkdir(mode=0o777)
     (outside / "hosts").write_text("mine")
     before = (outside / "hosts").stat()
-    links = [
-        entry(name, kind=tarfile.SYMTYPE, target=str(outside / "hosts"), owner=7)
-        for name in ("etc/hosts", "link")
-    ]
-    image = layered.write(tmp_path / "image", [busybox_layer(), layer(folder("etc"), *links)])
+    # `apptainer build` itself empties the file that a link at /etc/hosts leads to, as the docs warn.
+    names = ["link", *["etc/hosts"] * (sandbox_of("any").config.environment_class == "bubblewrap")]
+    links = [entry(name, kind=tarfile.SYMTYPE, target=str(outside / "hosts"), owner=7) for name in names]
+    owned = layer(folder("replaced"), entry("replaced/hosts", owner=7))
+    links.append(entry("replaced", kind=tarfile.SYMTYPE, target=str(outside)))
+    image = layered.write(tmp_path / "image", [busybox_layer(), owned, layer(folder("etc"), *links)])
     assert await run(sandbox_of(image), "cat /link 2>&-; grep -c 127.0.0.1 /etc/hosts") == "1\n"
     assert [path.stat() for path in outside.iterdir()] == [before]
 
 
+@pytest.mark.parametrize("daemonless_backend", [backends.apptainer], ids=["apptainer"])
+async def test_a_sif_file_keeps_its_variables_and_directory(sandbox_of, tmp_path):
+    sandbox = sandbox_of(str(sif := tmp_path / "image.sif"), AS_IT_IS)
+    image = image_with(tmp_path / "image", "inside", Env=["PATH=/bin", "WORD=a b"], WorkingDir="/tmp")
+    subprocess.run(["apptainer", "--silent", "build", sif, image], check=True)
+    seen = await run(sandbox, "cat /text; echo ,$WORD,$PWD; env | grep -i -e apptainer -e singularity")
+    assert seen == "inside,a b,/tmp\n"
+
+
 def test_what_cannot_run_is_refused_with_the_remedy(daemonless_backend, tmp_path):
+    backend = type(daemonless_backend())
     for spec, words in [
         (SandboxSpec(build=ImageBuild(tmp_path)), f"only a Dockerfile.*docker build -t NAME {tmp_path}"),
         (SandboxSpec(), "no image to run"),
         (SandboxSpec(image=f"oci:{tmp_path}/absent"), "absent does not exist"),
         (SandboxSpec(image="docker://"), "not the name of an image"),
     ]:
-        sandbox = daemonless_backend(image=None)
         with pytest.raises(InputError, match=words):
-            sandbox.check_spec(sandbox.config, spec)
+            backend.check_spec(backend.Config(), spec)
 
 
 def test_names_are_read_as_docker_reads_them():

@@ -4,10 +4,11 @@ Most go through a run, and the others through the pool of a trainer whose steps 
 Meanwhile the runner is stopped, the processor is loaded, and the sandboxes' disk is filled and freed.
 Then the same command resumes in peace. It needs root, for a small disk in a mount namespace of its own.
 
-    python -m tests.rollout.soak [ROLLOUTS [SEED]]
+    python -m tests.rollout.soak [ROLLOUTS [SEED [local|bubblewrap]]]
 """
 
 import asyncio
+import glob
 import itertools
 import json
 import os
@@ -25,6 +26,8 @@ from pathlib import Path
 
 from mimoagent import RolloutPool, run_rollouts_async
 from mimoagent.testing import Call, ScriptedModel
+from tests.environments.backends import bubblewrap
+from tests.support import daemonless
 from tests.support.disks import on_small_disk
 
 TESTS_LIMIT, COMMAND_LIMIT, STANDSTILL = 1, 4, 4.5
@@ -121,8 +124,30 @@ def fill(process, chance):
             time.sleep(0.005)
 
 
-def soak(folder, count, seed):
+def on_local(folder):
+    """The `environment:` block, and what changes whenever a policy notes a moment of some kind."""
+    block = {"environment_class": "local", "env": {"SOAK": str(folder)}}
+    return block, lambda kind: {path.stat().st_size for path in folder.glob(kind)}
+
+
+def on_bubblewrap(folder):
+    """The sandboxes are on the small disk, and the unpacked image, which would not fit, is linked to."""
+
+    async def unpack():
+        async with bubblewrap() as sandbox:
+            return sandbox.store.root
+
+    full = asyncio.run(unpack())
+    (small := Path(tempfile.gettempdir(), "store", full.name)).mkdir(parents=True)
+    for name in ("names", "images", "layers"):
+        (small / name).symlink_to(full / name)
+    block = daemonless.bubblewrap_block(image="testbed/debian", store=str(small.parent), env={"SOAK": "/tmp"})
+    return block, lambda kind: set(glob.glob(f"{small}/scratch/*/upper/tmp/{kind}"))  # noqa: PTH207
+
+
+def soak(folder, count, seed, backend):
     names, disturbances = plan(count, seed), Counter()
+    environment, moments = {"local": on_local, "bubblewrap": on_bubblewrap}[backend](folder)
 
     def start(role):
         argv = [sys.executable, "-m", __spec__.name, role, folder]
@@ -131,7 +156,7 @@ def soak(folder, count, seed):
 
     def disturb(process, how):
         chance = random.Random(f"{seed} {how.__name__}")
-        (moments := folder / ("writing" if how is fill else "testing")).touch()
+        kind = "writing" if how is fill else "testing"
         # All kinds share their rounds, so that they often overlap.
         for mark in range(0, count, ROLLOUTS_PER_ROUND):
             while len(rewards_in(folder)) < mark:
@@ -140,8 +165,8 @@ def soak(folder, count, seed):
                 time.sleep(0.5)
             time.sleep(chance.uniform(0, STANDSTILL) if mark else 0)
             # Each begins just as a right solution is written or tested, when it can do the most harm.
-            before = moments.stat().st_size
-            while moments.stat().st_size == before and process.poll() is None:
+            before = moments(kind)
+            while moments(kind) <= before and process.poll() is None:
                 time.sleep(0.01)
             how(process, chance)
             disturbances[how.__name__] += 1
@@ -149,7 +174,7 @@ def soak(folder, count, seed):
     with ScriptedModel(policy, keep_requests=False) as model:
         config = {
             "agent": {"tools": [{"tool": "bash", "config": {"timeout": COMMAND_LIMIT}}]},
-            "environment": {"environment_class": "local", "env": {"SOAK": str(folder)}},
+            "environment": environment,
             "model": model.config(),
         }
         (folder / "job.json").write_text(json.dumps([config, names]))
@@ -183,11 +208,19 @@ def main(*words):
     match words:
         case "train" | "resume" as role, folder:
             return asyncio.run(runner(Path(folder), blocks=role == "train"))
-        case "inside", folder, count, seed:
-            print(json.dumps(report := soak(Path(folder), int(count), int(seed))))
+        case "inside", folder, count, seed, backend:
+            print(json.dumps(report := soak(Path(folder), int(count), int(seed), backend)))
             return bool(report["wrong"] or report["missing"] or any(report["statuses"]))
     with tempfile.TemporaryDirectory() as folder:
-        argv = [sys.executable, "-m", __spec__.name, "inside", folder, *words, *["1000", "13"][len(words) :]]
+        argv = [
+            sys.executable,
+            "-m",
+            __spec__.name,
+            "inside",
+            folder,
+            *words,
+            *["1000", "13", "local"][len(words) :],
+        ]
         return subprocess.run(on_small_disk(Path(folder, "disk"), "size=32m", argv)).returncode
 
 

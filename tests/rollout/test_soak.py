@@ -11,9 +11,10 @@ from tests.support.engines import ROOT
 
 
 @pytest.mark.alone
-def test_no_disturbance_of_the_machine_changes_a_reward():
+@pytest.mark.parametrize("backend", ["local", pytest.param("bubblewrap", marks=pytest.mark.slow)])
+def test_no_disturbance_of_the_machine_changes_a_reward(backend):
     need_mounts()
-    argv = [sys.executable, "-m", "tests.rollout.soak", "24"]
+    argv = [sys.executable, "-m", "tests.rollout.soak", "24", "13", backend]
     done = subprocess.run(argv, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     report = json.loads(done.stdout)

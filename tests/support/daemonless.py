@@ -11,7 +11,7 @@ from tests.support import engines
 
 ARCHIVES = os.environ.get("MIMOAGENT_TEST_ARCHIVES")
 """For a user who cannot reach the engine: a directory with `docker save`'s output under each image's name."""
-PREFIX = f"docker-archive:{ARCHIVES}/testbed" if ARCHIVES else "docker-daemon:testbed"
+PREFIX = f"docker-archive:{ARCHIVES}" if ARCHIVES else "docker-daemon:docker.io"
 
 
 def store():
@@ -40,7 +40,7 @@ ALSO_ON_BUBBLEWRAP = ["docker", pytest.param("bubblewrap", marks=pytest.mark.slo
 def _block(backend, keys):
     if not ARCHIVES:
         engines.need_image("testbed/debian")
-    for key in ("image", "image_prefix"):
-        if (keys.get(key) or "").startswith("testbed"):
-            keys[key] = PREFIX + keys[key].removeprefix("testbed")
+    # With this prefix, no row's image is looked for in a registry. A test's own image needs none.
+    if (keys.get("image") or "testbed").startswith("testbed"):
+        keys["image_prefix"] = f"{PREFIX}/{keys.get('image_prefix', '')}"
     return {"environment_class": backend, "store": store(), "block_network": True, **keys}

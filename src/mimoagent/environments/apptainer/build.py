@@ -22,8 +22,11 @@ _OWNERS = [sys.executable, "-I", "-S", str(Path(__file__).with_name("owners.py")
 _APPTAINERS_VARIABLE = re.compile(
     r"(APPTAINER|SINGULARITY)_\w+|PS1|PROMPT_COMMAND|HOME|PWD|SHLVL|TERM|_|LANG=C"
 )
-# Apptainer would run these scripts at the start of each stream, and with them any `$(...)` in a variable.
-_DISARM = '[ -L "$1" ] || [ -L "$1/env" ] || rm -f "$1"/env/*'
+# $1: the image's .singularity.d. Apptainer would run the scripts in `env` at the start of each stream, and
+# with them any `$(...)` in a variable. Its process 1 passes a signal on to the start script, or else ends.
+_PREPARE = """[ ! -L "$1" ] && [ ! -L "$1/env" ] && cd "$1" && rm -f env/* startscript &&
+printf '#!/bin/sh\\ntrap "" HUP INT QUIT TERM USR1 USR2\\nexec sleep 2000000000\\n' >startscript &&
+chmod 755 startscript"""
 
 
 async def build(store: Store, users: UserNamespace | None, name: ImageName, record: Record) -> None:
@@ -58,7 +61,7 @@ async def build(store: Store, users: UserNamespace | None, name: ImageName, reco
                 await output_of(
                     *as_owner, *_OWNERS, str(files), *(str(blobs / each) for each in image.layers)
                 )
-        await output_of(*as_owner, "/bin/sh", "-c", _DISARM, "sh", str(files / ".singularity.d"))
+        await output_of(*as_owner, "/bin/sh", "-c", _PREPARE, "sh", str(files / ".singularity.d"))
         kilobytes = int((await output_of(*as_owner, "du", "-sk", str(files))).split()[0])
         await record(msgspec.structs.replace(image, layers=[layer := secrets.token_hex(32)]))
         async with store.adding(layer) as directory:

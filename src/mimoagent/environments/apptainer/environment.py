@@ -108,9 +108,8 @@ class ApptainerEnvironment(DaemonlessEnvironment):
         await self._run(self.command(["mkdir", "-p", self.image.directory], "0"))
         pool = await self._connect(self._open([SHELL], self.image.user, self.image.directory))
         pool.exclusive = True
-        for name in ("hosts", "hostname"):
-            text = network.etc_files(self.network, self.hostname())[name]
-            await self.write_file(f"/etc/{name}", text.encode(), mode=0o644, replace=True, user="root")
+        hosts = network.etc_files(self.network, self.hostname())["hosts"]
+        await self.write_file("/etc/hosts", hosts.encode(), mode=0o644, replace=True, user="root")
 
     def command(self, argv: Sequence[str], user: str, directory: str = "/") -> list[str]:
         """The host's command that runs `argv` in the sandbox."""

@@ -2,7 +2,7 @@
 
 `nsenter` would give it every capability. This is run as a script, and has to start quickly:
 
-    enter.py PID PID_NAMESPACE USER DIRECTORY [CGROUP_FILE...] -- [NAME=VALUE...] -- PROGRAM [ARGUMENT...]
+    enter.py PID PID_NAMESPACE SECCOMP_FILE USER DIRECTORY [CGROUP_FILE...] -- [NAME=VALUE...] -- ARGV...
 """
 
 # ruff: noqa: PTH113, PTH116, PTH118, PTH123  (importing pathlib would double its start-up time)
@@ -29,11 +29,17 @@ CAPABILITIES = {
 """Docker's, without the making of devices."""
 
 _MOUNT, _UTS, _IPC, _USER, _PID, _NET = 0x2_0000, 1 << 26, 1 << 27, 1 << 28, 1 << 29, 1 << 30
-_PR_SET_DUMPABLE, _PR_CAPBSET_DROP = 4, 24
+_PR_SET_DUMPABLE, _PR_SET_SECCOMP, _PR_CAPBSET_DROP, _PR_SET_NO_NEW_PRIVS = 4, 22, 24, 38
+_SECCOMP_MODE_FILTER, _INSTRUCTION_SIZE = 2, 8
+_EINVAL = 22
 _REMOUNT_WITH_SETUID = 32 | 4096 | 4  # MS_REMOUNT, MS_BIND and MS_NODEV
 _IGNORED_BY_PYTHON = (13, 25)  # SIGPIPE and SIGXFSZ
 _LONGEST_TABLE = 16 << 20
 _CANNOT_START = 126
+
+
+class _Program(ctypes.Structure):
+    _fields_ = (("length", ctypes.c_ushort), ("instructions", ctypes.c_char_p))
 
 
 def _check(result: int, action: str) -> None:
@@ -41,19 +47,22 @@ def _check(result: int, action: str) -> None:
         raise OSError(f"cannot {action}: {os.strerror(ctypes.get_errno())}")
 
 
-def _join(libc: ctypes.CDLL, pid: int, pid_namespace: int, cgroups: list[bytes]) -> None:
+def _join(libc: ctypes.CDLL, pid: int, pid_namespace: int, seccomp: bytes, cgroups: list[bytes]) -> None:
     handle = os.pidfd_open(pid)
     if os.stat(f"/proc/{pid}/ns/pid").st_ino != pid_namespace:
         raise OSError("the sandbox has ended")
     for path in cgroups:
         with open(path, "wb", buffering=0) as file:
             file.write(b"0")
+    with open(seccomp, "rb") as reader:
+        program = _Program(len(rules := reader.read()) // _INSTRUCTION_SIZE, rules)
     has_own_network = os.stat(f"/proc/{pid}/ns/net").st_ino != os.stat("/proc/self/ns/net").st_ino
     # From here on an import would run the sandbox's files, with every capability.
     sys.meta_path.clear()
     flags = _USER | _MOUNT | _PID | _IPC | _UTS | (_NET if has_own_network else 0)
     _check(libc.setns(handle, flags), "enter the sandbox")
     _check(libc.prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0), "hide from the sandbox")
+    _check(libc.prctl(_PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, ctypes.byref(program), 0, 0), "filter calls")
     # bubblewrap turns setuid off, and sudo with it. Where the host's mount forbids it, it stays off.
     libc.mount(None, b"/", None, _REMOUNT_WITH_SETUID, None)
 
@@ -97,14 +106,16 @@ def _start(
         os.setsid()
     for number in range(64):
         if number not in CAPABILITIES.values() and libc.prctl(_PR_CAPBSET_DROP, number, 0, 0, 0):
-            _check(ctypes.get_errno() != 22, "drop a capability")  # EINVAL: the kernel has no such one.
+            _check(ctypes.get_errno() != _EINVAL, "drop a capability")  # The kernel may not know it.
     os.chdir(directory)
     try:
         home = _become(user)
     except OSError as error:
-        if error.errno != 22:
+        if error.errno != _EINVAL:
             raise
         raise OSError("that user's id is outside your range in /etc/subuid, or you have none") from None
+    if not os.getuid():  # bubblewrap does this to root's first stream, and all of a user's must be alike.
+        _check(libc.prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "turn setuid off")
     env[b"HOME"] = env.get(b"HOME") or home
     os.umask(0o022)
     for number in _IGNORED_BY_PYTHON:
@@ -116,11 +127,11 @@ def _start(
 
 
 def _main(arguments: list[bytes]) -> int:
-    pid, pid_namespace, user, directory, *rest = arguments
+    pid, pid_namespace, seccomp, user, directory, *rest = arguments
     cgroups, rest = rest[: rest.index(b"--")], rest[rest.index(b"--") + 1 :]
     variables, argv = rest[: rest.index(b"--")], rest[rest.index(b"--") + 1 :]
     libc = ctypes.CDLL(None, use_errno=True)
-    _join(libc, int(pid), int(pid_namespace), cgroups)
+    _join(libc, int(pid), int(pid_namespace), seccomp, cgroups)
     if not (child := os.fork()):
         _start(libc, user, directory, dict(entry.partition(b"=")[::2] for entry in variables), argv)
     status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])

@@ -11,7 +11,7 @@ from pathlib import Path
 from shlex import quote
 
 from mimoagent import clock
-from mimoagent.environments.bubblewrap import enter
+from mimoagent.environments.bubblewrap import enter, seccomp
 from mimoagent.environments.bubblewrap.root import VIEW
 from mimoagent.environments.daemonless.programs import bare_environment
 from mimoagent.environments.daemonless.streams import DirectStream
@@ -60,8 +60,8 @@ class Plan:
     def command(self) -> list[str]:
         """Each program in it becomes the next, so that `bwrap` is our own child."""
         steps = [f"echo 0 >{quote(path)}" for path in self.cgroups]
-        steps += ["umask 022", f"cd {quote(str(self.directory))}", _MOUNT, 'exec "$@" 3>info']
-        options = [*_ISOLATION, "--info-fd", "3", "--hostname", self.hostname]
+        steps += ["umask 022", f"cd {quote(str(self.directory))}", _MOUNT, 'exec "$@" 3>info 4<seccomp']
+        options = [*_ISOLATION, "--info-fd", "3", "--seccomp", "4", "--hostname", self.hostname]
         options += [] if self.shares_network else ["--unshare-net"]
         for number, target in enumerate(self.targets):
             options += ["--ro-bind", f"{VIEW}/{number}", target]
@@ -93,6 +93,7 @@ class Sandbox:
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
+        (plan.directory / "seccomp").write_bytes(seccomp.FILTER)
         self.first_shell = _FirstShell(plan.command(), bare_environment())
         self.process = self.first_shell.process
         self._first_process: int | None = None
@@ -109,7 +110,8 @@ class Sandbox:
 
     def command(self, argv: Sequence[str], user: str, directory: str = "/") -> list[str]:
         """The host's command that runs `argv` in the sandbox."""
-        target = [str(self.pid), str(self._pid_namespace), user, directory, *self.plan.cgroups]
+        target = [str(self.pid), str(self._pid_namespace), str(self.plan.directory / "seccomp")]
+        target += [user, directory, *self.plan.cgroups]
         variables = [f"{name}={value}" for name, value in self.plan.env.items()]
         return [sys.executable, "-I", "-S", enter.__file__, *target, "--", *variables, "--", *argv]
 

@@ -1,6 +1,7 @@
 """Runs the program that downloads an image, and waits out a registry's rate limit as on Docker."""
 
 import asyncio
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
@@ -11,6 +12,8 @@ from mimoagent.environments.daemonless.programs import failure_of
 from mimoagent.environments.daemonless.store import pull_failed
 from mimoagent.environments.docker import rate_limit
 from mimoagent.environments.docker.client import Reply
+
+_LOG_LINE = re.compile(r'^time="\S+" level=\w+ msg="(.*)"$', re.MULTILINE)
 
 
 @dataclass(eq=False)
@@ -31,4 +34,4 @@ async def download(
     known = _pullers.setdefault(asyncio.get_running_loop(), {})
     puller = known.setdefault(config.outage_timeout, _Puller(config.outage_timeout))
     if not (reply := await rate_limit.wait_out(puller, attempt)).ok:
-        raise pull_failed(name, reply.complaint)
+        raise pull_failed(name, _LOG_LINE.sub(r"\1", reply.complaint))

@@ -34,9 +34,10 @@ class Scratch:
     async def directory(self, run: str = "") -> AsyncIterator[Path]:
         path = self.root / f"mimoagent-{secrets.token_hex(6)}"
         path.mkdir()
-        (unnamed := path / f".{_OWNER}").write_text(run)
-        lock = try_lock(unnamed)
+        lock = None
         try:
+            (unnamed := path / f".{_OWNER}").write_text(run)
+            lock = try_lock(unnamed)
             unnamed.rename(path / _OWNER)
             yield path
         finally:

@@ -65,8 +65,8 @@ class Store:
         self.scratch = Scratch(root / "scratch", as_owner)
         self.blobs = root / "blobs" / "sha256"
         try:
-            if ":" in str(root):
-                raise OSError(errno.EINVAL, "an image cannot be named by a path with a colon")
+            if {":", ","} & set(str(root)):
+                raise OSError(errno.EINVAL, "skopeo and Apptainer misread a path with a colon or comma")
             if not self.blobs.exists():
                 # Images hold setuid programs, and private ones may hold secrets.
                 root.mkdir(mode=0o700, parents=True, exist_ok=True)
