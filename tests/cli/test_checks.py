@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import uuid
 
@@ -57,6 +58,7 @@ def test_validate_finds_a_leak_and_lists_skipped_tasks(tmp_path):
     findings = map(json.loads, (tmp_path / "out/validation.jsonl").read_text().splitlines())
     assert [finding["verdict"] for finding in findings] == [row["instance_id"] for row in rows]
     assert "/notes" in printed
+    assert re.search(r"skipped: \S+:3: task 'skipped' needs", printed)
     assert (tmp_path / "out/valid_ids.txt").read_text() == "valid\n"
 
 

@@ -3,6 +3,7 @@ import json
 import pytest
 
 from mimoagent import load_tasks
+from mimoagent.datasets.skipping import Skipped
 from mimoagent.errors import InputError
 from tests.support.runs import task
 
@@ -30,3 +31,8 @@ def test_nothing_left_and_a_broken_file_are_still_errors(tmp_path):
     (tmp_path / "rows.jsonl").write_text(json.dumps(ROWS[0]) + "\n{broken")
     with pytest.raises(InputError, match=r"rows\.jsonl"):
         load_tasks(tmp_path / "rows.jsonl", skip_invalid=True)
+
+
+def test_a_cause_leaves_out_the_advice():
+    for advice in (". Install it with: pip install x", "; clone x", "\nMore."):
+        assert Skipped.because(f"a: needs x{advice}", "a").cause == "needs x"

@@ -1,5 +1,6 @@
 """The tasks that `--skip-invalid` leaves out."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -22,7 +23,8 @@ class Skipped:
     def because(cls, message: str, instance_id: str, place: str = "") -> Self:
         cause = message.removeprefix(f"{place}: ").removeprefix(f"{instance_id}: ")
         cause = cause.replace(f"task {instance_id!r} ", "").replace(f" task {instance_id!r}", "")
-        return cls(instance_id, cause.partition("\n")[0].partition("; ")[0][:_CAUSE_CHARS], message)
+        first_clause = re.split(r"\n|; |\. (?=[A-Z])", cause, maxsplit=1)[0]
+        return cls(instance_id, first_clause[:_CAUSE_CHARS], message)
 
 
 class Tasks(list[Task]):

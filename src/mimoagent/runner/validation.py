@@ -47,7 +47,10 @@ async def validate(
     for result in await run_units(units, options):
         by_task[result.instance_id].append(result)
     findings = [Validation(instance_id, *_verdict(results)) for instance_id, results in by_task.items()]
-    return findings + [Validation(each.instance_id, "skipped", each.cause) for each in skipped]
+    return findings + [
+        Validation(each.instance_id, "skipped", each.message.removeprefix(f"{each.instance_id}: "))
+        for each in skipped
+    ]
 
 
 def _says_nothing_of_the_task(result: Result) -> bool:

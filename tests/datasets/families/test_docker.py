@@ -9,7 +9,7 @@ import pytest
 
 from mimoagent import run_rollouts
 from mimoagent.testing import Call, ScriptedModel
-from tests.datasets.families.samples import new_file
+from tests.datasets.families.samples import dataset_of, new_file
 from tests.support import engines
 from tests.support.grading import unified
 from tests.support.runs import config
@@ -117,6 +117,17 @@ def test_the_same_search_finds_both_in_the_image(family):
     run = ["docker", "run", "--rm", *engines.RUN_ARGS, "--entrypoint=bash", family_images.image_of(family)]
     for text in CASES[family][1:]:
         assert subprocess.run([*run, "-c", search(text, text)], capture_output=True).stdout, text
+
+
+@pytest.mark.slow
+def test_a_group_that_shares_its_set_up_finds_nothing_of_the_verifiers():
+    row, (_, answer, hidden_test) = runnable("r2e-gym"), CASES["r2e-gym"]
+    block = engines.docker_block(image_prefix=PREFIX, timeout=900, share_set_up=True)
+    fix = shlex.quote(dataset_of(row)._reference_patch)
+    command = f'echo "found:[$({search(answer, hidden_test)})]"; printf %s {fix} | git apply'
+    with ScriptedModel([Call("bash", {"command": command})]) as model:
+        results = run_rollouts(config(model, block), [row], num_rollouts=3)
+    assert [(result.reward, "found:[]" in printed(result)) for result in results] == [(1, True)] * 3
 
 
 @pytest.mark.slow
