@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from mimoagent.environments.base import RUN_LABEL
+from mimoagent.environments.bubblewrap import snapshots as bubblewrap_snapshots
 from mimoagent.environments.snapshots import SNAPSHOT_MISSING
 from mimoagent.environments.spec import SandboxSpec
 from mimoagent.errors import InfraError, SnapshotError
@@ -84,6 +85,21 @@ async def test_a_kept_snapshot_outlives_the_one_that_it_started_from(backend):
             assert (await again.execute("cat *")).output == "set up\nworked\n"
     finally:
         await copy.remove_snapshot(copy.config, kept.id)
+
+
+async def test_a_snapshot_that_gc_removes_while_it_is_copied_does_not_start(monkeypatch):
+    backend, copy = backends.ISOLATED["bubblewrap"], bubblewrap_snapshots._copy
+    async with backend() as original, saved(original, kept=True) as kept:
+
+        async def copy_as_gc_removes(*arguments):
+            complaint = await copy(*arguments)
+            await original.remove_snapshot(original.config, kept.id)
+            return complaint
+
+        monkeypatch.setattr(bubblewrap_snapshots, "_copy", copy_as_gc_removes)
+        with pytest.raises(InfraError, match="removed meanwhile"):
+            async with backend(SandboxSpec(snapshot=kept)):
+                pass
 
 
 async def test_a_volume_is_a_reason_not_to_save():

@@ -7,7 +7,17 @@ from shlex import quote
 
 import pytest
 
-from mimoagent import Dataset, Grade, InputError, RolloutPool, load_config, load_tasks, regrade, run_rollouts
+from mimoagent import (
+    Dataset,
+    Grade,
+    InputError,
+    RolloutPool,
+    load_config,
+    load_tasks,
+    regrade,
+    run_rollouts,
+    run_rollouts_async,
+)
 from mimoagent.environments.base import Environment
 from mimoagent.errors import SnapshotError
 from mimoagent.rollout.config import backend_for
@@ -17,7 +27,7 @@ from tests.datasets.families import test_docker as families
 from tests.environments.backends import eventually
 from tests.support import daemonless, engines
 from tests.support.runs import LOCAL, SOLVE, arguments, cli, config, read_json, task
-from tests.support.tasks import DEEPSWE_FIX, deepswe_task
+from tests.support.tasks import DEEPSWE_FIX, HARBOR_FIX, deepswe_task, harbor_task, harbor_test
 from tests.testbed.swebench_images import PREFIX
 
 BLOCKS = {"docker": engines.docker_block, "bubblewrap": daemonless.bubblewrap_block}
@@ -103,6 +113,18 @@ def test_set_ups_files_are_not_taken_for_the_agents_and_the_control_shares_them(
     results, _ = roll_out(block(share_set_up=True), row, "rm -rf /testbed", 2)
     assert [(result.reward, result.error) for result in results] == [(0, None)] * 2
     assert caplog.text.count("Started from the snapshot") == 3  # The second rollout, and a control for each.
+
+
+def test_git_takes_no_file_of_a_snapshot_for_a_changed_one(block, saved, tmp_path):
+    # Git looks into a file that is as new as the index, so the index is made the newer one.
+    setup = "touch -d 2020-01-01 answer other; git status"
+    test = {"check.sh": 'git diff-index --quiet HEAD other && [ "$(git diff-files --name-only)" = answer ]'}
+    row = task(files={"answer": "0\n", "other": ""}, setup_command=setup, test_files=test)
+    command, environment = "echo 42 >answer; : >/opt/more", block(share_set_up=True)
+    results, _ = roll_out(environment, row, command, 2, output=tmp_path / "run", keep_sandboxes="all")
+    assert [result.reward for result in results] == [1, 1]
+    assert len(saved) == 3
+    assert [result.reward for result in regrade(tmp_path / "run", [row])] == [1, 1]
 
 
 @pytest.mark.parametrize(
@@ -246,6 +268,54 @@ def test_kept_sandboxes_are_graded_again(block, prevention, saved, tmp_path):
     assert [each.error_cause for each in regrade(run, [another_start])] == ["submission_not_restorable"] * 2
 
 
+@pytest.mark.parametrize("kind", ["generic", "harbor", pytest.param("built", marks=pytest.mark.slow)])
+def test_a_kept_sandbox_is_not_graded_by_tests_that_need_a_newer_start(kind, saved, tmp_path):
+    """No repository is there, so no baseline shows the change."""
+    environment = daemonless.bubblewrap_block(image="testbed/debian")
+    condition = "[ -e hello.txt ] && grep -q {} helper"
+
+    def version(word):
+        if kind == "generic":
+            tests = {"check.sh": condition.format(word)}
+            return [task(files={"helper": word}, setup_command="rm -r .git", test_files=tests)]
+        recipe = f"FROM testbed/debian\nWORKDIR /app\nRUN echo {word} >helper\n"
+        files = {"environment/Dockerfile": recipe} if kind == "built" else {"environment/helper": word}
+        files["tests/test.sh"] = harbor_test(condition.format(word))
+        return harbor_task(tmp_path, image=None if kind == "built" else "testbed/debian", files=files)
+
+    environment = engines.docker_block(build_args=["--network=none"]) if kind == "built" else environment
+    with ScriptedModel([Call("bash", {"command": HARBOR_FIX})]) as model:
+        run_rollouts(
+            config(model, environment), version("old"), output=tmp_path / "run", keep_sandboxes="all"
+        )
+    assert regrade(tmp_path / "run", version("old"))[0].reward == 1
+    [result] = regrade(tmp_path / "run", version("new"))
+    assert (result.reward, result.error_cause) == (None, "submission_not_restorable")
+
+
+async def test_a_rollout_that_is_cancelled_in_grading_keeps_no_sandbox(saved, tmp_path):
+    environment, is_grading = daemonless.bubblewrap_block(image="testbed/debian"), asyncio.Event()
+
+    async def endless(rollout):
+        is_grading.set()
+        await asyncio.Event().wait()
+
+    with ScriptedModel(["Done."]) as model:
+        settings = config(model, environment) | {"rewards": [endless]}
+        run = asyncio.create_task(
+            run_rollouts_async(settings, [task()], output=tmp_path, keep_sandboxes="all")
+        )
+        await eventually(lambda: is_grading.is_set() or run.done())
+        run.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await run
+    assert [exists(sandbox, snapshot_id) for snapshot_id, sandbox in saved.items()] == [False]
+
+
+def unflagged(rollout):
+    return float(not rollout.flags)
+
+
 def test_only_failed_rollouts_are_kept_and_a_failure_to_keep_changes_no_reward(saved, tmp_path, monkeypatch):
     environment = daemonless.bubblewrap_block(image="testbed/debian")
     for answer in (42, 43):
@@ -260,10 +330,11 @@ def test_only_failed_rollouts_are_kept_and_a_failure_to_keep_changes_no_reward(s
         raise SnapshotError("no room")
 
     monkeypatch.setattr(Environment, "take_snapshot", refuse)
-    [result], _ = roll_out(
-        environment, task(), "echo 42 >answer", 1, output=tmp_path / "c", keep_sandboxes="all"
-    )
-    assert (result.reward, result.flags) == (1, ["sandbox_not_kept"])
+    for which, flags in [("all", ["sandbox_not_kept"]), ("failed", [])]:
+        with ScriptedModel([SOLVE]) as model:
+            settings = config(model, environment) | {"rewards": ["task", unflagged]}
+            [result] = run_rollouts(settings, [task()], output=tmp_path / which, keep_sandboxes=which)
+        assert (result.reward, result.flags) == (2, flags)
 
 
 def test_keeping_is_refused_where_it_cannot_work(tmp_path):

@@ -178,6 +178,10 @@ class Dataset(ABC):
     async def grade(self, environment: Environment, new_sandbox: NewSandbox) -> Grade:
         """Raises `RewardError` if the grader failed, or `InconclusiveError` if the agent may be why."""
 
+    def _set_up_inputs(self) -> object:
+        """What set-up puts into the image's tree, as plain data. It may block."""
+        return self.row.get("setup_command")
+
     def _check_backend(self, environment: Environment) -> None:
         """Refuses a config that cannot be honoured here, before anything is changed."""
         if self.config.git_leak_prevention in ("strip", "hide"):

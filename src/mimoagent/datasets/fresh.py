@@ -76,6 +76,7 @@ def notes_of(dataset: Dataset) -> Notes:
 async def take_over(dataset: Dataset, notes: Notes) -> None:
     """Makes `dataset` what it would be after setting up the sandbox that the notes refer to."""
     if repository := notes["repository"]:
+        await repository.refresh_index()
         await repository.note_time()
     dataset.flags |= notes.pop("flags")
     vars(dataset).update(notes)

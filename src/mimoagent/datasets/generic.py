@@ -218,6 +218,9 @@ class Generic(CommandGraded):
                     environment, f'cd "$CWD"\n{clearing(row.test_files)}', cause="cleanup_failed"
                 )
 
+    def _set_up_inputs(self) -> object:
+        return [self.row.files, self.row.setup_command]
+
     async def _check_room_for_tests(self, environment: Environment) -> None:
         """In a user's own directory, the tests may only be written where nothing of theirs is."""
         script = 'cd "$CWD"\n'

@@ -1,5 +1,6 @@
 """`--keep-sandboxes`: the files as the agent left them are saved before any test comes in."""
 
+import asyncio
 import dataclasses
 import logging
 from contextlib import AsyncExitStack
@@ -21,27 +22,34 @@ async def keep(attempt: Attempt, environment: Environment) -> None:
     """Sets `attempt.kept`, if the run asks for it. A failure costs the rollout nothing else."""
     if not attempt.resources.keep_sandboxes or attempt.settles or attempt.act.submission:
         return
-    await _discard(attempt)
+    await discard(attempt)
     try:
+        origin = await origin_of(attempt.dataset)
         survey = await environment.survey()
         snapshot = await environment.take_snapshot(survey.surroundings, kept=True)
     except (MimoagentError, OSError) as error:
         log.warning("The sandbox is not kept: %s", error)
-        attempt.flags.add("sandbox_not_kept")
         return
     lacks = survey.unsaved or _beyond_files(attempt.dataset)
-    attempt.kept = KeptSandbox(snapshot.id, origin_of(attempt.dataset), lacks, survey.surroundings)
+    attempt.kept = KeptSandbox(snapshot.id, origin, lacks, survey.surroundings)
 
 
 async def with_kept_sandbox(attempt: Attempt, outcome: Outcome) -> Outcome:
-    """Enters the kept sandbox in the submission, or removes it if the rollout has passed and needs none."""
-    grading, profile = outcome.grading, attempt.unit.profile
-    if not (attempt.kept and outcome.submission):
+    """Enters the kept sandbox in the submission, or removes it if the result is not to name one.
+
+    A failure to keep it is flagged only now, since a reward function may look at the flags.
+    """
+    wanted, submission, grading = attempt.resources.keep_sandboxes, outcome.submission, outcome.grading
+    if not wanted or attempt.settles:
         return outcome
     is_graded = grading.parts and not (grading.failure or grading.forfeited)
-    if attempt.resources.keep_sandboxes == "failed" and is_graded and profile.passes(grading.parts):
-        await _discard(attempt)
-    return dataclasses.replace(outcome, submission=dataclasses.replace(outcome.submission, kept=attempt.kept))
+    has_passed = is_graded and attempt.unit.profile.passes(grading.parts)
+    if not submission or submission.cut_short or (wanted == "failed" and has_passed):
+        await discard(attempt)
+        return outcome
+    if kept := attempt.kept or submission.kept:
+        return dataclasses.replace(outcome, submission=dataclasses.replace(submission, kept=kept))
+    return dataclasses.replace(outcome, flags=outcome.flags | {"sandbox_not_kept"})
 
 
 async def reopen(
@@ -53,12 +61,12 @@ async def reopen(
     """
     dataset = attempt.dataset
     try:
-        if not attempt.act.accepts(kept, origin_of(dataset)):
+        if not attempt.act.accepts(kept, await origin_of(dataset)):
             raise SnapshotError("the task's image or set-up is no longer the same")
         # Taking the patch had brought a hidden history back before the files were saved.
         notes: fresh.Notes = fresh.notes_of(dataset) | {"flags": set(), "_hidden": None}
-        if dataset._hidden:
-            notes["repository"] = dataset._hidden.as_revealed()
+        if repository := dataset._hidden.as_revealed() if dataset._hidden else dataset.repository:
+            notes["repository"] = dataclasses.replace(repository, has_new_index=True)
         saved = Saved(ready.as_snapshot(kept.id, kept.surroundings), notes, ready)
         async with AsyncExitStack() as held:
             environment, _ = await recipe.restore(held, saved)
@@ -70,10 +78,13 @@ async def reopen(
     return environment
 
 
-def origin_of(dataset: Dataset) -> str:
-    """Stands for what the agent started from. It does not change with the tests."""
+async def origin_of(dataset: Dataset) -> str:
+    """Stands for what the agent started from. It does not change with the tests.
+
+    The backend sees to it that the image's name still means the same image.
+    """
     baseline = dataset.repository and dataset.repository.baseline
-    return digest([dataset.sandbox().image, dataset.row.get("setup_command"), baseline])
+    return digest([dataset.sandbox().image, await asyncio.to_thread(dataset._set_up_inputs), baseline])
 
 
 def _beyond_files(dataset: Dataset) -> str | None:
@@ -85,7 +96,7 @@ def _beyond_files(dataset: Dataset) -> str | None:
     return "the dataset type keeps state of its own, which another set-up may not repeat"
 
 
-async def _discard(attempt: Attempt) -> None:
+async def discard(attempt: Attempt) -> None:
     kept, attempt.kept = attempt.kept, None
     if kept:
         try:

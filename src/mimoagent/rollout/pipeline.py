@@ -10,7 +10,7 @@ import asyncio
 from mimoagent.rollout.attempt import Attempt
 from mimoagent.rollout.collect import collect
 from mimoagent.rollout.grade import grade
-from mimoagent.rollout.keeping import with_kept_sandbox
+from mimoagent.rollout.keeping import discard, with_kept_sandbox
 from mimoagent.rollout.outcome import Failure, Grading, Outcome
 from mimoagent.rollout.set_up import set_up
 from mimoagent.rollout.settle import settle
@@ -41,6 +41,7 @@ async def run_attempt(attempt: Attempt) -> Outcome:
     except asyncio.CancelledError as error:
         if (task := asyncio.current_task()) and task.cancelling():
             await attempt.tear_down()
+            await discard(attempt)
             raise
         stray = RuntimeError("something that the rollout waited for was cancelled")
         stray.__cause__ = error

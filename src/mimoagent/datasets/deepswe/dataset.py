@@ -81,7 +81,8 @@ class DeepSWE(Dataset):
         patch = await self.take_patch(environment) if self._patch is None else self._patch
         strip, kind = self._leak_prevention != "none", grading.Submission
         start = partial(kind.start, row=self.row, config=self.config, strip=strip)
-        async with fresh_verifier(new_sandbox, self._verifier_sandbox(), kind, start) as (_, submission):
+        spec = self._verifier_sandbox()
+        async with fresh_verifier(new_sandbox, spec, kind, start, kind.take_over) as (_, submission):
             self.flags |= await submission.bring_in(patch)
             grade = await submission.grade()
         if self.row.has_grader:  # It looks each test up by name.

@@ -59,6 +59,10 @@ class Submission:
             protection = await Protection.note(environment, repository.root) if config.protect_tests else None
         return cls(environment, row, base_commit, repository, protection)
 
+    async def take_over(self) -> None:
+        """In place of `start`, in a sandbox that has started from a snapshot."""
+        await self.repository.refresh_index()
+
     async def bring_in(self, patch: str) -> set[str]:
         """Takes a patch from the baseline, and returns flags for what of it was kept out.
 

@@ -122,6 +122,12 @@ class Harbor(Dataset):
             if len(self._verifier_specs) < self.task_step_count:
                 await self._shared_verifier.note_what_to_protect(environment)
 
+    def _set_up_inputs(self) -> object:
+        folder = self.row.task_dir
+        parts = ["environment"] if self.row.has_loose_files else []
+        parts += [step.workdir for step in self.row.task_steps if step.workdir]
+        return tree.digest(folder, (node for part in parts for node in tree.walk(folder, part)))
+
     async def earns_next_step(self, environment: Environment, new_sandbox: NewSandbox) -> bool:
         await self.grade(environment, new_sandbox)
         return self._step.is_passed(self._grades[self.task_step].extra["rewards"])

@@ -110,7 +110,9 @@ class BubblewrapEnvironment(DaemonlessEnvironment):
             raise InfraError(f"cannot start a process: {error}", cause="spawn_failed") from None
 
     def terminal_command(self, argv: Sequence[str], user: str | None) -> Sequence[str]:
-        return ["env", "-i", *self._running().command(argv, user or self.image.user)]
+        # A cluster's Python may not start without its LD_LIBRARY_PATH.
+        variables = [os.fsdecode(b"=".join(pair)) for pair in programs.bare_environment().items()]
+        return ["env", "-i", *variables, *self._running().command(argv, user or self.image.user)]
 
     def has_ended(self) -> bool:
         return self._running().process.exited.done()

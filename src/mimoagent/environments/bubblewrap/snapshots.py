@@ -70,6 +70,8 @@ async def restore(store: Store, users: UserNamespace, snapshot_id: str, image: I
         complaint = "the image has changed since"
     else:
         complaint = await _copy(users, saved / _FILES, upper)
+        # `cp` reports no error for the files that `gc` removed before it had listed them.
+        complaint = complaint if saved.exists() else "it was removed meanwhile"
     if complaint:
         raise InfraError(f"cannot restore the snapshot {snapshot_id}: {complaint}", cause=SNAPSHOT_MISSING)
 

@@ -168,10 +168,10 @@ class DockerEnvironment(Environment):
     async def save_files(self, *, kept: bool, max_bytes: int) -> str:
         if self.spec.compose:
             raise SnapshotError(_COMPOSE_IS_NOT_SAVED)
-        await snapshots.check(self._engine, self.container_name, max_bytes)
+        base = await snapshots.check(self._engine, self.container_name, max_bytes)
         try:
             await new_files.note(self._as_root, self.cwd)
-            return await snapshots.commit(self._engine, self.container_name, kept=kept)
+            return await snapshots.commit(self._engine, self.container_name, base, kept=kept)
         finally:
             with contextlib.suppress(MimoagentError):  # The next command meets the same error.
                 await self._as_root(new_files.FORGET)
@@ -220,11 +220,16 @@ class DockerEnvironment(Environment):
         return await images.entrypoint(self.config, await self._image())
 
     async def _image(self) -> str:
+        if not (snapshot := self.spec.snapshot):
+            return await self._tasks_image()
+        if not snapshots.NAME.fullmatch(snapshot.id):  # It may come from a run's files.
+            raise InfraError(f"{snapshot.id} is no snapshot of Docker's", cause=SNAPSHOT_MISSING)
+        if snapshot.id.startswith(snapshots.KEPT):
+            await snapshots.check_base(self._engine, snapshot.id, await self._tasks_image())
+        return snapshot.id
+
+    async def _tasks_image(self) -> str:
         """An image that the task names is used as it is, even if the task could also be built."""
-        if snapshot := self.spec.snapshot:
-            if not snapshots.NAME.fullmatch(snapshot.id):  # It may come from a run's files.
-                raise InfraError(f"{snapshot.id} is no snapshot of Docker's", cause=SNAPSHOT_MISSING)
-            return snapshot.id
         if self.spec.build and not self.spec.image:
             return await images.build(self.config, self.spec.build)
         image = self.config.image_for(self.spec) or ""

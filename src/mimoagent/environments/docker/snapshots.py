@@ -11,6 +11,7 @@ from mimoagent.environments.base import RUN_LABEL
 from mimoagent.environments.docker.engine import Engine
 from mimoagent.environments.docker.new_files import CAN_LIST
 from mimoagent.environments.docker.owner import OWNER_LABEL
+from mimoagent.environments.snapshots import SNAPSHOT_MISSING
 from mimoagent.environments.spec import Leftover
 from mimoagent.environments.waiting import uninterrupted
 from mimoagent.environments.watchdog import CleanUp
@@ -18,6 +19,8 @@ from mimoagent.errors import InfraError, MimoagentError, SnapshotError
 
 OWNED, KEPT = "mimoagent-snapshot", "mimoagent-kept"
 NAME = re.compile(rf"({OWNED}|{KEPT}):[0-9a-f]{{16}}")
+_BASE_LABEL = "mimoagent-image"
+"""The id of the task's image, on which the snapshot lies."""
 # Unlike a label, an image's comment is not handed on to the images that others make from it.
 _COMMENT = "A snapshot of a mimoagent sandbox"
 # Others, such as gVisor, may keep a container's changes to themselves, and a commit would lose them unseen.
@@ -36,8 +39,8 @@ fi"""
 _clean_ups: dict[str, CleanUp] = {}
 
 
-async def check(engine: Engine, container: str, max_bytes: int) -> None:
-    """Raises `SnapshotError` if the container is not to be committed."""
+async def check(engine: Engine, container: str, max_bytes: int) -> str:
+    """Gives the id of the task's image. Raises `SnapshotError` if the container is not to be committed."""
     reply = await engine.call("container", "inspect", "--size", container, timeout=_TIMEOUT)
     if not reply.ok:
         raise SnapshotError(f"cannot measure the sandbox: {reply.complaint}")
@@ -46,11 +49,22 @@ async def check(engine: Engine, container: str, max_bytes: int) -> None:
         raise SnapshotError(f"the runtime {runtime} may hide a container's changes from the engine")
     if (size := facts.get("SizeRw") or 0) > max_bytes:
         raise SnapshotError(f"its changes take {size:,} bytes, more than environment.max_snapshot_size")
+    is_a_copy = NAME.search(facts["Config"]["Image"])
+    return str(facts["Config"]["Labels"][_BASE_LABEL] if is_a_copy else facts["Image"])
 
 
-async def commit(engine: Engine, container: str, *, kept: bool) -> str:
+async def check_base(engine: Engine, name: str, image: str) -> None:
+    """Raises unless the snapshot lies on `image` as that is now, which newer tests may count on."""
+    saved, current = await asyncio.gather(_inspect(engine, name), _inspect(engine, image))
+    if not saved:
+        raise InfraError(f"the engine has no snapshot {name}", cause=SNAPSHOT_MISSING)
+    if not current or (saved[0]["Config"]["Labels"] or {}).get(_BASE_LABEL) != current[0]["Id"]:
+        raise InfraError(f"the image has changed since {name} was saved", cause=SNAPSHOT_MISSING)
+
+
+async def commit(engine: Engine, container: str, base: str, *, kept: bool) -> str:
     # The engine would finish a cancelled commit without us, and nobody would know of the image.
-    saving = asyncio.create_task(_commit(engine, container, kept))
+    saving = asyncio.create_task(_commit(engine, container, base, kept))
     try:
         return await asyncio.shield(saving)
     except asyncio.CancelledError:
@@ -63,15 +77,14 @@ async def _discard(engine: Engine, saving: asyncio.Task[str]) -> None:
         await remove(engine, await saving)
 
 
-async def _commit(engine: Engine, container: str, kept: bool) -> str:
+async def _commit(engine: Engine, container: str, base: str, kept: bool) -> str:
     name = f"{KEPT if kept else OWNED}:{secrets.token_hex(8)}"
     if not kept:
         argv = ["/bin/sh", "-c", _KEEP_TRYING, "sh", engine.client.executable, *_REMOVE]
         _clean_ups[name] = CleanUp(argv, name, engine.variables)
     # A pause could upset the services that the tests are about to use.
-    reply = await engine.call(
-        "commit", "--pause=false", f"--message={_COMMENT}", container, name, timeout=_TIMEOUT
-    )
+    options = ["--pause=false", f"--message={_COMMENT}", f"--change=LABEL {_BASE_LABEL}={base}"]
+    reply = await engine.call("commit", *options, container, name, timeout=_TIMEOUT)
     if not reply.ok:
         await remove(engine, name)
         raise SnapshotError(f"cannot commit the container: {reply.complaint}")

@@ -44,6 +44,8 @@ class Repository:
     _fingerprint: list[bytes]
     _inputs: dict[str, bytes] = field(repr=False)
     _noted_at: str
+    has_new_index: bool
+    """Whether git's index was written in this sandbox, and did not just come with the image."""
     tampered: bool = False
     """Whether `diff` found hooks, or config that could run code or hide changes, changed since set-up."""
     finds_left_out: bool = True
@@ -71,7 +73,23 @@ class Repository:
             )
         inputs = await asyncio.to_thread(_remembered, found)
         facts = root, prefix, git_dir, objects, scope, head, baseline
-        return cls(environment, *facts, _fingerprint(found), inputs, noted_at or host_time)
+        return cls(
+            environment, *facts, _fingerprint(found), inputs, noted_at or host_time, "new_index" in found
+        )
+
+    async def refresh_index(self) -> None:
+        """For a sandbox that has started from a snapshot, in which the saved files have other inodes.
+
+        Without it, `git diff-index` would list them as changed, and `git apply --index` would refuse them.
+        """
+        if self.has_new_index:
+            await run_script(
+                self.environment,
+                scripts.ISOLATE + scripts.REFRESH_INDEX,
+                inputs=scripts.PRIVATE_INPUTS,
+                variables=self._places(),
+                cause="baseline_failed",
+            )
 
     async def note_time(self) -> None:
         """For a sandbox that has started from a snapshot, in which set-up's files all look newly changed."""
@@ -156,12 +174,14 @@ class Repository:
     async def _run(
         self, script: str, inputs: Mapping[str, bytes], cause: str, **variables: str
     ) -> dict[str, bytes]:
-        variables |= {"ROOT": self.root, "REAL": self.git_dir, "OBJECTS": self.objects}
-        variables |= {"SCOPE": self.scope, "BASE": self.baseline}
+        variables |= {**self._places(), "SCOPE": self.scope}
         script = scripts.ISOLATE + scripts.PRIVATE + script
         return await run_script(
             self.environment, script, inputs={**self._inputs, **inputs}, cause=cause, variables=variables
         )
+
+    def _places(self) -> dict[str, str]:
+        return {"ROOT": self.root, "REAL": self.git_dir, "OBJECTS": self.objects, "BASE": self.baseline}
 
 
 def work_root(repository: Repository | None, environment: Environment) -> str:

@@ -153,6 +153,8 @@ BASE=${COMMIT:-$(git hash-object -t tree --stdin)}
 PREFIX=; [ "$HERE" = "$ROOT" ] || PREFIX=${HERE#"${ROOT%/}"/}
 SCOPE=.; [ "$ISOLATED" ] || SCOPE=${PREFIX:-.}
 [ -O "$ROOT" ] && [ -O "$REAL" ] || : >"$T/out/foreign"
+# /dev is as old as the sandbox.
+[ /dev -nt "$REAL/index" ] || : >"$T/out/new_index"
 GLOBAL=$(HOME=$TASK_HOME XDG_CONFIG_HOME=$TASK_CONFIG git config --path core.excludesFile) ||
   GLOBAL=$TASK_CONFIG/git/ignore
 for file in "$GLOBAL" "$COMMON/info/exclude"; do
@@ -193,6 +195,13 @@ if LIMIT=16384 && ! is_small "$T"/out/pack-* && [ "$OWNED" ] && [ -w "$OBJECTS/p
   mv "$T"/out/pack-* "$OBJECTS/pack/"
 fi
 """
+)
+
+# It stages nothing. In our own git directory, no filter or hook of the repository runs.
+REFRESH_INDEX = (
+    '[ -f "$REAL/index" ] || exit 0'
+    + PRIVATE
+    + 'GIT_INDEX_FILE="$REAL/index" git update-index -q --unmerged --ignore-submodules --refresh || :'
 )
 
 # A new file counts unless both the baseline's rules and today's ignore it.
