@@ -68,6 +68,8 @@ cd -P "$CWD"; HERE=$PWD
 [ "$(cd -P "$ROOT" && pwd)" = "$ROOT" ] || {{ echo "$ROOT was moved"; exit 1; }}
 record() {{ for f; do if [ -e "$f" ] || [ -L "$f" ]; then printf '%s\0' "$f"; fi; done; }}
 record_files() {{ for f; do [ -d "$f" ] || record "$f"; done; }}
+seen=
+is_new() {{ case $seen in *"<$1>"*) return 1 ;; esac; seen="$seen<$1>"; }}
 {{
   find "$ROOT" -xdev {_named((".git", "node_modules", "site-packages", "dist-packages"))} -prune \
     -o {_ANYWHERE} ! -type d -print0 || :
@@ -75,7 +77,8 @@ record_files() {{ for f; do [ -d "$f" ] || record "$f"; done; }}
   for d in "$ROOT" "$HERE" "$HERE"/src "$HERE"/lib "$HERE"/test "$HERE"/tests "$@"; do
     case $d in /*) ;; *) d=$HERE/$d ;; esac
     case $d/ in "$ROOT"/*) ;; *) [ "$ISOLATED" ] || continue ;; esac
-    [ -L "$d" ] || record {_modules((*RUNNERS, *RUNNER_IMPORTS, *STARTUP))}
+    [ -d "$d" ] && [ ! -L "$d" ] && is_new "$d" || continue
+    record {_modules((*RUNNERS, *RUNNER_IMPORTS, *STARTUP))}
   done
   d=$ROOT
   while [ "$ISOLATED" ] && [ "$d" ]; do
@@ -87,7 +90,7 @@ record_files() {{ for f; do [ -d "$f" ] || record "$f"; done; }}
   [ -z "$ISOLATED" ] || record /etc/python*/sitecustomize.py
   while IFS= read -r bin; do
     record {" ".join(f'"$bin"/{name}' for name in _PROGRAMS)}
-    [ ! -L "${{bin%/*}}/lib" ] || continue
+    [ ! -L "${{bin%/*}}/lib" ] && is_new "lib of ${{bin%/*}}" || continue
     for lib in "${{bin%/*}}"/lib/python[23]*; do
       [ -d "$lib" ] && [ ! -L "$lib" ] || continue
       for d in "$lib" "$lib/site-packages" "$lib/dist-packages"; do
