@@ -102,6 +102,26 @@ async def test_a_snapshot_that_gc_removes_while_it_is_copied_does_not_start(monk
                 pass
 
 
+@pytest.mark.parametrize(
+    ("change", "expected"),
+    [
+        (":", "192.0.2.2"),
+        pytest.param("echo nameserver 192.0.2.3 >/etc/resolv.conf", "192.0.2.3", marks=pytest.mark.slow),
+    ],
+)
+async def test_a_copy_has_todays_name_server_unless_the_original_chose_its_own(change, expected):
+    backend = backends.ISOLATED["debian"]
+    async with backend(extra_args=["--dns=192.0.2.1"]) as original:
+        await original.execute(change)
+        async with (
+            saved(original) as snapshot,
+            backend(SandboxSpec(snapshot=snapshot), extra_args=["--dns=192.0.2.2"]) as copy,
+        ):
+            assert (
+                await copy.execute("grep ^nameserver /etc/resolv.conf")
+            ).output == f"nameserver {expected}\n"
+
+
 async def test_a_volume_is_a_reason_not_to_save():
     async with backends.busybox(extra_args=["--tmpfs", "/data"]) as sandbox:
         assert (await sandbox.survey()).unsaved == "/data is a volume"

@@ -17,10 +17,12 @@ from mimoagent.errors import SnapshotError
 
 SNAPSHOT_MISSING = "snapshot_missing"
 HOSTS, RESOLVER = "/etc/hosts", "/etc/resolv.conf"
+# /dev/fd is as old as the sandbox, so `find` prints it if nobody has changed the resolver's file since.
 SURVEY = f"""exec 2>/dev/null
 for file in /proc/sys/kernel/hostname {HOSTS} {RESOLVER} /proc/self/mounts /proc/self/status; do
     cat $file; printf '\\0'
 done
+find /dev/fd -maxdepth 0 -newercc {RESOLVER}; printf '\\0'
 echo /dev/*; printf '\\0'
 ls -A /dev/shm; ls -A /dev/mqueue; cat /proc/sysvipc/* | grep -v key
 :"""
@@ -35,7 +37,8 @@ class Surroundings:
 
     hostname: str = ""
     hosts: str = ""
-    resolver: str = ""
+    resolver: str | None = None
+    """None if it is the engine's own. Its name servers may be out of reach by the next start."""
     devices: str = ""
 
     def files_for(self, fresh: Self) -> dict[str, str]:
@@ -44,7 +47,7 @@ class Surroundings:
         lines += filter(fresh._is_own_address, fresh.hosts.splitlines())
         wanted = {HOSTS: "".join(f"{line}\n" for line in lines), RESOLVER: self.resolver}
         present = {HOSTS: fresh.hosts, RESOLVER: fresh.resolver}
-        return {path: text for path, text in wanted.items() if text != present[path]}
+        return {path: text for path, text in wanted.items() if text is not None and text != present[path]}
 
     def _is_own_address(self, line: str) -> bool:
         return self.hostname in line.split()[1:] and not line.startswith(("127.", "::1"))
@@ -59,10 +62,12 @@ class Survey:
     @classmethod
     def read(cls, result: CommandResult) -> Self:
         """From the output of `SURVEY`. Raises `SnapshotError`."""
-        if not result.ok or result.omitted or len(parts := result.output.split("\0")) != 7:
+        if not result.ok or result.omitted or len(parts := result.output.split("\0")) != 8:
             raise SnapshotError("the sandbox cannot be inspected")
-        hostname, hosts, resolver, mounts, status, devices, shared_memory = parts
-        surroundings = Surroundings(hostname.strip(), hosts, resolver, devices.strip())
+        hostname, hosts, resolver, mounts, status, resolver_is_old, devices, shared_memory = parts
+        surroundings = Surroundings(
+            hostname.strip(), hosts, None if resolver_is_old else resolver, devices.strip()
+        )
         if shared_memory.strip():
             return cls(surroundings, "shared memory is in use")
         for path in re.findall(r"^\S+ (\S+) \S+ rw\b", mounts, re.MULTILINE):
