@@ -33,6 +33,7 @@ from mimoagent.errors import InfraError, InputError, MimoagentError, SnapshotErr
 DEFAULT_MAX_OUTPUT = 1 << 20
 DEFAULT_MAX_FILE = 256 << 20
 RUN_LABEL = "mimoagent-run"
+SIDECAR_FAILED = "sidecar_failed"
 _OPEN_TIMEOUT = 120
 _TRANSFER_TIMEOUT = 120
 _SLOWEST_TRANSFER = 1 << 20  # bytes a second
@@ -227,7 +228,7 @@ class Environment(ABC):
         raise InfraError(f"the sandbox has no service {service}", cause="setup_failed")
 
     async def check_sidecars(self) -> None:
-        """Raises `InfraError` if one has crashed or become unhealthy."""
+        """Raises `InconclusiveError` if one has failed, or `InfraError` if it was stopped from outside."""
         return
 
     async def image_entrypoint(self) -> Sequence[str]:

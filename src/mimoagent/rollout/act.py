@@ -22,6 +22,7 @@ from mimoagent.errors import (
     SandboxWreckedError,
 )
 from mimoagent.models.base import Reply
+from mimoagent.rollout import services
 from mimoagent.rollout.attempt import Act, Attempt, before_any_agent
 from mimoagent.rollout.outcome import AGENT_MAY_HAVE_CAUSED, Doubt, Failure, Work
 from mimoagent.tools.mcp import SERVER_FAILED
@@ -48,6 +49,7 @@ class AgentWorks(Act):
                 async with attempt.hooks.hearing_replies(attempt.view) as tell_hooks:
                     ending = await _run(attempt, _new_agent(attempt, environment, tell_hooks))
             _check_policy_has_acted(attempt, ending)
+            await services.flag_lost_servers(attempt, environment)
         except ModelQueryError as error:
             return Work(AgentResult(status="", stop_reason="error"), cut_short=Failure.of(error))
         except SandboxWreckedError as error:
@@ -55,6 +57,7 @@ class AgentWorks(Act):
         except InfraError as error:
             if not (attempt.dataset.task_step and error.cause in _FAILED_STARTS):
                 raise
+            await services.rule_out_outside_stop(environment)
             return Work(AgentResult(status="SandboxWrecked", stop_reason=error.cause), Doubt.of(error))
         return Work(ending)
 
@@ -107,9 +110,12 @@ async def _run(attempt: Attempt, agent: Agent) -> AgentResult:
             skills = await find_skills(agent.context.environment, attempt.dataset.skill_folders)
             if skills and not await agent.load_skills(skills):
                 turns[0] = with_listing(turns[0], skills)
-        async with attempt.worker(agent.context.environment), agent.context.budget.enforced():
-            with attempt.timing("agent"):
-                return await _converse(attempt, agent, turns)
+        async with attempt.worker(agent.context.environment):
+            if not attempt.dataset.task_step:
+                await services.require_sidecars(agent.context.environment)
+            async with agent.context.budget.enforced():
+                with attempt.timing("agent"):
+                    return await _converse(attempt, agent, turns)
     except LimitExceededError as limit:
         if isinstance(limit, ContextOverflowError) and not _replies(attempt):
             raise _first_request_too_long(attempt, limit) from None

@@ -17,6 +17,7 @@ from mimoagent.grading.rubric.judge import Judge, NoVerdictError
 from mimoagent.grading.rubric.scoring import combine
 from mimoagent.rollout.attempt import Attempt
 from mimoagent.rollout.outcome import Doubt, Failure, Grading, Submission
+from mimoagent.rollout.services import SERVER_LOST
 from mimoagent.trajectory.messages import text_of
 from mimoagent.worktree.repository import work_root
 
@@ -59,6 +60,8 @@ async def grade(attempt: Attempt, environment: Environment, submission: Submissi
     await attempt.watch.check_disk(environment)
     if attempt.watch.was_short_of_memory and environment.runs_commands:
         return Grading(parts, failure, Doubt(SHORT_OF_MEMORY, "the machine ran short of memory"))
+    if SERVER_LOST in attempt.flags and not failure:
+        return Grading(parts, doubt=Doubt(SERVER_LOST, "an MCP server stopped answering"))
     return Grading(parts, failure)
 
 

@@ -8,12 +8,14 @@ import logging
 from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
 
+from mimoagent.environments.base import SIDECAR_FAILED
 from mimoagent.errors import InfraError, RewardError
 from mimoagent.grading.grade import Grade
 from mimoagent.rollout.attempt import Act, Attempt
 from mimoagent.rollout.grade import JUDGE_FAULTS, SHORT_OF_MEMORY
 from mimoagent.rollout.outcome import Doubt, Failure, Grading, Outcome, Submission
 from mimoagent.rollout.replay import Reference, Restore, Untouched
+from mimoagent.rollout.services import SERVER_LOST, control_for
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +58,7 @@ async def _hear_witnesses(
     elif doubt.cause == SHORT_OF_MEMORY:
         raise InfraError(f"{doubt.message} while the tests ran", cause=doubt.cause)
     log.info("The machine and the task are sound, so this failure is the rollout's own.")
-    if doubt.cause in (*JUDGE_FAULTS, SHORT_OF_MEMORY):
+    if doubt.cause in (*JUDGE_FAULTS, SHORT_OF_MEMORY, SERVER_LOST):
         return grading
     zero = Grade(0.0, doubt.output or doubt.message)
     parts = {**grading.parts, doubt.part or attempt.unit.profile.task_part: zero}
@@ -69,23 +71,24 @@ def _sure_parts(grading: Grading, doubt: Doubt) -> dict[str, Grade]:
 
 async def _control(attempt: Attempt, doubt: Doubt, run: Pipeline) -> str | None:
     """Why the untouched task cannot be graded either, or None if it can."""
-    about_judge = doubt.cause in JUDGE_FAULTS
+    about_judge, wait = doubt.cause in JUDGE_FAULTS, control_for(attempt, doubt)
 
-    async def fault_with(act: Act) -> str | None:
+    async def fault_with(act: Act) -> Failure | Doubt | None:
         grading = (await run(_aside(attempt, act, doubt))).grading
         if (failure := grading.failure) and (failure.fatal or failure.is_infrastructure):
             raise failure.error()
-        fault = grading.failure or grading.doubt
-        return (fault.message or fault.cause) if fault else None
+        return grading.failure or grading.doubt
 
     async def find_fault() -> str | None:
-        fault = await fault_with(Untouched())
-        # Unsolved, a sound task may hang its tests or get no reward file. Its reference shows that.
-        if fault and attempt.dataset.has_reference and not about_judge and not await fault_with(Reference()):
+        if not (fault := await fault_with(wait or Untouched())):
             return None
-        return fault
+        # Unsolved, a sound task may hang its tests or get no reward file. Its reference shows that.
+        may_be_sound = attempt.dataset.has_reference and not about_judge and fault.cause != SIDECAR_FAILED
+        if may_be_sound and not await fault_with(Reference()):
+            return None
+        return fault.message or fault.cause
 
-    key = (attempt.unit.profile, attempt.unit.task.digest(), doubt.part, doubt.step, about_judge)
+    key = (attempt.unit.profile, attempt.unit.task.digest(), doubt.part, doubt.step, about_judge, wait)
     return await attempt.resources.controls.share(key, find_fault)
 
 

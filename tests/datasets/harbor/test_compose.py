@@ -136,16 +136,64 @@ def test_a_sidecar_that_does_not_start_gives_no_reward(tmp_path, db, message):
     assert left_by(owner_of(os.getpid())) == [0, 0, 0]
 
 
+def ends_on_request(status, delay=0):
+    """The sidecar ends once there is a file /data/end."""
+    script = f"trap 'exit 0' TERM; until [ -e /data/end ]; do sleep 0.1; done; sleep {delay}; exit {status}"
+    shared = {"volumes": ["data:/data"]}
+    return {"db": IDLE | shared | {"command": ["sh", "-c", script]}, "main": shared}
+
+
+def set_up_with(command):
+    return {"environment": f"healthcheck = {{command = '{command}'}}"}
+
+
+@pytest.mark.parametrize(
+    ("status", "top", "stop_reason"),
+    [
+        (1, "", "sidecar_failed"),
+        pytest.param(0, "", "finished", marks=pytest.mark.slow),
+        pytest.param(
+            0,
+            "[[verifier.collect]]\nservice = 'db'\ncommand = 'true'",
+            "sidecar_failed",
+            marks=pytest.mark.slow,
+        ),
+    ],
+    ids=["crashed", "ended", "ended before its hook"],
+)
+def test_an_agent_that_ends_a_sidecar_gets_0(tmp_path, status, top, stop_reason):
+    [result] = run(task(tmp_path, ends_on_request(status), "false", top=top), "touch /data/end; sleep 0.7")
+    assert (result.reward, result.stop_reason) == (0, stop_reason), result.error
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize(("status", "reward"), [(1, None), (0, 0)])
-def test_a_sidecar_that_fails_later_gives_no_reward(tmp_path, status, reward):
-    ending = f"sh -c 'until [ -e /data/end ]; do sleep 0.1; done; exit {status}'"
-    services = {
-        "db": IDLE | {"command": ending, "volumes": ["data:/data"]},
-        "main": {"volumes": ["data:/data"]},
-    }
-    [result] = run(task(tmp_path, services, "false"), "touch /data/end; sleep 1.5")
-    assert (result.reward, result.error_cause) == (reward, "sidecar_failed" if status else None)
+def test_a_sidecar_that_crashes_by_itself_after_a_while_gives_no_reward(tmp_path):
+    files = {"solution/solve.sh": "#!/bin/sh\ntouch solved\n"}
+    services, more = ends_on_request(1, delay=7), set_up_with("touch /data/end")
+    [result] = run(task(tmp_path, services, "[ -e solved ]", files=files, **more), "sleep 8")
+    assert (result.reward, result.error_cause, result.steps) == (None, "sidecar_failed", 2)
+    assert "the untouched task fails too" in result.error
+
+
+@pytest.mark.slow
+def test_a_sidecar_that_crashes_before_the_agent_begins_gives_no_reward(tmp_path):
+    [result] = run(task(tmp_path, ends_on_request(1), **set_up_with("touch /data/end; sleep 1")), "true")
+    assert (result.reward, result.error_cause, result.steps) == (None, "sidecar_failed", 0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("order", ["stop", "kill", "pause", "rm --force"])
+def test_a_sidecar_that_is_stopped_from_outside_gives_no_reward(tmp_path, order):
+    def script(_request):
+        ours = f"--filter=label={OWNER_LABEL}={owner_of(os.getpid())}"
+        docker(*order.split(), *docker("ps", "--quiet", ours, "--filter=name=-db-1"))
+        return "Done."
+
+    with ScriptedModel(script) as model:
+        config = runs.config(model, engines.compose_block())
+        [result] = run_rollouts(config, task(tmp_path, ends_on_request(1), "false"), retries=0)
+    assert (result.reward, result.error_cause) == (None, "sidecar_failed")
+    assert "from outside" in result.error
 
 
 @pytest.mark.slow

@@ -1,6 +1,7 @@
 """MCP servers of a task and of a config, with native agents and real CLIs."""
 
 import json
+import subprocess
 import sys
 
 import pytest
@@ -8,6 +9,7 @@ import yaml
 
 from mimoagent import load_config, run_rollouts
 from mimoagent.errors import InputError
+from mimoagent.rollout import settle
 from mimoagent.testing import Call, ScriptedModel
 from mimoagent.trajectory.messages import text_of
 from tests.agents.blackbox.support import need_cli
@@ -77,12 +79,12 @@ def test_a_sidecars_tools_are_the_agents_with_the_network_blocked(tmp_path, agen
 
 
 @SLOW
-@pytest.mark.timeout(60)
+@pytest.mark.timeout(150)
 @pytest.mark.parametrize("transport", ["http", "sse"])
-def test_a_sidecar_that_crashes_in_a_call_is_an_error_at_once_and_gives_no_reward(tmp_path, transport):
+def test_a_sidecar_that_crashes_in_a_call_is_an_error_at_once_and_gives_0(tmp_path, transport):
     script = [Call("mcp__my_notes__crash"), Call("mcp__my_notes__note", {"text": "hello"}), "Done."]
     result = run(sidecar_task(tmp_path, transport), script, engines.compose_block())
-    assert (result.reward, result.error_cause) == (None, "sidecar_failed")
+    assert (result.reward, result.stop_reason) == (0, "sidecar_failed")
     assert [answer.partition(" broke")[0] for answer in answers(result)] == [
         "Error: the connection to the MCP server"
     ] * 2
@@ -135,6 +137,41 @@ server.run()"""
     script = [Call("exec", "text(await tools.mcp__my_sums__add({a: 40, b: 2}))"), "Done."]
     result = run([runs.task()], script, runs.LOCAL, type="codex-agent", mcp_servers=servers)
     assert answers(result)[0].split()[-1] == "42"
+
+
+@pytest.mark.parametrize("comes_back", [False, pytest.param(True, marks=SLOW)])
+def test_a_lost_server_gives_no_reward_unless_a_control_reaches_it(comes_back, monkeypatch, unused_tcp_port):
+    argv = [sys.executable, "-c", SERVER, "http", str(unused_tcp_port)]
+    server = {
+        "name": "notes",
+        "url": f"http://127.0.0.1:{unused_tcp_port}/mcp",
+        "headers": {"X-Team": "blue"},
+    }
+    started, control_for = [subprocess.Popen(argv, stderr=subprocess.DEVNULL)], settle.control_for
+
+    def before_the_control(*arguments):
+        if comes_back:
+            started.append(subprocess.Popen(argv, stderr=subprocess.DEVNULL))
+        else:
+            monkeypatch.setattr("mimoagent.tools.mcp.connection.START_TIMEOUT", 0.3)
+        return control_for(*arguments)
+
+    monkeypatch.setattr(settle, "control_for", before_the_control)
+    try:
+        result = run([runs.task()], [Call("mcp__notes__crash"), "Done."], runs.LOCAL, mcp_servers=[server])
+    finally:
+        for process in started:
+            process.kill()
+            process.wait()
+    assert (result.reward, result.error_cause) == ((0, None) if comes_back else (None, "mcp_server_failed"))
+    assert "mcp_server_lost" in result.flags
+
+
+@SLOW
+def test_an_agent_that_breaks_its_server_is_graded():
+    script = [Call("bash", {"command": "rm server.py"}), *[Call("mcp__notes__crash")] * 2, "Done."]
+    result = run([runs.task(files={"server.py": SERVER})], script, runs.LOCAL, mcp_servers=[STDIO])
+    assert (result.reward, "server.py" in answers(result)[2]) == (0, True)
 
 
 @pytest.mark.parametrize("way", ["stdio", "http"])

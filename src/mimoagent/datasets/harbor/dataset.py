@@ -183,16 +183,27 @@ class Harbor(Dataset):
         return [(self.row.task_steps[number], grade) for number, grade in self._grades.items()]
 
     async def _judged(self, environment: Environment, work: Awaitable[T]) -> T:
-        """What fails for want of its database says nothing of the agent, so that gives no reward."""
+        """If `work` fails and a sidecar has too, the sidecar's failure is the one to be settled."""
         try:
             result = await work
         except InconclusiveError as error:
-            await environment.check_sidecars()
-            error.extra |= {"steps": steps.summary(self._graded())} if self._step.name else {}
+            await self._check_sidecars(environment, error.output)
+            error.extra |= self._steps_so_far()
             raise
         if isinstance(result, Grade) and result.reward < self.config.pass_threshold:
-            await environment.check_sidecars()
+            await self._check_sidecars(environment, result.output)
         return result
+
+    async def _check_sidecars(self, environment: Environment, test_output: str) -> None:
+        try:
+            await environment.check_sidecars()
+        except InconclusiveError as error:
+            error.output = f"{test_output}\n{error}".lstrip()
+            error.extra |= self._steps_so_far()
+            raise
+
+    def _steps_so_far(self) -> dict[str, object]:
+        return {"steps": steps.summary(self._graded())} if self._step.name else {}
 
     async def _grade_step(self, environment: Environment, new_sandbox: NewSandbox) -> Grade:
         step = self._step

@@ -45,6 +45,16 @@ class Connection:
             f"the MCP server {self.server.name} did not start: {self._why()}", cause=SERVER_FAILED
         )
 
+    async def answers(self) -> bool:
+        """Opens a session and closes it again."""
+        try:
+            async with clock.timeout(START_TIMEOUT):
+                return bool(await self._open())
+        except TimeoutError:
+            return False
+        finally:
+            await self.close()
+
     async def call(self, name: str, arguments: dict[str, Any]) -> types.CallToolResult:
         """Raises `ToolError`. A call whose fate is unknown is never sent again."""
         try:

@@ -7,20 +7,22 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from mimoagent.environments.base import SIDECAR_FAILED
 from mimoagent.environments.docker import facts, images
 from mimoagent.environments.docker.compose import removal
 from mimoagent.environments.docker.compose.plan import READY_FILE, Plan
-from mimoagent.environments.docker.compose.sidecar import SIDECAR_FAILED, Sidecar
+from mimoagent.environments.docker.compose.sidecar import Sidecar
 from mimoagent.environments.docker.config import DockerConfig
 from mimoagent.environments.docker.container import Reachable
 from mimoagent.environments.docker.engine import Engine
 from mimoagent.environments.spec import MAIN_SERVICE, Compose, SandboxSpec
-from mimoagent.errors import InfraError, MimoagentError, SandboxWreckedError
+from mimoagent.errors import InconclusiveError, InfraError, MimoagentError, SandboxWreckedError
 
 log = logging.getLogger(__name__)
 
 # An entrypoint gets 10 s to come to its arguments, as it does without Compose.
 _AWAIT_ENTRYPOINT = f"""i=0; until rm {READY_FILE} || [ $((i += 1)) = 100 ]; do sleep 0.1; done"""
+_KILLED_OR_TERMINATED = (137, 143)
 
 
 class Project(Reachable):
@@ -63,11 +65,17 @@ class Project(Reachable):
         return Sidecar(service, Reachable(self._engine, self._container_of(service)))
 
     async def check_sidecars(self) -> None:
+        reports = []
         for service in self._compose.sidecars:
             state = await self._state(service)
-            if state is None or _has_failed(state):
-                report = await self._report(service, state)
-                raise InfraError(f"a sidecar failed during the rollout: {report}", cause=SIDECAR_FAILED)
+            if state is None or await self._was_stopped(service, state):
+                await self._engine.require()
+                message = f"the service {service} was stopped or removed from outside"
+                raise InfraError(message, cause=SIDECAR_FAILED)
+            if _has_failed(state):
+                reports.append(await self._report(service, state))
+        if reports:
+            raise InconclusiveError("\n".join(reports), cause=SIDECAR_FAILED)
 
     async def explain_loss(self, detail: str) -> MimoagentError:
         state = await self._state(MAIN_SERVICE)
@@ -128,16 +136,24 @@ class Project(Reachable):
         reply = await self._engine.call(*inspect)
         return json.loads(reply.stdout) if reply.ok else None
 
-    async def _report(self, service: str, state: Mapping[str, Any] | None) -> str:
-        if state is None:
-            return f"the service {service} is gone"
+    async def _was_stopped(self, service: str, state: Mapping[str, Any]) -> bool:
+        """By a call of the engine's API, which the agent cannot make."""
+        if state["Status"] != "exited":
+            return state["Status"] not in ("running", "restarting")
+        ending = await facts.ending(self._engine, self._container_of(service))
+        if ending and ending.status is not None:
+            return ending.killed
+        # The engine keeps only its latest events, so the status may be all that is left to go by.
+        return state["ExitCode"] in _KILLED_OR_TERMINATED and not state["OOMKilled"]
+
+    async def _report(self, service: str, state: Mapping[str, Any]) -> str:
         what = f"ended with status {state['ExitCode']}" if state["ExitCode"] else "is unhealthy"
         logs = await self._client.call("logs", "--tail=10", self._container_of(service))
         return f"the service {service} {what}. Its log ends with: {(logs.stdout + logs.stderr)[-500:]}"
 
 
 def _has_failed(state: Mapping[str, Any]) -> bool:
-    """A service that has ended with 0 has done its job, or was told to stop."""
+    """A service that has ended with 0 has done its job, or was asked to end."""
     return bool(
         state["ExitCode"] or (state["Running"] and state.get("Health", {}).get("Status") == "unhealthy")
     )

@@ -2,13 +2,11 @@
 
 from collections.abc import Sequence
 
-from mimoagent.environments.base import Environment, EnvironmentConfig
+from mimoagent.environments.base import SIDECAR_FAILED, Environment, EnvironmentConfig
 from mimoagent.environments.docker.container import Reachable
 from mimoagent.environments.spec import SandboxSpec
 from mimoagent.environments.stream import Stream
-from mimoagent.errors import InfraError, MimoagentError
-
-SIDECAR_FAILED = "sidecar_failed"
+from mimoagent.errors import InconclusiveError, InfraError, MimoagentError
 
 
 class Sidecar(Environment):
@@ -31,4 +29,7 @@ class Sidecar(Environment):
         return self._container.exec(argv, user)
 
     async def explain_loss(self, detail: str) -> MimoagentError:
-        return InfraError(f"the service {self._service} runs no command: {detail}", cause=SIDECAR_FAILED)
+        """The agent may have ended the service. `check_sidecars` tells whether someone else did."""
+        return InconclusiveError(
+            f"the service {self._service} runs no command: {detail}", cause=SIDECAR_FAILED
+        )
