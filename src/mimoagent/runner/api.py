@@ -1,33 +1,25 @@
 """The library's entry points. The command line is their client."""
 
-import asyncio
 import dataclasses
 import functools
-from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, ParamSpec, TypeVar
+from typing import Any, Literal
 
-from mimoagent.datasets.loading import load_tasks
-from mimoagent.datasets.skipping import Tasks
-from mimoagent.datasets.task import Task
 from mimoagent.errors import InputError
-from mimoagent.rollout.config import AGENT_BLOCKS, Config, as_data, backend_for, load_config
+from mimoagent.rollout.config import AGENT_BLOCKS, Config, backend_for
 from mimoagent.rollout.preflight import without_invalid
-from mimoagent.rollout.unit import Profile, Replay, label_configs, plan_units
+from mimoagent.rollout.unit import Profile, Replay, plan_units
+from mimoagent.runner.blocking import blocking
 from mimoagent.runner.budget import RunBudget
 from mimoagent.runner.options import RunOptions, require_at_least
 from mimoagent.runner.progress import Progress
 from mimoagent.runner.recalc import parse_replay, replayable
 from mimoagent.runner.regrade import plan_regrade
 from mimoagent.runner.run import Executor, run_units
+from mimoagent.runner.sources import ConfigSource, TaskSource, as_tasks, load_configs
 from mimoagent.store.layout import RESULTS_FILE
 from mimoagent.store.result import Result
-
-ConfigSource = Config | str | Path | Mapping[str, Any]
-TaskSource = str | Path | Sequence[str | Path] | Iterable[Task] | Iterable[Mapping[str, Any]]
-P = ParamSpec("P")
-T = TypeVar("T")
 
 
 async def run_rollouts_async(
@@ -167,66 +159,6 @@ def _executor(address: str | None, actors: int | None, cpus: float | None) -> Ex
 
     cluster = Cluster.of(address, actors, cpus)
     return functools.partial(run_on, cluster) if cluster else None
-
-
-def load_configs(
-    sources: list[ConfigSource], overrides: Mapping[str, Any] | None, *, agent: bool
-) -> dict[str, Config]:
-    if not sources:
-        raise InputError("no config is given")
-    labels = label_configs([source if isinstance(source, str | Path) else None for source in sources])
-    if overrides:
-        sources = [as_data(s) if isinstance(s, Config) else s for s in sources]
-    return {
-        label: source if isinstance(source, Config) else load_config(source, overrides, agent=agent)
-        for label, source in zip(labels, sources, strict=True)
-    }
-
-
-def as_tasks(source: TaskSource, *, skip_invalid: bool = False) -> Tasks:
-    if isinstance(source, str | Path):
-        return load_tasks(source, skip_invalid=skip_invalid)
-    items: list[Any] = list(source)
-    tasks = Tasks(item for item in items if isinstance(item, Task))
-    if not tasks:
-        return load_tasks(items, skip_invalid=skip_invalid)
-    if len(tasks) < len(items):
-        raise InputError("give either rows or tasks from load_tasks, not both")
-    if len({task.id for task in tasks}) < len(tasks):
-        raise InputError("two tasks have the same id; use num_rollouts to repeat a task")
-    tasks.skipped = source.skipped if isinstance(source, Tasks) else None
-    if skip_invalid and tasks.skipped is None:
-        tasks.skipped = []
-    return tasks
-
-
-def blocking(function: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, T]:
-    def wait(*args: P.args, **kwargs: P.kwargs) -> T:
-        try:
-            asyncio.get_running_loop()
-        except RuntimeError:
-            pass
-        else:  # A loop is already running, as in a notebook, and it cannot be entered twice.
-            return _wait_in_thread(function(*args, **kwargs))
-        return asyncio.run(function(*args, **kwargs))
-
-    wait.__doc__, wait.__name__ = function.__doc__, function.__name__.removesuffix("_async")
-    wait.__wrapped__ = function  # type: ignore[attr-defined]  # for help() and inspect.signature
-    return wait
-
-
-def _wait_in_thread(work: Coroutine[Any, Any, T]) -> T:
-    loop = asyncio.new_event_loop()
-    task = loop.create_task(work)
-    try:
-        with ThreadPoolExecutor(1) as thread:
-            try:
-                return thread.submit(loop.run_until_complete, task).result()
-            finally:
-                # This matters after Ctrl-C. Leaving the block then waits for the teardown.
-                loop.call_soon_threadsafe(task.cancel)
-    finally:
-        loop.close()
 
 
 run_rollouts = blocking(run_rollouts_async)

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from mimoagent.runner.api import TaskSource
+    from mimoagent.runner.sources import TaskSource
 
 __all__ = ["prompts"]
 

@@ -10,8 +10,8 @@ from typing import Any, Self
 from mimoagent import clock
 from mimoagent.errors import InputError
 from mimoagent.models.tokens import Engine, EngineReply, EngineRequest, TokenConfig
-from mimoagent.runner.api import ConfigSource, TaskSource, as_tasks, load_configs
 from mimoagent.runner.pool import RolloutPool
+from mimoagent.runner.sources import ConfigSource, TaskSource, as_tasks, load_configs
 from mimoagent.store.result import Result
 
 log = logging.getLogger(__name__)

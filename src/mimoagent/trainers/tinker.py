@@ -12,8 +12,8 @@ from tinker_cookbook.exceptions import AllTrajectoriesFailedError
 from tinker_cookbook.rl import types
 
 from mimoagent.models.tokens import EngineReply, EngineRequest
-from mimoagent.runner.api import as_tasks
 from mimoagent.runner.options import require_at_least
+from mimoagent.runner.sources import as_tasks
 from mimoagent.trainers.calls import Calls
 from mimoagent.trainers.rollouts import Rollouts, shared
 

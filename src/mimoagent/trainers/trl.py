@@ -17,7 +17,7 @@ from typing import Any, Self, TypeVar
 
 from mimoagent.errors import InputError
 from mimoagent.models.tokens import EngineReply, EngineRequest
-from mimoagent.runner.api import ConfigSource, TaskSource
+from mimoagent.runner.sources import ConfigSource, TaskSource
 from mimoagent.trainers.rollouts import Outcome, Prompt, Rollouts, Sampled, id_in
 from mimoagent.trainers.trl_sampling import serve, tokenizer_of
 

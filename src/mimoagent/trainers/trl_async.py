@@ -8,7 +8,7 @@ from trl.trainer.async_grpo_trainer import AsyncRolloutLoop, Rollout
 
 from mimoagent.errors import InputError
 from mimoagent.models.tokens import EngineReply, EngineRequest
-from mimoagent.runner.api import ConfigSource, TaskSource
+from mimoagent.runner.sources import ConfigSource, TaskSource
 from mimoagent.trainers.calls import Calls
 from mimoagent.trainers.rollouts import Prompt, Rollouts, id_in, reply_length
 

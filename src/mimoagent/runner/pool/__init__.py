@@ -7,12 +7,12 @@ from typing import Any
 
 from mimoagent.rollout.config import holds_callers_objects
 from mimoagent.rollout.unit import Profile
-from mimoagent.runner.api import ConfigSource, load_configs
 from mimoagent.runner.options import RunOptions, require_at_least
 from mimoagent.runner.pool.groups import Group
 from mimoagent.runner.pool.interface import Pool
 from mimoagent.runner.pool.local import LocalSite
 from mimoagent.runner.pool.maker import LocalMaker, Maker
+from mimoagent.runner.sources import ConfigSource, load_configs
 
 __all__ = ["Group", "RolloutPool"]
 

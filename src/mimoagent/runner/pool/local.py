@@ -15,13 +15,13 @@ from mimoagent.rollout.logs import masking, routing
 from mimoagent.rollout.preflight import check_units, template_slips
 from mimoagent.rollout.ticket import STALE, Ticket
 from mimoagent.rollout.unit import Profile, Unit
-from mimoagent.runner.api import as_tasks
 from mimoagent.runner.pool.groups import Group, assemble
 from mimoagent.runner.pool.home import Home
 from mimoagent.runner.pool.maker import Maker
 from mimoagent.runner.pool.orders import Order
 from mimoagent.runner.pool.site import SECONDS_PAUSED, Site, Started, Weights
 from mimoagent.runner.scheduler import masker_for
+from mimoagent.runner.sources import as_tasks
 from mimoagent.store import layout
 from mimoagent.store.directory import RunDirectory
 from mimoagent.trajectory.storage import Folder
