@@ -1,5 +1,6 @@
 """Grading saved work again: `regrade`, a resume and a retry."""
 
+import asyncio
 import functools
 import itertools
 import json
@@ -10,7 +11,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from mimoagent import InfraError, InputError, regrade, run_rollouts
+from mimoagent import InfraError, InputError, RolloutPool, regrade, run_rollouts
 from mimoagent.datasets.generic import Generic
 from mimoagent.testing import Call, Fault, ScriptedModel
 from mimoagent.trajectory.recorder import read_record
@@ -223,3 +224,20 @@ def test_mending_a_reward_keeps_the_parts_that_it_does_not_touch(tmp_path):
             settings = config(model) | {"rewards": [{"function": "task", "weight": 2}, mended]}
             [result] = run_rollouts(settings, [NO_REPOSITORY], output=tmp_path)
     assert (result.reward, len(model.requests)) == (pytest.approx(2, abs=0.01), 2)
+
+
+def test_a_pools_results_keep_their_place_in_the_training(tmp_path):
+    row = {"instance_id": "t", "problem_statement": "Yes?", "answer": "yes"}
+
+    async def train(settings):
+        async with RolloutPool(settings, output=tmp_path / "old") as pool:
+            for step in (1, 2):
+                await pool.resume(policy_version=step + 6)
+                await pool.run(row, num_rollouts=1, metadata={"step": step})
+
+    with ScriptedModel(["yes"]) as model:
+        blocks = {"agent": {"tools": []}, "environment": {"environment_class": "none"}}
+        asyncio.run(train(blocks | {"model": model.config(), "rewards": ["exact_match"]}))
+    regrade(tmp_path / "old", [row | {"answer": "no"}], output=tmp_path / "new")
+    kept = [(each["policy_version"], each["metadata"], each["reward"]) for each in lines(tmp_path / "new")]
+    assert kept == [(7, {"step": 1}, 0), (8, {"step": 2}, 0)]

@@ -14,9 +14,11 @@ _MOST_FIELDS, _MOST_CHARS, _MOST_ITEMS = 24, 64, 8
 _NOT_TRAITS = {*Row.model_fields, *Row.hidden_fields, *GIVEAWAYS, "dataset_type"} - {"language"}
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+")
 _TELLING_WORD = re.compile(
-    r"(answer|ans|solution|reference|ref|expect|expected|gold|golden|truth|gt|correct|target|label|output|"
-    r"result|response|completion|test|check|verifier|verify|reward|patch|hint|hidden|flag|secret|password|"
-    r"key|token|env)s?",
+    # Those on the first line also count where words are run together, as in `groundtruth`.
+    r".*(answer|(?<!re)solution|truth|expected|unittest|testcase|assert).*|"
+    r"(ans|sol|soln|reference|ref|expect|gold|golden|gt|ideal|oracle|correct|target|label|output|stdout|"
+    r"result|response|completion|explanation|rationale|test|check|checker|verifier|verify|reward|patch|hint|"
+    r"hidden|flag|secret|password|key|token|env)s?",
     re.IGNORECASE,
 )
 """A reward function may read its reference from any field, so the name is all that there is to go by."""
@@ -24,17 +26,17 @@ _TELLING_WORD = re.compile(
 
 def traits(row: Row, withheld: Collection[str] = ()) -> dict[str, Any]:
     """`withheld` are fields that hold a reference. A field inside a map is named `map.field`."""
-    hidden = {*row.hidden_fields, *withheld}
-    given = {name: value for name, value in row.own_fields().items() if name not in hidden}
-    return dict(islice(_short_fields(given), _MOST_FIELDS))
+    return dict(islice(_short_fields(row.own_fields(), {*row.hidden_fields, *withheld}), _MOST_FIELDS))
 
 
-def _short_fields(fields: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def _short_fields(
+    fields: Mapping[Any, Any], hidden: Collection[str], prefix: str = ""
+) -> Iterator[tuple[str, Any]]:
     for name, value in fields.items():
-        if not (isinstance(name, str) and _is_harmless(name)):
+        if not (isinstance(name, str) and _is_harmless(name)) or name in hidden or prefix + name in hidden:
             continue
         if isinstance(value, Mapping) and not prefix:
-            yield from _short_fields(value, f"{name}.")
+            yield from _short_fields(value, hidden, f"{name}.")
         elif isinstance(value, list | tuple):
             if 0 < len(value) <= _MOST_ITEMS and all(map(_is_short, value)):
                 yield prefix + name, list(value)

@@ -89,6 +89,13 @@ class Profile:
         return [scorer.field for scorer in scorers if isinstance(scorer, AgainstReference)]
 
     @cached_property
+    def possible_reference_fields(self) -> set[str]:
+        """With any text in the `config:` of the user's own reward functions, since it may name a field."""
+        settings = [value for e in self.config.rewards if not e.scorer for value in e.config.values()]
+        values = [each for value in settings for each in (value if isinstance(value, list) else [value])]
+        return {*self.reference_fields, *(value for value in values if isinstance(value, str))}
+
+    @cached_property
     def task_part(self) -> str:
         return next((entry.part for entry in self.config.rewards if entry.is_task), TASK)
 
@@ -124,6 +131,8 @@ class Unit:
     """An earlier try at this rollout, whose work is graded if it can be brought back."""
     kept_parts: Collection[str] = ()
     """The names of those parts of `earlier` that still hold."""
+    policy_version: int | None = None
+    """For `regrade`: the version of the weights that sampled `earlier`."""
 
     @property
     def id(self) -> str:

@@ -59,6 +59,7 @@ def plan_regrade(
             request=result.request,
             metadata=result.metadata,
             earlier=rollout,
+            policy_version=result.policy_version,
         )
 
     units = [unit(task, rollout) for task in tasks for rollout in saved.get(task.id, ())]
