@@ -3,18 +3,20 @@ import json
 import os
 import shutil
 import signal
+import threading
 from urllib.parse import urlencode, urlsplit
 
 import pytest
 
 from mimoagent import InputError
+from mimoagent.analysis.search import Search
 from mimoagent.store import layout, lock
 from mimoagent.trajectory.recorder import Recorder
 from mimoagent.trajectory.storage import Folder
 from tests.analysis.support import result, results, write_run
 from tests.support.runs import start_cli, wait_until
 from tests.training.support import calls_in, exported
-from tests.viewer.support import viewer
+from tests.viewer.support import in_thread, viewer
 
 RICH = {"run": "sample", "unit": "rich/rollout_0"}
 PRIVATE = '{"info": {"test_output": "private"}, "segments": {}, "model_patch": "private"}\n'
@@ -219,3 +221,22 @@ def test_the_command_serves_on_loopback_until_it_is_interrupted(sample_run):
         finally:
             process.send_signal(signal.SIGINT)
         assert (process.stdout.read(), process.wait()) == ("", 0)
+
+
+def test_other_questions_are_answered_during_a_search(tmp_path, monkeypatch):
+    begun, answered, read = threading.Event(), threading.Event(), []
+
+    def slowly(search, rollout, check):
+        begun.set()
+        answered.wait(0.05)
+        read.append(rollout)
+        return []
+
+    monkeypatch.setattr(Search, "in_rollout", slowly)
+    with viewer(write_run(tmp_path, results({"t": [1] * 400}))) as url:
+        searching = in_thread(ask, url, "table", q="needle")
+        assert begun.wait(60)
+        assert [ask(url, "runs")[0]["done"], ask(url, "table")["total"]] == [400, 400]
+        assert len(read) < 400
+        answered.set()
+        assert (searching.result()["total"], len(read)) == (0, 400)

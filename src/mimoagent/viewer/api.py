@@ -1,23 +1,27 @@
 """What the page can ask for. It is the page's own, and no promise to other programs."""
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from mimoagent.analysis.figures import figures
 from mimoagent.analysis.report import split
 from mimoagent.viewer import fields, listing, plots, training
-from mimoagent.viewer.filters import Query
+from mimoagent.viewer.filters import Query, within_bounds
 from mimoagent.viewer.progress import IN_PROGRESS, STOPPED
 from mimoagent.viewer.rollouts import RolloutFiles
 from mimoagent.viewer.search import Searcher
 from mimoagent.viewer.shelf import Shelf
+
+_REMEMBERED_SEARCHES = 4
 
 
 class Answer(NamedTuple):
     revision: object
     """Cheap to find. While it stays the same, so does the answer."""
     build: Callable[[], Any]
+    groundwork: Iterable[None] = ()
+    """Slow work that makes `build` quick. Other questions are answered between its steps."""
 
 
 def rollout_files(shelf: Shelf, query: Query) -> RolloutFiles:
@@ -86,10 +90,16 @@ def _masks(shelf: Shelf, query: Query) -> Answer:
     return Answer((files.entry.brief(), files.stamps()), files.masks)
 
 
-def _table(searcher: Searcher, shelf: Shelf, query: Query) -> Answer:
+def _table(searcher_for: Callable[[str], Searcher], shelf: Shelf, query: Query) -> Answer:
+    searcher = searcher_for(query.get("q", ""))
+
+    def read_ahead() -> Iterator[None]:
+        if query.get("q"):
+            yield from searcher.read_ahead(within_bounds(shelf.entries(query.get("run", "")), query))
+
     # What a search finds also changes with each step of a rollout in progress.
     growing = [RolloutFiles(entry).stamps() for entry in shelf.begun()] if query.get("q") else []
-    return Answer((shelf.revision, growing), lambda: listing.table(shelf, query, searcher))
+    return Answer((shelf.revision, growing), lambda: listing.table(shelf, query, searcher), read_ahead())
 
 
 def _training(shelf: Shelf, query: Query) -> Answer:
@@ -102,7 +112,7 @@ def questions() -> dict[str, Callable[[Shelf, Query], Answer]]:
         "overview": _overview,
         "split": _split,
         "grid": lambda shelf, query: Answer(shelf.revision, lambda: listing.grid(shelf, query)),
-        "table": partial(_table, Searcher()),
+        "table": partial(_table, lru_cache(_REMEMBERED_SEARCHES)(Searcher)),
         "training": _training,
         "rollout": _rollout,
         "log": _log,

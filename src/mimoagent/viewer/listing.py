@@ -36,7 +36,7 @@ _SORT_KEYS: dict[str, Callable[[Entry], Any]] = {
 
 def table(shelf: Shelf, query: Query, searcher: Searcher) -> dict[str, Any]:
     everything = list(shelf.entries(query.get("run", "")))
-    found = searcher.find(filters.within_bounds(everything, query), query.get("q", ""))
+    found = searcher.find(filters.within_bounds(everything, query))
     entries = _sorted(filters.with_facets(found.entries, query), query.get("sort") or "task")
     shown, paging = paged(entries, query, _ROWS_PER_PAGE)
     return {

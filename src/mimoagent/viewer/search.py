@@ -1,7 +1,8 @@
 """The table's search: in a rollout's names, and by `mimoagent search`'s own code in its conversations."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from mimoagent.analysis.search import Search
@@ -24,31 +25,43 @@ class Found(NamedTuple):
 
 
 class Searcher:
-    """Remembers its last search, so that sorting, paging and new results read no finished record again."""
+    """Remembers what it found, so that sorting, paging and new results read no finished record again."""
 
-    def __init__(self) -> None:
-        self._text = ""
+    def __init__(self, text: str) -> None:
+        self._words = text.casefold().split()
+        self._text = text.strip()
         self._seen: dict[tuple[str, str], tuple[Result, Hit | None]] = {}
 
-    def find(self, entries: list[Entry], text: str) -> Found:
-        text, words = text.strip(), text.casefold().split()
-        if not words:
+    def read_ahead(self, entries: list[Entry]) -> Iterator[None]:
+        """Does the slow part of `find`, and yields after each rollout."""
+        if self._words and not self._named(entries):
+            search = Search(self._text)
+            for entry in entries:
+                if entry.has_result:
+                    with suppress(InputError):  # `find` meets it again, and counts it.
+                        self._hit(search, entry)
+                    yield
+
+    def find(self, entries: list[Entry]) -> Found:
+        if not self._words:
             return Found(entries, {})
-        # A rollout's whole name, as the table shows it, asks for that rollout alone.
-        if _NUMBER.fullmatch(words[-1]) and (named := [each for each in entries if _name(each) == words]):
+        if named := self._named(entries):
             return Found(named, {})
-        if text != self._text:
-            self._text, self._seen = text, {}
-        search, matching, hits, unreadable = Search(text), [], {}, 0
+        search, matching, hits, unreadable = Search(self._text), [], {}, 0
         for entry in entries:
             try:
                 if hit := self._hit(search, entry):
                     hits[entry.key] = hit
             except InputError:
                 unreadable += 1
-            if entry.key in hits or _is_described_by(entry, words):
+            if entry.key in hits or _is_described_by(entry, self._words):
                 matching.append(entry)
         return Found(matching, hits, unreadable)
+
+    def _named(self, entries: list[Entry]) -> list[Entry]:
+        """A rollout's whole name, as the table shows it, asks for that rollout alone."""
+        is_name = _NUMBER.fullmatch(self._words[-1])
+        return [entry for entry in entries if _name(entry) == self._words] if is_name else []
 
     def _hit(self, search: Search, entry: Entry) -> Hit | None:
         result, hit = self._seen.get(entry.key, (None, None))

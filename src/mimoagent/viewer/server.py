@@ -4,7 +4,8 @@ import asyncio
 import errno
 import re
 import secrets
-from collections.abc import AsyncIterator, Callable, Sequence
+import time
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -23,6 +24,7 @@ from mimoagent.viewer.shelf import NotFoundError, Shelf
 T = TypeVar("T")
 _ADDRESS = "127.0.0.1"
 _USUAL_PORT = 7878
+_TURN_SECONDS = 0.03
 # Any port, since a tunnel may change it. Any other name is a site that has pointed its DNS at us.
 _OWN_HOST = re.compile(r"(localhost|127\.0\.0\.1|\[::1\])(:\d+)?", re.I)
 _PAGE = Path(__file__).with_name("page")
@@ -43,7 +45,7 @@ _HEADERS = {
 async def serving(runs: Sequence[Run], port: int | None = None) -> AsyncIterator[str]:
     """Gives the page's address."""
     with ThreadPoolExecutor(1) as reader:
-        # A question that the page has given up, such as the search for half a word, leaves the queue.
+        # A question that the page has given up, such as the search for half a word, gets no more turns.
         runner = web.AppRunner(
             _Site(Shelf(runs), reader).app, access_log=None, shutdown_timeout=1, handler_cancellation=True
         )
@@ -92,14 +94,20 @@ class _Site:
         return web.Response(body=path.read_bytes(), content_type=_TYPES[path.suffix], charset="utf-8")
 
     async def _answer(self, request: web.Request) -> web.Response:
-        def respond() -> web.Response:
-            answer = self._questions[request.match_info["question"]](self._shelf, request.query)
-            tag = f'"{xxhash.xxh64_hexdigest(ascii((self._salt, answer.revision)).encode())}"'
-            if request.headers.get("If-None-Match") == tag:
-                return web.Response(status=304)
-            return web.json_response(text=to_json(answer.build()), headers={"ETag": tag})
+        question = self._questions[request.match_info["question"]]
 
-        return await self._reading(respond)
+        def ask() -> tuple[api.Answer, str]:
+            answer = question(self._shelf, request.query)
+            return answer, f'"{xxhash.xxh64_hexdigest(ascii((self._salt, answer.revision)).encode())}"'
+
+        answer, tag = await self._reading(ask)
+        if request.headers.get("If-None-Match") == tag:
+            return web.Response(status=304)
+        groundwork = iter(answer.groundwork)
+        while await self._in_turn(lambda: _work_for_a_turn(groundwork)):
+            pass
+        text = await self._in_turn(lambda: to_json(answer.build()))
+        return web.json_response(text=text, headers={"ETag": tag})
 
     async def _file(self, request: web.Request) -> web.Response:
         query = request.query
@@ -113,7 +121,16 @@ class _Site:
             self._shelf.refresh()
             return work()
 
-        return await asyncio.get_running_loop().run_in_executor(self._reader, refreshed)
+        return await self._in_turn(refreshed)
+
+    async def _in_turn(self, work: Callable[[], T]) -> T:
+        return await asyncio.get_running_loop().run_in_executor(self._reader, work)
+
+
+def _work_for_a_turn(steps: Iterator[None]) -> bool:
+    """Whether any steps may be left."""
+    end = time.monotonic() + _TURN_SECONDS
+    return any(time.monotonic() > end for _ in steps)
 
 
 @web.middleware
