@@ -59,6 +59,12 @@ def test_commands_come_out_as_they_were_written(commands, indent, line_end):
         (f"<think>\n{block('a')}\n</think>\n{block('b')}", ["b"]),
         (f"{block('a')}\n</think>\n{block('b')}", ["b"]),
         (f"<think>\n{block('a')}", []),
+        (f"I will look: {block('ls')}", None),
+        (f"I will look: {block('ls')}\nThen:\n{block('pwd')}", None),
+        ("```bash ls```", None),
+        ("```bash ls\n```", None),
+        ("~~~bash\nls\n~~~", None),
+        ("Done. I ran no ```shellcheck``` and no `bash` at all.", []),
     ],
 )
 def test_only_whole_commands_outside_reasoning_count(text, expected):

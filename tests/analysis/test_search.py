@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -119,8 +120,11 @@ def test_the_command(tmp_path):
     assert "0 lines in 0 of 2 rollouts" in cli("search", tmp_path, "zebra", expect=1).stderr
 
     (tmp_path / "t9/rollout_0/record.jsonl").write_text("failed\n")
+    with (tmp_path / "results.jsonl").open("a") as file:
+        file.write("torn\n")
     damaged = cli("search", tmp_path, "failed", expect=2)
     assert "is damaged" in damaged.stderr
+    assert "1 unreadable line left out" in damaged.stderr
     assert damaged.stdout == f"t10{line}\n"
 
 
@@ -130,3 +134,18 @@ def test_a_large_run_is_searched_in_order(tmp_path):
         recorded(tmp_path, [], each)
     printed = cli("search", write_run(tmp_path, saved), "needle").stdout
     assert [line.split()[0] for line in printed.splitlines()] == [each.unit_id for each in saved]
+
+
+def test_the_output_of_a_fenced_command_is_a_tools(tmp_path):
+    recorder, rollout = recorded(tmp_path, [])
+    call = {"name": "bash", "arguments": '{"command": "ls"}'}
+    recorder.append(recorder.segments["main"], {"role": "user", "content": "hay"}, nested=[call])
+    assert places(rollout, "hay", roles=["tool"], tools=["bash"]) == [(0, "tool", "content", "bash")]
+
+
+def test_a_run_in_the_first_format():
+    [run] = open_runs([Path(__file__).parents[1] / "formats/1/run"])
+    run.refresh()
+    search, rollout = Search("e"), SavedRollout(run.saved, next(iter(run.results.values())))
+    found = search.in_rollout(rollout)
+    assert found and set(found) == set(search.in_segments(rollout.trajectory().segments))

@@ -60,3 +60,10 @@ def test_a_scripts_calls_are_shown_with_its_result():
         [{"text": "no"}],
         ["failed"],
     )
+
+
+def test_a_fenced_commands_output_is_a_result_and_no_scripts_call():
+    recorder = Recorder()
+    recorder.append(recorder.segment(), USER, nested=[{"name": "bash", "arguments": "{}"}])
+    [item] = threads(recorder.segments)[0]["items"]
+    assert (item["role"], item["parts"], "nested" in item) == ("tool", [{"text": "Go."}], False)

@@ -37,9 +37,11 @@ _BLOCK = re.compile(
     re.MULTILINE | re.VERBOSE,
 )
 _SHELLS = ("bash", "sh", "shell")
+_STRAY_FENCE = re.compile(rf"(```|~~~)[ \t]*({'|'.join(_SHELLS)})\s", re.IGNORECASE)
+"""Outside a block, it is an attempt at one. Taken as a final answer, it would end the work unnoticed."""
 _BROKEN_BLOCK = (
-    "a `bash` block is not closed, or has another fence inside it, so nothing was run. Send it again, "
-    "shorter or fenced with more backticks."
+    "a `bash` block is not closed, has another fence inside it, or its backticks are not on lines of their "
+    "own, so nothing was run. Send it again, shorter or fenced with more backticks if need be."
 )
 _NO_TOOL_CALLS = "there are no tool calls here, so nothing was run. Write the command in a `bash` block."
 
@@ -101,7 +103,7 @@ class FencedAgent(NativeAgent):
 
 
 def commands_in(text: str) -> list[str] | None:
-    """None if a command may be incomplete. Reasoning that a server has left in the text is not run."""
+    """None if a command is badly fenced. Reasoning that a server has left in the text is not run."""
     # A chat template may write the opening tag itself, so the closing one counts wherever it is outside code.
     blocks = [block.span() for block in _BLOCK.finditer(text)]
     end = text.find("</think>")
@@ -110,11 +112,14 @@ def commands_in(text: str) -> list[str] | None:
         text = text[end:].removeprefix("</think>")
     elif is_thinking:
         return []
+    if _STRAY_FENCE.search(_BLOCK.sub("", text)):
+        return None
     commands = []
     for block in _BLOCK.finditer(text):
-        if block["language"].strip().lower() in _SHELLS:
+        language, *rest = block["language"].lower().split() or [""]
+        if language in _SHELLS:
             lines = [line.removeprefix(block["indent"]) for line in re.split(r"\r?\n", block["body"])]
-            if not block["end"] or any(line.lstrip().startswith(block["fence"]) for line in lines):
+            if rest or not block["end"] or any(line.lstrip().startswith(block["fence"]) for line in lines):
                 return None
             commands.append("\n".join(lines).removesuffix("\n"))
     return commands

@@ -21,7 +21,7 @@ from mimoagent.trajectory.messages import text_of
 from mimoagent.trajectory.recorder import RECORD_FILE, Segment
 from mimoagent.trajectory.storage import from_json
 from mimoagent.trajectory.terminal import plain
-from mimoagent.trajectory.views import nested_calls
+from mimoagent.trajectory.views import fenced_call, nested_calls
 
 Part = Literal["content", "reasoning", "call"]
 Event = dict[str, Any]
@@ -153,7 +153,10 @@ def _texts(event: Event) -> Iterator[tuple[str, Part, str | None, str]]:
         role = message["role"]
         if reasoning := message.get("reasoning_content"):
             yield role, "reasoning", None, str(reasoning)
-        yield role, "content", message.get("name") if role == "tool" else None, text_of(message)
+        if command := fenced_call(message, note):
+            yield "tool", "content", command.get("name"), text_of(message)
+        else:
+            yield role, "content", message.get("name") if role == "tool" else None, text_of(message)
         for call in message.get("tool_calls") or ():
             function = call.get("function") or {}
             yield role, "call", function.get("name"), _call_text(function)

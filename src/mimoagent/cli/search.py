@@ -87,11 +87,13 @@ def search(
 def _chosen(runs: "list[Run]", outcomes: Collection[str], flags: Collection[str]) -> "list[SavedRollout]":
     from mimoagent.analysis.report import natural_order
     from mimoagent.analysis.runs import outcome_of
-    from mimoagent.cli.console import complain
+    from mimoagent.cli.console import complain, count
     from mimoagent.store.saved import SavedRollout
 
     for run in runs:
         run.refresh()
+        if run.unreadable:
+            complain(f"warning: {run.results_path}: {count(run.unreadable, 'unreadable line')} left out")
     known = {flag for run in runs for result in run.results.values() for flag in result.flags}
     for flag in sorted({*flags} - known):
         complain(

@@ -65,6 +65,11 @@ def nested_calls(note: Mapping[str, Any]) -> list[dict[str, Any]]:
     return [*note.get("nested", ()), *note.get("nested_late", ())]
 
 
+def fenced_call(message: Mapping[str, Any], note: Mapping[str, Any]) -> dict[str, Any] | None:
+    """The command that this user turn is the output of, if the agent writes its commands as text."""
+    return next(iter(note.get("nested", ())), None) if message["role"] == "user" else None
+
+
 def blocked_calls(segments: Segments) -> list[dict[str, str]]:
     """The guard's hits: `tool`, `field`, `value`, `pattern` and `segment`."""
     return [

@@ -11,7 +11,7 @@ from typing import Any
 
 from mimoagent.trajectory.messages import Message, text_of
 from mimoagent.trajectory.recorder import Segment
-from mimoagent.trajectory.views import nested_calls
+from mimoagent.trajectory.views import fenced_call, nested_calls
 from mimoagent.viewer.screens import screen
 
 Json = dict[str, Any]
@@ -126,7 +126,9 @@ def _place(name: str, message: Message, note: Json, items: list[Json], calls: di
 
 def _item(name: str, message: Message, note: Json) -> Json:
     item: Json = {"id": name, "parts": _parts(message), "marks": _marks(note), "seconds": note.get("seconds")}
-    if nested := nested_calls(note):
+    if fenced_call(message, note):
+        message = message | {"role": "tool"}
+    elif nested := nested_calls(note):
         item["nested"] = [_nested(call) for call in nested]
     if message["role"] == "assistant" and "usage" in note:
         item |= {"type": "step", **_reply_notes(note)}
