@@ -2,7 +2,8 @@
 
 import pytest
 
-from mimoagent import InputError, Usage, run_rollouts
+from mimoagent import InputError, Usage, group_reward, run_rollouts
+from mimoagent.cli.summary import closing_lines
 from mimoagent.testing import Fault, ScriptedModel, Turn
 from tests.support.runs import arguments, cli, lines
 
@@ -132,3 +133,39 @@ def test_redo_by_flag_and_of_one_rollout_of_a_group(tmp_path):
             run_rollouts(config, ROWS[:2], output=tmp_path, num_rollouts=2, redo=redo)
             tasks = asked(model)
             assert [tasks.count("t1"), tasks.count("t2")] == made
+
+
+def test_a_rerun_that_a_budget_stopped_can_be_finished(tmp_path, caplog):
+    with ScriptedModel([Turn("yes", usage=USAGE)]) as model:
+
+        def run(**options):
+            run_rollouts(settings(model), ROWS[:4], output=tmp_path, on_progress=seen.append, **options)
+            return asked(model), "\n".join(closing_lines(seen[-1], None, ""))
+
+        seen = []
+        run()
+        made, said = run(redo_existing=True, max_tokens=100)
+        assert made == ["t1"] and "Not yet replaced: 3 old results" in said and "--redo outdated" in said
+        assert run(redo="outdated", max_tokens=200)[0] == ["t2"]
+        made, said = run(redo="outdated")
+        assert made == ["t3", "t4"] and "replaced" not in said + caplog.text
+        with pytest.raises(InputError, match="matches none"):
+            run(redo="outdated")
+        run(redo="t[12]", max_tokens=300)
+        assert run()[0] == []
+    assert "stopped before it had replaced 1 results" in caplog.text
+    assert [line["reward"] for line in lines(tmp_path)] == [1] * 4
+
+
+@group_reward
+def share_of_yes(rollouts):
+    return [sum(rollout.response == "yes" for rollout in rollouts) / len(rollouts)] * len(rollouts)
+
+
+def test_a_group_reward_sees_whole_groups_under_a_budget_and_a_redo(tmp_path):
+    answers = iter(["yes", "no", "yes"])
+    with ScriptedModel(lambda request: Turn(next(answers), usage=USAGE)) as model:
+        config = settings(model) | {"rewards": [share_of_yes]}
+        for options, reward in [({"max_tokens": 1}, 0.5), ({"redo": "t1/rollout_1", "max_tokens": 200}, 1)]:
+            run_rollouts(config, ROWS[:2], output=tmp_path, num_rollouts=2, **options)
+            assert [line["reward"] for line in lines(tmp_path)] == [reward] * 2

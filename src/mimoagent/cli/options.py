@@ -85,7 +85,7 @@ class Resuming:
         Option(
             metavar="PATTERN",
             help="Replace the results whose whole id, status (or a part, such as Fail), stop reason or flag "
-            "matches this regular expression. Repeatable.",
+            "matches this regular expression. `outdated` finishes a rerun that was stopped. Repeatable.",
         ),
     ] = None
     keep_changed: Annotated[

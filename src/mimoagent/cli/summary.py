@@ -8,6 +8,7 @@ from pathlib import Path
 
 from mimoagent.cli.console import count, program
 from mimoagent.runner.progress import Progress
+from mimoagent.runner.redo import OUTDATED
 from mimoagent.store.layout import RESULTS_FILE
 from mimoagent.store.result import Result
 
@@ -54,10 +55,19 @@ def closing_lines(progress: Progress, output: str | Path | None, results_file: s
         where = shlex.join([str(output), *option])
         yield f"  Statistics:    {program()} stats {where}"
         yield f"  Trajectories:  {program()} view {where}"
+    yield from _going_on(progress)
+
+
+def _going_on(progress: Progress) -> Iterator[str]:
     if progress.stopped_by:
         unrun = count(progress.total - progress.done, "rollout")
         yield f"Stopped at {progress.stopped_by} with {unrun} left. To go on, run again with a higher limit."
-    elif progress.errors or progress.done < progress.total:
+    if progress.left_to_redo:
+        yield (
+            f"Not yet replaced: {count(len(progress.left_to_redo), 'old result')}. The same command would "
+            f"begin the rerun anew. To finish it, use `--redo {OUTDATED}` as the only redo flag."
+        )
+    elif not progress.stopped_by and (progress.errors or progress.done < progress.total):
         yield "The same command runs the missing and failed rollouts again."
 
 

@@ -97,6 +97,7 @@ class Ledger:
         # A wrong key says nothing about this task, so it must not cost an earlier result.
         if directory and not (fatal and result.unit_id in directory.results):
             directory.commit(result)
+            progress.left_to_redo.discard(result.unit_id)
         self.results[result.unit_id] = progress.latest = result
         progress.add(result, self._spent_by(result))
         self._doubt_the_budget(result)
@@ -113,7 +114,12 @@ class Ledger:
 
     def _resume(self, directory: RunDirectory) -> list[Unit]:
         earlier = [result for result in directory.results.values() if result.unit_id in self._configs]
-        redone = self._configs if self.options.redo_existing else chosen_to_redo(earlier, self.options.redo)
+        redone = (
+            {result.unit_id for result in earlier}
+            if self.options.redo_existing
+            else chosen_to_redo(earlier, self.options.redo, directory.outdated)
+        )
+        self.progress.left_to_redo = redone & self._configs.keys()
         self.results, pending = plan_resume(directory, self._units, self.options, redone)
         for result in earlier:
             if result.unit_id not in redone:
@@ -121,6 +127,8 @@ class Ledger:
                 if result.unit_id in self.results:
                     self.progress.add(result, spent)
         self.progress.resumed = len(self.results)
+        if standing := directory.outdated & self.results.keys():
+            log.warning("A rerun stopped before it had replaced %d results. They are kept.", len(standing))
         return pending
 
     def _doubt_the_budget(self, result: Result) -> None:

@@ -45,6 +45,8 @@ class Progress:
     """Whether any model has prices."""
     stopped_by: str | None = None
     """The budget that kept rollouts from starting, such as `--max-cost 5`."""
+    left_to_redo: set[str] = field(default_factory=set, repr=False)
+    """The units whose results `redo` or `redo_existing` has yet to replace."""
     activity: Callable[[], Activity] = field(default=Activity, repr=False)
     """It may be called from any thread."""
     _rewards: list[float] = field(default_factory=list, repr=False)

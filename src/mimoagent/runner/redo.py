@@ -8,12 +8,19 @@ from mimoagent.errors import InputError
 from mimoagent.store.result import Result
 
 log = logging.getLogger(__name__)
+OUTDATED = "outdated"
+"""The pattern for the results that a rerun had yet to replace when it stopped."""
 
 
-def chosen_to_redo(results: Collection[Result], patterns: Sequence[str]) -> set[str]:
+def chosen_to_redo(
+    results: Collection[Result], patterns: Sequence[str], outdated: Collection[str]
+) -> set[str]:
     """Their units. A pattern must match a whole name, so that `task-1` does not cost `task-10` its result."""
     chosen, biased = set[str](), set[str]()
     for pattern in patterns:
+        if pattern == OUTDATED and outdated:
+            chosen.update(outdated)
+            continue
         named = _named(results, pattern)
         if not named:
             raise InputError(

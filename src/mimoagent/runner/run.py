@@ -47,5 +47,8 @@ async def _run_here(pending: list[Unit], ledger: Ledger) -> None:
                     if not ledger.may_start():
                         break
                     group.create_task(make(request))
+                    if len(request) > 1:
+                        # A group starts a task for each rollout, so they are counted one pass later.
+                        await asyncio.sleep(0)
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None

@@ -34,7 +34,8 @@ class RunDirectory:
         self._staging = path / layout.STAGING
         self._has_replaced = False
         self._outdated_path = outdated.path_beside(self._results_path)
-        self._outdated: set[str] = set()
+        self.outdated: set[str] = set()
+        """The units whose results are yet to be replaced. Until `mark_outdated`, the last run's."""
 
     @property
     def has_results(self) -> bool:
@@ -50,13 +51,14 @@ class RunDirectory:
             self.results = tidy(self._results_path)
             if self._finish_moves():
                 self.results = tidy(self._results_path)
+            self.outdated = outdated.read(self._outdated_path)
             yield
 
     def tidy(self) -> None:
         """Drops the lines that this run has replaced."""
         if self._has_replaced:
             drop_replaced(self._results_path)
-            outdated.write(self._outdated_path, self._outdated)
+            outdated.write(self._outdated_path, self.outdated)
         with suppress(OSError):
             self._finish_moves()
 
@@ -93,8 +95,8 @@ class RunDirectory:
 
     def mark_outdated(self, unit_ids: Iterable[str]) -> None:
         """Tells readers which of the earlier results this run is going to replace."""
-        self._outdated = self.results.keys() & unit_ids
-        outdated.write(self._outdated_path, self._outdated)
+        self.outdated = self.results.keys() & unit_ids
+        outdated.write(self._outdated_path, self.outdated)
 
     def begin(self, unit_id: str, directory: str) -> Folder:
         """Where a rollout writes its files."""
@@ -114,8 +116,8 @@ class RunDirectory:
         results_file = str(self._results_path.relative_to(self.path))
         Folder(stage).write(_READY, to_json({"line": line, "files": names, "results_file": results_file}))
         self._move_into_place(stage)
-        if result.unit_id in self._outdated:
-            self._outdated.remove(result.unit_id)
+        if result.unit_id in self.outdated:
+            self.outdated.remove(result.unit_id)
             outdated.strike(self._outdated_path, result.unit_id)
 
     def _stage(self, unit_id: str) -> Path:
