@@ -43,7 +43,7 @@ def busybox_layer():
         return tar.extractfile(name).read()
 
 
-def write(path, layers, **settings):
+def write(path, layers, *, for_two_platforms=False, **settings):
     """Gives the image's name. `settings` are those of its config, such as `User`."""
     (blobs := path / "blobs/sha256").mkdir(parents=True, exist_ok=True)
 
@@ -60,12 +60,17 @@ def write(path, layers, **settings):
         "layers": [blob("layer.v1.tar+gzip", gzip.compress(each, 1, mtime=0)) for each in layers],
     }
     index = {"schemaVersion": 2, "manifests": [blob("manifest.v1+json", json.dumps(manifest).encode())]}
+    if for_two_platforms:
+        [ours], other = index["manifests"], {**manifest, "layers": manifest["layers"][:1]}
+        both = {"s390x": blob("manifest.v1+json", json.dumps(other).encode()), architecture: ours}
+        listed = [{**each, "platform": {"os": "linux", "architecture": name}} for name, each in both.items()]
+        index["manifests"] = [blob("index.v1+json", json.dumps({**index, "manifests": listed}).encode())]
     (path / "index.json").write_text(json.dumps(index))
     (path / "oci-layout").write_text('{"imageLayoutVersion": "1.0.0"}')
     return f"oci:{path}"
 
 
 def push(image, name):
-    skopeo = ["skopeo", "--insecure-policy", "copy", "--quiet", "--dest-tls-verify=false"]
+    skopeo = ["skopeo", "--insecure-policy", "copy", "--quiet", "--all", "--dest-tls-verify=false"]
     subprocess.run([*skopeo, image, f"docker://{name}"], check=True)
     return name

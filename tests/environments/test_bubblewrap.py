@@ -77,6 +77,15 @@ async def test_limits_hold_on_every_stream(with_cgroups):
     assert not any(path.exists() for path in paths.values())
 
 
+async def test_a_task_may_ask_for_more_processors_than_we_have(with_cgroups, monkeypatch):
+    async with busybox(cpu_limit=1) as outer:
+        if not (ours := outer._cgroups._paths["cpu"]).joinpath("cpu.cfs_quota_us").exists():
+            pytest.skip("only cgroup version 1 refuses it")
+        monkeypatch.setattr(cgroups, "_parents", lambda: {"cpu": ours})
+        async with busybox(SandboxSpec(cpus=64)) as sandbox:
+            assert (await sandbox.execute("true")).ok
+
+
 async def test_filling_the_memory_for_good_is_a_wreck(with_cgroups):
     async with busybox(memory_limit="16m") as sandbox:
         with pytest.raises(SandboxWreckedError):

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mimoagent.environments.daemonless.names import ImageName
-from mimoagent.environments.spec import ImageBuild, SandboxSpec
+from mimoagent.environments.spec import Compose, ImageBuild, SandboxSpec
 from mimoagent.errors import InfraError, InputError
 from tests.environments import backends, layered
 from tests.environments.engine import cli, unique
@@ -84,7 +84,8 @@ def stored(tmp_path, kind):
 
 async def test_an_image_from_a_registry_looks_as_it_does_under_docker(sandbox_of, registry, tmp_path):
     layers = [busybox_layer(), ACCOUNTS, LOWER, ACCOUNTS, UPPER]
-    name = layered.push(layered.write(tmp_path / "image", layers, **SETTINGS), f"{registry}/{unique()}")
+    image = layered.write(tmp_path / "image", layers, for_two_platforms=True, **SETTINGS)
+    name = layered.push(image, f"{registry}/{unique()}")
     seen = await run(sandbox_of(name, AS_IT_IS), LOOK)
     assert seen.startswith("uid=1234(ann) gid=1234(ann) groups=50(staff),1234(ann)\n/srv/ann\n0022\n")
     assert "HOME=/srv/ann\n" in seen
@@ -208,6 +209,7 @@ def test_what_cannot_run_is_refused_with_the_remedy(daemonless_backend, tmp_path
     backend = type(daemonless_backend())
     for spec, words in [
         (SandboxSpec(build=ImageBuild(tmp_path)), f"only a Dockerfile.*docker build -t NAME {tmp_path}"),
+        (SandboxSpec(compose=Compose({}, tmp_path, {}, ["a database"], 1)), "Compose for a database"),
         (SandboxSpec(), "no image to run"),
         (SandboxSpec(image=f"oci:{tmp_path}/absent"), "absent does not exist"),
         (SandboxSpec(image="docker://"), "not the name of an image"),

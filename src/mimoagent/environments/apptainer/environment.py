@@ -97,6 +97,8 @@ class ApptainerEnvironment(DaemonlessEnvironment):
         as_owner = namespace.as_owner if (namespace := _users()) else []
         await self._run([*as_owner, "cp", "-a", "--reflink=auto", str(self.store.files_of(layer)), root])
         options = ["--fakeroot", "--writable", *CONTAINED, "--hostname", self.hostname()]
+        # With no range of ids it would run the host's `fakeroot`, which fails in many images.
+        options += ["--ignore-fakeroot-command"] if namespace else []
         options += [] if self.network == "host" else ["--net", "--network", "none"]
         options += ["--dns", network.SLIRP_RESOLVER] if self.network == "private" else []
         self._held.callback(CleanUp(_STOP, str(self.directory), {"PATH": os.environ["PATH"]}).cancel)
@@ -148,7 +150,7 @@ class ApptainerEnvironment(DaemonlessEnvironment):
         start = ["instance", "start", "--pid-file", str(self.directory / "pid"), *arguments, _INSTANCE]
         await self._run([*self._apptainer(), *start])
         self._pid = int((self.directory / "pid").read_text())
-        self._first_process = owner_of.__wrapped__(self._pid)
+        self._first_process = owner_of.__wrapped__(self._pid)  # Not cached, since ids are used again.
 
     async def _stop_instance(self) -> None:
         """`apptainer instance stop` takes seconds to do the same."""

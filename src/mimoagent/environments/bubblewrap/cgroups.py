@@ -1,6 +1,7 @@
 """A sandbox's limits, wherever this process may make cgroups."""
 
 import contextlib
+import errno
 import functools
 import logging
 import os
@@ -13,6 +14,7 @@ log = logging.getLogger(__name__)
 _CPU_PERIOD = 100_000
 _LIST = "cgroups"
 """The file, in a sandbox's directory, that tells `gc` of its cgroups."""
+_SWAP_FILES = ("memory.swap.max", "memory.memsw.limit_in_bytes")
 _LIMITED = {"memory": "memory", "cpu": "processor time", "pids": "the number of processes"}
 _reported: set[str] = set()
 
@@ -34,9 +36,14 @@ class Cgroups:
         for name, path in self._paths.items():
             path.mkdir(exist_ok=True)
             for file, value in _settings(name, self._limits[name], _is_unified(path)).items():
-                # A kernel that does not account for swap has no file for it.
-                if "sw" not in file or (path / file).exists():
+                if file in _SWAP_FILES and not (path / file).exists():
+                    continue  # The kernel does not account for swap.
+                try:
                     (path / file).write_text(str(value))
+                except OSError as error:
+                    # Version 1 refuses a quota above our own, which then holds in its place.
+                    if (file, error.errno) != ("cpu.cfs_quota_us", errno.EINVAL):
+                        raise
 
     @property
     def entrances(self) -> list[str]:

@@ -102,7 +102,7 @@ def _become(user: bytes) -> bytes:
 def _start(
     libc: ctypes.CDLL, user: bytes, directory: bytes, env: dict[bytes, bytes], argv: list[bytes]
 ) -> None:
-    if not os.isatty(0):
+    if not os.isatty(0):  # A person's shell stays in the session of its terminal.
         os.setsid()
     for number in range(64):
         if number not in CAPABILITIES.values() and libc.prctl(_PR_CAPBSET_DROP, number, 0, 0, 0):
