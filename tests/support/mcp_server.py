@@ -29,6 +29,8 @@ def call(name, arguments):
         }
     if "text" not in arguments:
         return {"content": [{"type": "text", "text": "text is missing"}], "isError": True}
+    if "times" in arguments:
+        return {"content": [{"type": "text", "text": arguments["text"] * arguments["times"]}]}
     notes.append(arguments["text"])
     return {"content": [{"type": "text", "text": f"kept {len(notes)}: {arguments['text']}"}]}
 

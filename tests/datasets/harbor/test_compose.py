@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 import yaml
@@ -62,14 +63,14 @@ def test_each_rollout_has_a_database_and_files_of_its_own(tmp_path, monkeypatch)
     db = {**REDIS, "container_name": "store", "ports": ["6379:6379"]}
     main = {
         "depends_on": {"db": {"condition": "service_healthy"}},
-        "volumes": ["./given:/given", "./note:/note", "./note:/fixed:ro"],
+        "volumes": ["./given:/given", "./note:/new/note", "./note:/fixed:ro"],
         "environment": ["A=$${KEPT}$KEPT", "KEPT"],
     }
     files = {"environment/given/a": "a\n", "environment/note": "note\n"}
     test = '[ "$(redis-cli -h db get count)" = 1 ]'
     folder = task(tmp_path, {"main": main, "db": db}, test, image="testbed/redis", files=files)
-    command = """redis-cli -h store incr count; echo b | tee -a /given/a >>/note
-    echo $(cat /given/a /note /fixed) $A ${KEPT-unset}"""
+    command = """redis-cli -h store incr count; echo b | tee -a /given/a >>/new/note
+    echo $(cat /given/a /new/note /fixed) $A ${KEPT-unset}"""
     for result in run(folder, command, rollouts=2, block_network=True):
         assert result.reward == 1, result.error
         assert "a b note b note ${KEPT} unset" in said(result)
@@ -92,6 +93,23 @@ def test_evidence_from_a_built_sidecar_crosses_to_a_separate_verifier(tmp_path):
     folder = task(tmp_path, services, 'grep -x "built sent" /evidence', files=files, top=top)
     [result] = run(folder, "echo sent > /outbox/a; echo forged > /evidence; kill -9 -1")
     assert (result.reward, result.flags) == (1, []), result.error
+
+
+@pytest.mark.slow
+def test_an_ordinary_file_runs_as_windows_saves_it(tmp_path):
+    texts = {
+        "docker-compose.yaml": Path(__file__).with_name("ordinary-compose.yaml").read_text(),
+        "common.env": "WORD=hello there # A comment.\n",
+        "conf": "",
+        "dir/a": "",
+    }
+    files = {f"environment/{name}": "\ufeff" + text.replace("\n", "\r\n") for name, text in texts.items()}
+    test = (
+        """[ "$(wget -qO- web) $(cat /logs/agent/x) $(stat -c %a /scratch)" = 'hello there logged 1777' ]"""
+    )
+    folder = task(tmp_path, {}, test, files=files, environment="cpus = 1\nmemory_mb = 512")
+    [result] = run(folder, "true", cpu_limit=1, memory_limit="1g")
+    assert result.reward == 1, result.error
 
 
 @pytest.fixture

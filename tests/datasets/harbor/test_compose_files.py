@@ -21,6 +21,7 @@ services:
     build: {context: "${CONTEXT_DIR}", dockerfile: Dockerfile}
     image: ${MAIN_IMAGE_NAME}
     container_name: fixed
+    network_mode: ${NETWORK_MODE:-bridge}
     command: ["sh", "-c", "sleep infinity"]
     working_dir: /work
     environment: [A=from the file, B=from the file]
@@ -133,12 +134,43 @@ def test_any_text_is_filled_in_or_refused_and_a_value_is_never_read_again(text):
         (with_db("build: ../.."), "outside the task's folder"),
         (with_db("build: {ssh: [default]}"), "build.ssh is not supported"),
         (with_db("build: ."), "No such file.*Dockerfile"),
+        ("services: {main: {profiles: [debug]}}", "main would not start"),
         ("services: {main: {mem_limit: much}}", "is not a size"),
     ],
 )
 def test_a_bad_file_is_refused_with_its_name_and_the_cause(tmp_path, text, message):
     with pytest.raises(InputError, match=f"docker-compose.yaml.*{message}"):
         spec_of(tmp_path, text)
+
+
+def test_only_the_services_that_compose_would_start_count(tmp_path):
+    rest = "  b: {image: b, profiles: [debug]}\n  c: {image: c, scale: 0}\n"
+    rest += "  d: {image: d, deploy: {replicas: 0}}"
+    files = {"environment/.env": "COMPOSE_PROFILES=web,store\n"}
+    compose = spec_of(tmp_path, with_db("profiles: [store]", rest), files).compose
+    assert compose.document["services"] == {"db": {"image": "db"}, "main": {}}
+
+
+@pytest.mark.parametrize(
+    ("in_main", "in_db", "warns"),
+    [
+        ("./site/a:/a", "./site/a:/a:ro", True),
+        ("./site:/s", "./site/a:/a:ro", True),
+        ("./site:/s", "./site:/s:ro", False),
+        ("./site/a:/a:ro", "./site:/s:ro", False),
+    ],
+)
+def test_files_that_two_services_cannot_share_get_a_warning(tmp_path, caplog, in_main, in_db, warns):
+    text = with_db(f"volumes: ['{in_db}']", f"  main: {{volumes: ['{in_main}']}}")
+    spec_of(tmp_path, text, {"environment/site/a": ""})
+    assert ("db will not see what main writes" in caplog.text) == warns
+
+
+def test_the_default_bridge_and_fewer_privileges_need_no_leave(tmp_path):
+    spec = spec_of(tmp_path, with_db("network_mode: bridge, security_opt: ['no-new-privileges:true']"))
+    check(spec)
+    with pytest.raises(InputError, match=r"cannot be blocked.*db's network_mode: bridge"):
+        check(spec, block_network=True)
 
 
 def test_a_hook_must_name_a_service_that_exists(tmp_path):
@@ -151,6 +183,7 @@ def test_a_hook_must_name_a_service_that_exists(tmp_path):
     [
         (with_db("privileged: true"), "db's privileged"),
         (with_db("network_mode: host"), "db's network_mode: host"),
+        (with_db("security_opt: ['seccomp:unconfined']"), "db's security_opt: seccomp"),
         (with_db("pid: host"), "db's pid: host"),
         (with_db("cap_add: [NET_ADMIN, cap_sys_admin]"), "by db's cap_add: SYS_ADMIN"),
         (with_db("volumes: ['../../beside:/b:ro']"), "db's mount of .*beside"),

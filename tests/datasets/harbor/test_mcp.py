@@ -139,19 +139,38 @@ server.run()"""
     assert answers(result)[0].split()[-1] == "42"
 
 
+def serve(port):
+    return subprocess.Popen([sys.executable, "-c", SERVER, "http", str(port)], stderr=subprocess.DEVNULL)
+
+
+def served_at(port):
+    return {"name": "notes", "url": f"http://127.0.0.1:{port}/mcp", "headers": {"X-Team": "blue"}}
+
+
+@pytest.mark.parametrize("way", [pytest.param("stdio", marks=SLOW), "http"])
+def test_an_answer_past_the_limit_is_an_error_and_the_next_call_works(way, monkeypatch, unused_tcp_port):
+    monkeypatch.setattr("mimoagent.tools.mcp.transports.MAX_MESSAGE", 10_000)
+    calls = [Call("mcp__notes__note", {"text": "a", "times": times}) for times in (9000, 9000, 1 << 20, 3)]
+    server = STDIO if way == "stdio" else served_at(unused_tcp_port)
+    with serve(unused_tcp_port) as process:
+        try:
+            rows = [runs.task(files={"server.py": SERVER})]
+            result = run(rows, [*calls, "Done."], runs.LOCAL, mcp_servers=[server])
+        finally:
+            process.kill()
+    first, second, refusal, last = answers(result)
+    assert (len(first), len(second), last) == (9000, 9000, "aaa")
+    assert "longer than the limit" in refusal
+
+
 @pytest.mark.parametrize("comes_back", [False, pytest.param(True, marks=SLOW)])
 def test_a_lost_server_gives_no_reward_unless_a_control_reaches_it(comes_back, monkeypatch, unused_tcp_port):
-    argv = [sys.executable, "-c", SERVER, "http", str(unused_tcp_port)]
-    server = {
-        "name": "notes",
-        "url": f"http://127.0.0.1:{unused_tcp_port}/mcp",
-        "headers": {"X-Team": "blue"},
-    }
-    started, control_for = [subprocess.Popen(argv, stderr=subprocess.DEVNULL)], settle.control_for
+    server = served_at(unused_tcp_port)
+    started, control_for = [serve(unused_tcp_port)], settle.control_for
 
     def before_the_control(*arguments):
         if comes_back:
-            started.append(subprocess.Popen(argv, stderr=subprocess.DEVNULL))
+            started.append(serve(unused_tcp_port))
         else:
             monkeypatch.setattr("mimoagent.tools.mcp.connection.START_TIMEOUT", 0.3)
         return control_for(*arguments)

@@ -187,6 +187,7 @@ def test_the_two_strategies(tmp_path, strategy, reward, rewards):
         ({"first": '[[steps]]\nname = "../a"'}, "name of a folder"),
         ({"first": 'agent = {network_mode = "no-network"}'}, "no-network for the agent of one"),
         ({"files": {"steps/two/instruction.md": None}}, "two/instruction.md: no such file"),
+        ({"files": {"steps/one/trajectory.json": "{}"}}, "prior conversation.*one/trajectory.json"),
         ({"files": {"tests/test.sh": None}}, "the step three has no tests/test.sh"),
     ],
 )

@@ -84,7 +84,8 @@ class HarborRow(Row):
 
 def _read(folder: Path) -> dict[str, Any]:
     manifest = load_manifest(folder)
-    prior = ["a prior conversation (trajectory.json)"] if (folder / "trajectory.json").exists() else []
+    places = ["trajectory.json", *(f"steps/{step.name}/trajectory.json" for step in manifest.steps[:1])]
+    prior = [f"a prior conversation ({place})" for place in places if (folder / place).exists()]
     refuse(folder, [*manifest.unsupported(), *prior])
     steps = read_steps(folder, manifest)
     refuse(folder, _network_changes(steps))

@@ -1,6 +1,7 @@
 """Carries the SDK's messages over streams into the sandbox. Nothing connects to a server from our host."""
 
 import asyncio
+import math
 import shlex
 import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -23,6 +24,7 @@ from mimoagent.errors import MimoagentError
 from mimoagent.tools.mcp.config import START_TIMEOUT, McpServer
 
 MAX_MESSAGE = 32 << 20
+_TOO_LONG = f"its answer is longer than the limit of {MAX_MESSAGE >> 20} MiB"
 _CHUNK = 1 << 16
 # Joins its stdin and stdout to port $2 of host $1. Where there is no bash there is busybox, which has `nc`.
 _CONNECT = """command -v bash >/dev/null || exec nc "$1" "$2"
@@ -31,7 +33,7 @@ cat <&3 & cat <&0 >&3 & wait -n; kill $(jobs -p) 2>&-' bash "$@"
 """
 
 Complain = Callable[[str], None]
-"""Takes what a process in the sandbox wrote to stderr, to explain a failure."""
+"""Takes what may explain a failure, such as what a process in the sandbox wrote to stderr."""
 
 
 @asynccontextmanager
@@ -60,7 +62,7 @@ async def stdio(server: McpServer, environment: Environment, complain: Complain)
 
     try:
         with to_client, from_server, to_server, from_client:
-            lines = _lines(stream)
+            lines = _lines(stream, complain)
             await stream.write(script)
             await anext(lines, None)  # Until it says so, the shell would take our messages for commands.
             async with anyio.create_task_group() as group:
@@ -76,13 +78,15 @@ async def stdio(server: McpServer, environment: Environment, complain: Complain)
 async def http(server: McpServer, environment: Environment, complain: Complain) -> AsyncIterator[Any]:
     """The SDK's client talks to a private socket, and the sandbox carries each connection on."""
     bridges: set[asyncio.Task[None]] = set()
+    # Over `sse` one response carries all messages, and the SDK limits each. It reads other responses whole.
+    limit = math.inf if server.transport == "sse" else MAX_MESSAGE
 
     async def bridge(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         argv = [SHELL, "-c", _CONNECT, "sh", *map(str, server.address)]
         try:
             stream = await environment.open_stream(argv, environment.agent_user)
             try:
-                await _until_one_ends(_send(reader, stream), _receive(stream, writer))
+                await _relay(reader, writer, stream, limit, complain)
             finally:
                 await uninterrupted(stream.close())
                 complain(stream.stderr)
@@ -131,28 +135,48 @@ async def _launch_script(server: McpServer, environment: Environment) -> bytes:
     return encode(f"{{ cd {shlex.quote(environment.cwd)} || exit; echo; exec {command}; }}\n")
 
 
-async def _lines(stream: Stream) -> AsyncIterator[bytes]:
+async def _lines(stream: Stream, complain: Complain) -> AsyncIterator[bytes]:
     pending = bytearray()
-    while len(pending) <= MAX_MESSAGE and (data := await stream.read()):
+    while data := await stream.read():
         stream.acknowledge()
         *ends, rest = data.split(b"\n")
         for end in ends:
             yield bytes(pending + end)
             pending.clear()
         pending += rest
+        if len(pending) > MAX_MESSAGE:
+            complain(_TOO_LONG)
+            return
 
 
-async def _send(reader: asyncio.StreamReader, stream: Stream) -> None:
-    while data := await reader.read(_CHUNK):
-        await stream.write(data)
+async def _relay(
+    reader: asyncio.StreamReader,
+    writer: asyncio.StreamWriter,
+    stream: Stream,
+    limit: float,
+    complain: Complain,
+) -> None:
+    """Carries one connection, until it ends or a response is longer than `limit`."""
+    since_request = 0
 
+    async def send() -> None:
+        nonlocal since_request
+        while data := await reader.read(_CHUNK):
+            since_request = 0
+            await stream.write(data)
 
-async def _receive(stream: Stream, writer: asyncio.StreamWriter) -> None:
-    while data := await stream.read():
-        stream.acknowledge()
-        writer.write(data)
-        await writer.drain()
-    writer.close()
+    async def receive() -> None:
+        nonlocal since_request
+        while data := await stream.read():
+            stream.acknowledge()
+            if (since_request := since_request + len(data)) > limit:
+                complain(_TOO_LONG)
+                break
+            writer.write(data)
+            await writer.drain()
+        writer.close()
+
+    await _until_one_ends(send(), receive())
 
 
 async def _until_one_ends(*directions: Awaitable[None]) -> None:

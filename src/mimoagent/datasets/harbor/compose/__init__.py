@@ -5,6 +5,7 @@ A file that asks no more of `main` than any backend can give becomes a plain san
 
 import functools
 import hashlib
+import itertools
 import logging
 import os
 import re
@@ -31,7 +32,7 @@ FILE = "docker-compose.yaml"
 _BUILT_IMAGE = "mimoagent-main"
 _LOGS = {"VERIFIER_LOGS": "/logs/verifier", "AGENT_LOGS": "/logs/agent", "ARTIFACTS": "/logs/artifacts"}
 _KEEP_ALIVE = re.compile(r"((/bin/)?(ba)?sh -c )?(['\"]?)(sleep infinity|tail -f /dev/null)\4")
-# The spec says the first two, and the others change nothing that a command in a lone container could notice.
+# These keys of `main` need no Compose. The spec holds the first two, and a lone container needs no other.
 _INERT = {
     *("image", "working_dir"),
     *("container_name", "pull_policy", "ports", "expose", "tty", "stdin_open", "init", "restart"),
@@ -126,9 +127,10 @@ class _Reader:
 
 
 def _layer(spec: SandboxSpec, document: Document, reader: _Reader) -> SandboxSpec:
-    # Nothing switches a profile on.
-    services = {name: service for name, service in document.services.items() if not service.profiles}
-    main = services.setdefault(MAIN_SERVICE, Service.model_validate({}))
+    services = _started(document, reader.variables)
+    main = services[MAIN_SERVICE]
+    if len(services) == 1 and main.network_mode == "bridge":  # That is what a plain sandbox has.
+        main.network_mode = None
     builds = {}
     for name, service in services.items():
         reader.resolve(service)
@@ -139,6 +141,7 @@ def _layer(spec: SandboxSpec, document: Document, reader: _Reader) -> SandboxSpe
     for content in [*document.secrets.values(), *document.configs.values()]:
         content.file = content.file and str(reader.own(content.file))
     _share_logs(main, [service for service in services.values() if service is not main], reader.directory)
+    _warn_of_unshared_files(services, reader.directory)
     spec = _take_settings(_take_image(spec, main, reader), main)
     document.services = services
     plain = document.model_dump(exclude_defaults=True, exclude={"version", "name"})
@@ -150,6 +153,36 @@ def _layer(spec: SandboxSpec, document: Document, reader: _Reader) -> SandboxSpe
         return spec
     compose = Compose(plain, Path(os.path.realpath(reader.directory.parent)), builds, needs, reader.timeout)
     return replace(spec, compose=compose, entrypoint=None)  # Compose runs the entrypoint.
+
+
+def _started(document: Document, variables: Variables) -> dict[str, Service]:
+    """The services that Compose would start. They include `main`, which the file need not name."""
+    profiles = [name.strip() for name in variables.values.get("COMPOSE_PROFILES", "").split(",")]
+    services = {name: each for name, each in document.services.items() if each.is_started(profiles)}
+    if MAIN_SERVICE in document.services.keys() - services.keys():
+        raise ValueError("main would not start, because of its `profiles`, `scale` or `replicas`")
+    for service in services.values():
+        service.profiles = []
+    services.setdefault(MAIN_SERVICE, Service.model_validate({}))
+    return services
+
+
+def _warn_of_unshared_files(services: dict[str, Service], directory: Path) -> None:
+    """Each rollout gets a copy of a writable mount, and only mounts of the same directory share that copy."""
+    folder = os.path.realpath(directory.parent)
+    mounts = [
+        (name, Path(mount.source), mount.read_only)
+        for name, service in services.items()
+        for mount in service.volumes
+        if mount.type == "bind" and mount.source and Path(mount.source).is_relative_to(folder)
+    ]
+    for (writer, written, read_only), (reader, read, _) in itertools.permutations(mounts, 2):
+        overlap = read.is_relative_to(written) or written.is_relative_to(read)
+        if writer != reader and not read_only and overlap and (read != written or read.is_file()):
+            _warn_once(
+                f"{directory / FILE}: {reader} will not see what {writer} writes to {written.name}. "
+                "Mount the same directory in both, or add `:ro`"
+            )
 
 
 def _share_logs(main: Service, sidecars: list[Service], directory: Path) -> None:

@@ -1,5 +1,6 @@
 """The parts of a Compose file that name files or variables, each in one form. Compose checks the rest."""
 
+from collections.abc import Collection
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
@@ -63,11 +64,21 @@ class EnvFile(Part):
         return {"path": text}
 
 
+def _from_octal(mode: Any) -> Any:
+    """Compose wants a number here, and the file's reader has kept `01777` as text."""
+    return int(mode, 8) if isinstance(mode, str) and mode.startswith("0") else mode
+
+
+class Tmpfs(Part):
+    mode: Annotated[int | None, BeforeValidator(_from_octal)] = None
+
+
 class Mount(Part):
     type: str
     source: str | None = None
     target: str
     read_only: bool = False
+    tmpfs: Tmpfs | None = None
 
     @classmethod
     def from_text(cls, text: str) -> Any:
@@ -85,6 +96,7 @@ class Resources(Part):
 
 
 class Deploy(Part):
+    replicas: int | None = None
     resources: Resources = Field(default_factory=Resources)
 
 
@@ -99,8 +111,14 @@ class Service(Part):
     networks: Annotated[dict[str, Part], BeforeValidator(_as_map)] = {}
     deploy: Deploy = Field(default_factory=Deploy)
     profiles: list[str] = []
+    scale: int | None = None
+    network_mode: str | None = None
     extends: Refused
     label_file: Refused
+
+    def is_started(self, profiles: Collection[str]) -> bool:
+        is_chosen = not self.profiles or any(name in profiles for name in [*self.profiles, "*"])
+        return is_chosen and 0 not in (self.scale, self.deploy.replicas)
 
 
 class Content(Part):

@@ -18,20 +18,12 @@ _CONTAINED = {
     *("cpus", "cpuset", "cpu_shares", "mem_limit", "mem_reservation", "memswap_limit", "pids_limit"),
 }
 _NAMESPACES = ("network_mode", "pid", "ipc")
+_OWN_NAMESPACES = ("none", "private", "shareable", "bridge")
 # Docker's default ones, and those that act only within the container's namespaces.
 _CAPABILITIES = {
     *("AUDIT_WRITE", "CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "MKNOD", "NET_BIND_SERVICE"),
-    *(
-        "NET_RAW",
-        "SETFCAP",
-        "SETGID",
-        "SETPCAP",
-        "SETUID",
-        "SYS_CHROOT",
-        "NET_ADMIN",
-        "SYS_PTRACE",
-        "IPC_LOCK",
-    ),
+    *("NET_RAW", "SETFCAP", "SETGID", "SETPCAP", "SETUID", "SYS_CHROOT"),
+    *("NET_ADMIN", "SYS_PTRACE", "IPC_LOCK"),
 }
 # The keys that a network, a volume, a secret or a config may have, and the driver that it may name.
 _DEFINITIONS = {
@@ -57,13 +49,20 @@ def check(config: DockerConfig, spec: SandboxSpec, compose: Compose) -> None:
             "it takes only --pull, --platform, --runtime and --network none"
         )
     found = list(_reaching_the_host(compose))
+    if is_offline(config, spec):
+        services = compose.document["services"].items()
+        ways = [
+            f"{name}'s network_mode: bridge"
+            for name, each in services
+            if each.get("network_mode") == "bridge"
+        ]
+        if ways := ways + [what for key, what in found if key.startswith("network")]:
+            raise InputError(f"the network cannot be blocked for a Compose file with {', '.join(ways)}")
     if found and not config.allow_compose_host_access:
         raise InputError(
             f"the task's Compose file could reach this machine, by {', '.join(what for _, what in found)}. "
             "If you trust it, set environment.allow_compose_host_access"
         )
-    if is_offline(config, spec) and (ways := [what for key, what in found if key.startswith("network")]):
-        raise InputError(f"the network cannot be blocked for a Compose file with {', '.join(ways)}")
 
 
 def _reaching_the_host(compose: Compose) -> Iterator[tuple[str, str]]:
@@ -85,11 +84,14 @@ def _reaching_the_host(compose: Compose) -> Iterator[tuple[str, str]]:
 def _in_service(service: Mapping[str, Any], folder: Path) -> Iterator[tuple[str, str]]:
     for key, value in service.items():
         if key in _NAMESPACES:
-            if value not in ("none", "private", "shareable") and not str(value).startswith("service:"):
+            if value not in _OWN_NAMESPACES and not str(value).startswith("service:"):
                 yield key, f"{key}: {value}"
         elif key == "cap_add" and isinstance(value, list):
             names = [str(name).upper().removeprefix("CAP_") for name in value]
             yield from ((key, f"cap_add: {name}") for name in names if name not in _CAPABILITIES)
+        elif key == "security_opt" and isinstance(value, list):
+            loosening = [each for each in value if not str(each).startswith("no-new-privileges")]
+            yield from ((key, f"security_opt: {each}") for each in loosening)
         elif key not in _CONTAINED and value:
             yield key, key
     for mount in service.get("volumes", ()):

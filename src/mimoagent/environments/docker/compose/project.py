@@ -3,6 +3,7 @@
 import json
 import logging
 import secrets
+import tarfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 from mimoagent.environments.base import SIDECAR_FAILED
 from mimoagent.environments.docker import facts, images
 from mimoagent.environments.docker.compose import removal
-from mimoagent.environments.docker.compose.plan import READY_FILE, Plan
+from mimoagent.environments.docker.compose.plan import READY_FILE, Copy, Plan
 from mimoagent.environments.docker.compose.sidecar import Sidecar
 from mimoagent.environments.docker.config import DockerConfig
 from mimoagent.environments.docker.container import Reachable
@@ -54,9 +55,7 @@ class Project(Reachable):
         if plan.copies:
             await self._call(document, "create")
         for each in plan.copies:
-            target = f"{self._container_of(each.service)}:{each.target}"
-            if not (reply := await self._client.call("cp", each.source, target, timeout=600)).ok:
-                raise InfraError(f"cannot copy {each.source} into {each.service}: {reply.complaint}")
+            await self._copy_in(each)
         await self._call(document, "up", "--detach", "--wait", "--no-recreate")
         if plan.keeps_main_alive:
             await self._client.call("exec", self.name, "/bin/sh", "-c", _AWAIT_ENTRYPOINT)
@@ -109,6 +108,16 @@ class Project(Reachable):
             if named not in built:
                 await images.pull(config, found[name])
         return found
+
+    async def _copy_in(self, copy: Copy) -> None:
+        container = self._container_of(copy.service)
+        if Path(copy.source).is_file():
+            # A mount would make the directories above the file. `cp` makes them only for an archive's entry.
+            entry = tarfile.TarInfo(copy.target.lstrip("/")).tobuf() + bytes(2 * tarfile.BLOCKSIZE)
+            await self._client.call("cp", "-", f"{container}:/", stdin=entry)
+        reply = await self._client.call("cp", copy.source, f"{container}:{copy.target}", timeout=600)
+        if not reply.ok:
+            raise InfraError(f"cannot copy {copy.source} into {copy.service}: {reply.complaint}")
 
     async def _call(self, document: bytes, *arguments: str) -> None:
         options = [
