@@ -16,13 +16,13 @@ from pathlib import Path
 from shlex import quote
 from typing import ClassVar, Self
 
-from pydantic import Field, PositiveFloat, field_validator
-
 from mimoagent import clock
-from mimoagent.config.block import Block
-from mimoagent.config.sizes import Size, size_in_bytes
+from mimoagent.config.sizes import size_in_bytes
 from mimoagent.environments import entrypoint, files, mounts, startup
-from mimoagent.environments.commands import LONGEST_ARGUMENT, VARIABLE_NAME, Command, CommandRunner, encode
+from mimoagent.environments.commands import LONGEST_ARGUMENT, Command, CommandRunner, encode
+from mimoagent.environments.config import EnvironmentConfig as EnvironmentConfig
+from mimoagent.environments.config import SandboxedConfig as SandboxedConfig
+from mimoagent.environments.config import check_variables
 from mimoagent.environments.pool import SHELL, ChannelPool
 from mimoagent.environments.snapshots import SNAPSHOT_MISSING, SURVEY, Snapshot, Surroundings, Survey
 from mimoagent.environments.spec import CommandResult, Leftover, SandboxSpec
@@ -37,59 +37,6 @@ SIDECAR_FAILED = "sidecar_failed"
 _OPEN_TIMEOUT = 120
 _TRANSFER_TIMEOUT = 120
 _SLOWEST_TRANSFER = 1 << 20  # bytes a second
-
-
-def _check_variables(env: Mapping[str, str]) -> None:
-    for name, value in env.items():
-        if not VARIABLE_NAME.fullmatch(name):
-            raise ValueError(f"{name!r} is not a name that a shell can give a variable")
-        if "\0" in value:
-            raise ValueError(f"the variable {name} holds a NUL byte")
-
-
-class EnvironmentConfig(Block):
-    environment_class: str = "kubernetes"
-    """A backend, an entry point of `mimoagent.environments`, or the dotted path of a class."""
-    timeout: PositiveFloat = 30
-    """Seconds for a command that names no timeout."""
-    cwd: str | None = None
-    """The working directory, which is created if it is missing. By default it is `/` in a container on this
-    machine, `/testbed` on a remote backend, and a temporary directory on `local`."""
-    env: dict[str, str] = Field(default_factory=dict, repr=False)
-    """Variables of every command."""
-    image: str | None = None
-    """The image of tasks that name none. `local` ignores it."""
-    image_prefix: str | None = None
-    """A registry or mirror. It is joined to each image with `/`, unless the image starts with it."""
-    max_snapshot_size: Size = "2Gi"
-    """A sandbox that has changed more of its image than this is not saved."""
-
-    @field_validator("env")
-    @classmethod
-    def _check_env(cls, env: dict[str, str]) -> dict[str, str]:
-        _check_variables(env)
-        return env
-
-    def image_for(self, spec: SandboxSpec) -> str | None:
-        """The task's image or else the config's, under `image_prefix`."""
-        image, prefix = spec.image or self.image, (self.image_prefix or "").rstrip("/")
-        return f"{prefix}/{image}" if image and prefix and not image.startswith(f"{prefix}/") else image
-
-
-class SandboxedConfig(EnvironmentConfig):
-    """The keys of every backend that keeps commands away from the host."""
-
-    forward_env: list[str] = Field(default_factory=list)
-    """Host variables to pass on if they are set. `env` wins over them, and one that holds a model's key is
-    never passed on."""
-    block_network: bool = False
-    """Gives the sandbox no network. Pulls and builds still have one."""
-
-    @field_validator("forward_env")
-    @classmethod
-    def _check_forward_env(cls, names: list[str]) -> list[str]:
-        _check_variables(dict.fromkeys(names, ""))
-        return names
 
 
 class Environment(ABC):
@@ -135,7 +82,7 @@ class Environment(ABC):
     def check_spec(cls, config: EnvironmentConfig, spec: SandboxSpec) -> None:
         """Raises `InputError` if this backend cannot give a task what it needs. Starts nothing."""
         try:
-            _check_variables(spec.env)
+            check_variables(spec.env)
         except ValueError as error:
             raise InputError(f"the task's variables: {error}") from None
         if spec.compose and not cls.runs_compose:
@@ -279,7 +226,7 @@ class Environment(ABC):
         """Runs `command` in a fresh shell. Cancelling the call kills the command, as a timeout does."""
         runner = self._started()
         variables = {**self.env, **env} if env else self.env
-        _check_variables(variables)
+        check_variables(variables)
         cwd = posixpath.join(self.cwd, cwd) if cwd else self.cwd
         if "\0" in command or "\0" in cwd:
             return CommandResult(b"a command cannot hold a NUL byte\n", 126)
