@@ -65,10 +65,12 @@ def train(seed: int, steps: int, image: str, output: str) -> None:
         output_dir=f"{output}/trainer",
         seed=seed,
         max_steps=steps,
-        learning_rate=2e-4,
-        lr_scheduler_type="constant",
+        # With the usual momentum and a constant rate, the policy overshoots and creates a file in both turns.
+        learning_rate=1.5e-4,
+        lr_scheduler_type="linear",
+        adam_beta1=0.5,
         per_device_train_batch_size=16,
-        num_generations=8,
+        num_generations=4,
         num_generations_eval=1,
         temperature=0.7,
         max_completion_length=9,
@@ -99,7 +101,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("output", help="a new folder, which gets a run of rollouts for each seed")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
-    parser.add_argument("--steps", type=int, default=5)
+    parser.add_argument("--steps", type=int, default=8)
     parser.add_argument("--image", default="busybox")
     options = parser.parse_args()
     for seed in options.seeds:
