@@ -66,7 +66,7 @@ class HookEntry(Block):
             inspect.signature(kind).bind(**self.config)
         except (InputError, TypeError) as error:
             raise ValueError(f"{self.hook}: {error}") from None
-        named = [name for name in dir(kind) if name.startswith("on_")]
+        named = [name for name in dir(kind) if name.startswith("on_") or name in _METHODS]
         if isinstance(kind, type) and (not named or set(named) - set(_METHODS)):
             found = ", ".join(sorted(set(named) - set(_METHODS))) or "none of them"
             raise ValueError(f"a hook's methods are {', '.join(_METHODS)}, and {self.hook} has {found}")
