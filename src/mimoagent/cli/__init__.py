@@ -1,6 +1,7 @@
 """The command line. A command imports the library only when it runs, so that `--help` is quick."""
 
 import sys
+from gc import set_threshold
 
 import typer
 
@@ -24,6 +25,7 @@ from mimoagent.errors import InputError, MimoagentError
 from mimoagent.version import __version__
 
 _OWN_FLAGS = ("-h", "--help", "--install-completion", "--show-completion")
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000  # At Python's 700, collecting takes a tenth of the start.
 
 app = typer.Typer(
     help="Run agent rollouts, record them, and grade the result.\n\n"
@@ -51,6 +53,7 @@ for command in (
 
 
 def main(**run_defaults: object) -> None:
+    set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     arguments = sys.argv[1:]
     if arguments == ["--version"]:
         print(f"mimoagent {__version__}")

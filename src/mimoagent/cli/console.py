@@ -7,14 +7,15 @@ import os
 import re
 import signal
 import sys
-from collections.abc import Coroutine
-from contextlib import suppress
+from collections.abc import Coroutine, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from importlib import import_module
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 INTERRUPTED = 130
-_OBJECTS_BETWEEN_COLLECTIONS = 100_000  # at Python's 700, collecting takes a tenth of the start
 
 
 def printable(text: str) -> str:
@@ -49,7 +50,6 @@ def _print(text: str, stream: Any) -> bool:
 
 def prepare() -> None:
     """What the command line does and the library must not: take over logging, and read the user's .env."""
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     from mimoagent.config.files import load_global_env
 
     logger = logging.getLogger("mimoagent")
@@ -59,6 +59,14 @@ def prepare() -> None:
     # As with `python -m`, a dotted class path may name a module in the current directory.
     sys.path.append("")
     load_global_env()
+
+
+@contextmanager
+def importing_aiohttp() -> Iterator[None]:
+    """Its import reads the system's certificates, which another core can do during the block's imports."""
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(import_module, "aiohttp")
+        yield
 
 
 def import_beside(*configs: str) -> None:

@@ -29,15 +29,21 @@ _IMAGES = {
     "multi-swe-bench": "mswebench/",
     "swe-gym": r"xingyaoww/sweb\.",
 }
+_IMAGE_FIELDS = ("image_name", "docker_image", "image")
+_MAY_BEAR_A_MARK = {"repo", "patch", "install_config", "FAIL_TO_PASS"}.union(
+    _IMAGE_FIELDS, *_COLUMNS.values()
+)
 _SMITH_ID = re.compile(r"[\w.-]{1,100}__[\w.-]{1,100}\.[0-9a-f]{8}\.\w+")
 
 
 def family_of(row: Mapping[str, Any], present: Collection[str]) -> str | None:
     """The dataset type of a row that bears a family's mark. `present` are the fields that are set."""
+    if _MAY_BEAR_A_MARK.isdisjoint(present):
+        return None
     for family, columns in _COLUMNS.items():
         if not columns.isdisjoint(present):
             return family
-    images = [str(row[name]) for name in ("image_name", "docker_image", "image") if name in present]
+    images = [str(row[name]) for name in _IMAGE_FIELDS if name in present]
     for family, pattern in _IMAGES.items() if images else ():
         if any(re.search(pattern, image) for image in images):
             return family
