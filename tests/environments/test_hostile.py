@@ -54,7 +54,7 @@ async def test_stop_processes_catches_those_that_hide(container):
     await container.execute("setsid sh /work/hop; until [ -s hops ]; do sleep 0.01; done")
     assert await container.stop_processes() >= 3
     assert [await is_running(container, pid) for pid in pids] == [False, False]
-    assert (await container.execute("rm hops; sleep 0.3; ls hops")).returncode != 0
+    assert (await container.execute("rm hops; sleep 0.3; test -e hops")).returncode != 0
 
 
 async def test_a_timeout_kills_a_command_that_changed_its_tag(container):

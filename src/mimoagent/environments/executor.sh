@@ -61,12 +61,12 @@ _m_end() {
     printf '%s>%s %s\n' "$1" "$2" "$_m_new" >&4 || exit
 }
 
-# Sets _m_parent, _m_session and _m_resident (a limit) of process $1. Fails if it has ended.
+# Sets _m_state, _m_parent, _m_session and _m_resident (a limit) of process $1. Fails if it has ended.
 _m_stat() {
     _m_last=
     while read -r _m_line; do _m_last=$_m_line; done <"/proc/$1/stat"
     set -- ${_m_last##*) }
-    _m_parent=$2 _m_session=$4 _m_resident=${23}
+    _m_state=$1 _m_parent=$2 _m_session=$4 _m_resident=${23}
     [ -n "$1" ] && { [ "$1" != Z ] || [ "${18}" -gt 1 ]; }
 }
 
@@ -154,23 +154,34 @@ _m_is_target() {
 # Prints how many it found and how many of them it may not signal. It never forks.
 _m_sweep() {
     _m_low=$3 _m_high=$4 _m_inverse=$5 _m_root=$6 _m_ours=" $7 "
-    _m_found=' ' _m_before= _m_count=0 _m_refused=0 _m_spins=0
-    # One call freezes everything, even a process that keeps forking to change its id.
-    [ "$2$5$8" = 911 ] && kill -STOP -1
+    _m_found=' ' _m_before= _m_count=0 _m_refused=0 _m_spins=0 _m_rounds=0
     while [ "$_m_found" != "$_m_before" ]; do
+        # One call freezes everything, even a process that keeps forking to change its id. On gVisor a
+        # process can slip through, so the rounds go on until all stand still and no id has come or gone.
+        [ "$2$5$8" = 911 ] && kill -STOP -1
         _m_before=$_m_found
-        for _m_pid in /proc/[0-9]*; do
+        _m_list_processes
+        _m_listed=$_m_processes
+        for _m_pid in $_m_listed; do
             _m_pid=${_m_pid#/proc/}
             case $_m_found in *" $_m_pid "*) continue ;; esac
             _m_is_target "$_m_pid" || continue
             _m_found="$_m_found$_m_pid " _m_count=$((_m_count + 1))
             [ "$2" = 0 ] || kill -STOP "$_m_pid" || ! _m_stat "$_m_pid" || _m_refused=$((_m_refused + 1))
+            while [ "$2$_m_refused$_m_state" = 90R ] && [ $((_m_spins += 1)) -lt 10000 ]; do
+                _m_stat "$_m_pid"
+            done
         done
         [ "$2$_m_refused" = 90 ] || break
+        if [ "$5$8" = 11 ] && [ $((_m_rounds += 1)) -lt 100 ]; then
+            _m_list_processes
+            [ "$_m_processes" = "$_m_listed" ] || _m_before=
+        fi
     done
     if [ "$2" = 9 ]; then
         kill -9 $_m_found
         [ "$8" = 1 ] && kill -CONT -1
+        _m_spins=0
         for _m_pid in $_m_found; do
             while [ $((_m_spins += 1)) -lt 10000 ] && kill -0 "$_m_pid" && _m_stat "$_m_pid"; do :; done
         done
