@@ -29,7 +29,7 @@ def models_by_role(config: Config) -> dict[str, ModelConfig]:
 
 
 def spent_on(usage: Usage, role: str, config: Config) -> Spent:
-    model = models_by_role(config).get("policy" if role == "side" else role)
+    model = config.model if role in ("policy", "side") else models_by_role(config).get(role)
     return Spent(usage.total_tokens, model.prices.dollars(usage) if model and model.prices else 0)
 
 
