@@ -37,17 +37,21 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for command in (
-    *(run.run, demo.demo, project.init, regrade.regrade, validate.validate, stats.stats, search.search),
-    *(
-        view.view,
-        shell.shell,
-        export.export,
-        project.schema,
-        serve.serve,
-        doctor.doctor,
-        gc.gc,
-        payload.payload,
-    ),
+    run.run,
+    demo.demo,
+    project.init,
+    regrade.regrade,
+    validate.validate,
+    stats.stats,
+    search.search,
+    view.view,
+    shell.shell,
+    export.export,
+    project.schema,
+    serve.serve,
+    doctor.doctor,
+    gc.gc,
+    payload.payload,
 ):
     app.command()(command)
 
