@@ -116,3 +116,19 @@ async def eventually(check, timeout=60):
 async def wait_for_file(sandbox, name):
     assert (await sandbox.execute(f"until [ -s {name} ]; do sleep 0.05; done", timeout=60)).ok
     return (await sandbox.read_file(name)).decode()
+
+
+async def cancel_while_in_use(sandbox, delay):
+    """Cancels its user again and again, from `delay` seconds on, or with None once it has started."""
+    started = asyncio.Event()
+
+    async def rollout():
+        async with sandbox:
+            started.set()
+            await sandbox.execute("sleep 600", timeout=600)
+
+    task = asyncio.create_task(rollout())
+    await (started.wait() if delay is None else asyncio.sleep(delay))
+    while task.cancel():
+        await asyncio.sleep(0.005)
+    assert task.cancelled()

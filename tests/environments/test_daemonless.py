@@ -11,7 +11,7 @@ import pytest
 
 from mimoagent.environments.base import RUN_LABEL
 from mimoagent.environments.spec import SandboxSpec
-from tests.environments.backends import eventually
+from tests.environments.backends import cancel_while_in_use, eventually
 from tests.environments.engine import unique
 from tests.support import engines, runs
 
@@ -82,18 +82,8 @@ def test_each_sandbox_has_its_own_ports_and_a_way_out_but_not_to_the_hosts_loopb
 async def test_teardown_survives_cancellation_at_any_moment(daemonless_backend, delay):
     async with daemonless_backend(image=BUSYBOX):  # The pull is not what is cancelled.
         pass
-    started, sandbox = asyncio.Event(), daemonless_backend(image=BUSYBOX)
-
-    async def rollout():
-        async with sandbox:
-            started.set()
-            await sandbox.execute("sleep 600", timeout=600)
-
-    task = asyncio.create_task(rollout())
-    await (started.wait() if delay is None else asyncio.sleep(delay))
-    while task.cancel():
-        await asyncio.sleep(0.005)
-    assert task.cancelled()
+    sandbox = daemonless_backend(image=BUSYBOX)
+    await cancel_while_in_use(sandbox, delay)
     if directory := getattr(sandbox, "directory", None):
         assert not directory.exists()
         await eventually(lambda: not is_on_host(directory.name.rpartition("-")[2]))

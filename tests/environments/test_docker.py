@@ -15,7 +15,7 @@ from mimoagent.environments.docker import DockerConfig, DockerEnvironment
 from mimoagent.environments.docker.owner import OWNER_LABEL, is_dead, owner_of
 from mimoagent.environments.spec import SandboxSpec
 from mimoagent.errors import InfraError, InputError, SandboxWreckedError
-from tests.environments.backends import busybox, docker, eventually, wait_for_file
+from tests.environments.backends import busybox, cancel_while_in_use, docker, eventually, wait_for_file
 from tests.environments.engine import cli, containers, recording_client, unique
 from tests.support import engines
 
@@ -78,19 +78,9 @@ async def test_processes_stop_even_if_root_may_not_kill():
 
 @pytest.mark.parametrize("delay", [0, 0.05, 0.2, 0.5, None])
 async def test_teardown_survives_cancellation_at_any_moment(delay):
-    label, started = unique(), asyncio.Event()
+    label = unique()
     sandbox = busybox(SandboxSpec(labels={label: ""}))
-
-    async def rollout():
-        async with sandbox:
-            started.set()
-            await sandbox.execute("sleep 600", timeout=600)
-
-    task = asyncio.create_task(rollout())
-    await (started.wait() if delay is None else asyncio.sleep(delay))
-    while task.cancel():
-        await asyncio.sleep(0.005)
-    assert task.cancelled()
+    await cancel_while_in_use(sandbox, delay)
     assert containers(label) == []
     assert asyncio.all_tasks() == {asyncio.current_task()}
 
