@@ -21,15 +21,9 @@ from mimoagent.grading import named_tests
 from mimoagent.grading.grade import Grade
 from mimoagent.worktree import artifacts
 from mimoagent.worktree.cleanup import GRADING_LEFTOVERS, remove_paths
-from mimoagent.worktree.files import (
-    clearing,
-    inner_path,
-    is_inside,
-    need_own_directory,
-    overwrite,
-    parents_of,
-)
+from mimoagent.worktree.files import clearing, need_own_directory, overwrite
 from mimoagent.worktree.overwrites import forgetting_overwrites
+from mimoagent.worktree.paths import inner_path, is_inside, parents_of
 from mimoagent.worktree.repository import commit_baseline, run_in_repository
 from mimoagent.worktree.script import decode, run_script
 

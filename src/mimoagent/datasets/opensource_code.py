@@ -12,8 +12,8 @@ from mimoagent.datasets.task import Row
 from mimoagent.environments.base import Environment
 from mimoagent.errors import InconclusiveError, InfraError
 from mimoagent.grading.grade import Grade
-from mimoagent.worktree.files import inner_path
 from mimoagent.worktree.patches import touched_paths
+from mimoagent.worktree.paths import inner_path
 from mimoagent.worktree.repository import commit_baseline
 
 _Text = Annotated[str, StringConstraints(pattern=r"\S")]

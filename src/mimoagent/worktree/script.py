@@ -10,7 +10,7 @@ import shutil
 import tarfile
 import tempfile
 from collections.abc import Iterable, Mapping
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from mimoagent.environments.base import Environment
 from mimoagent.environments.commands import LONGEST_ARGUMENT
@@ -18,6 +18,7 @@ from mimoagent.environments.spec import CommandResult
 from mimoagent.environments.waiting import uninterrupted
 from mimoagent.environments.watchdog import CleanUp
 from mimoagent.errors import InconclusiveError
+from mimoagent.worktree.paths import parents_of
 
 MAX_RESULT = 256 << 20
 TEMP_PREFIX = "mimoagent-script."
@@ -99,8 +100,7 @@ def _command_for_sandbox(files: Mapping[str, bytes]) -> tuple[str, bytes]:
     if sum(len(name) + len(data) + 20 for name, data in files.items()) > _MOST_PRINTED:
         directories, writing, stdin = "", 'tar -xmof - -C "$T" || exit', _pack(files)
     else:
-        parents = {parent for name in files for parent in PurePosixPath(name).parents[:-1]}
-        directories = " ".join(f'"$T"/{shlex.quote(str(parent))}' for parent in sorted(parents))
+        directories = " ".join(f'"$T"/{shlex.quote(parent)}' for parent in parents_of(files))
         lines = (f'{_printing(data)} >"$T"/{shlex.quote(name)} || exit' for name, data in files.items())
         writing, stdin = "\n".join(lines), b""
     name = TEMP_PREFIX + secrets.token_hex(8)

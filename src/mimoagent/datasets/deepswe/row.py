@@ -7,8 +7,8 @@ from pydantic import Field, PositiveFloat, PositiveInt, StringConstraints, field
 
 from mimoagent.datasets.hidden import GIVEAWAYS
 from mimoagent.datasets.task import Row
-from mimoagent.worktree.files import inner_path
 from mimoagent.worktree.patches import touched_paths
+from mimoagent.worktree.paths import inner_path
 
 
 class DeepSWERow(Row):

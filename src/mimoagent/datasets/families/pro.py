@@ -15,8 +15,8 @@ from mimoagent.datasets.families.plan import ALL_PASSED, F2P, P2P, Plan, Sandbox
 from mimoagent.datasets.families.row import FamilyRow
 from mimoagent.datasets.families.script import make_script
 from mimoagent.errors import InputError
-from mimoagent.worktree.files import inner_path
 from mimoagent.worktree.patches import touched_paths
+from mimoagent.worktree.paths import inner_path
 
 _WORKSPACE = "/tmp/mimoagent-tests"
 _IN_CHECKOUT = {

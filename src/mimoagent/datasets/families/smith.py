@@ -11,8 +11,8 @@ from mimoagent.datasets.families.dataset import Family
 from mimoagent.datasets.families.plan import VERSION_4, Plan
 from mimoagent.datasets.families.row import ListedRow
 from mimoagent.datasets.families.script import CONDA, make_script, with_arguments
-from mimoagent.worktree.files import inner_path
 from mimoagent.worktree.patches import reverse, touched_paths
+from mimoagent.worktree.paths import inner_path
 
 _PYTEST = "pytest --disable-warnings --color=no --tb=no --verbose"
 

@@ -17,7 +17,8 @@ from mimoagent.errors import InconclusiveError
 from mimoagent.grading.protection import settings
 from mimoagent.grading.protection.runners import PYTHON, RUNNERS, Runner, owner_of
 from mimoagent.grading.protection.scan import CAUSE, STARTUP, Content, Entry, Scan, fetch, scan
-from mimoagent.worktree.files import is_inside, parents_of, writing
+from mimoagent.worktree.files import writing
+from mimoagent.worktree.paths import is_inside, parents_of
 from mimoagent.worktree.script import join_paths, run_script
 
 __all__ = ["Protection"]

@@ -13,7 +13,7 @@ from typing import Any
 
 import tomli_w
 
-from mimoagent.worktree.files import is_inside
+from mimoagent.worktree.paths import is_inside
 from mimoagent.worktree.script import decode, encode
 
 _INI_SECTIONS = re.compile(r"pytest|tool:pytest|tox(:.*)?|testenv(:.*)?")

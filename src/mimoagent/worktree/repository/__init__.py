@@ -13,8 +13,9 @@ from typing import Self
 
 from mimoagent.environments.base import Environment
 from mimoagent.errors import InconclusiveError
-from mimoagent.worktree.files import clearing, inner_path, is_inside, need_own_directory, overwriting
+from mimoagent.worktree.files import clearing, need_own_directory, overwriting
 from mimoagent.worktree.patches import split_by_file, touched_paths
+from mimoagent.worktree.paths import inner_path, is_inside
 from mimoagent.worktree.repository import ignore, left_out, scripts
 from mimoagent.worktree.script import decode, encode, join_paths, run_script, split_paths
 
