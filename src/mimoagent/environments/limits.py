@@ -5,8 +5,10 @@ from typing import Annotated
 from pydantic import AfterValidator, BeforeValidator, PositiveFloat
 
 from mimoagent.config.sizes import size_in_bytes
+from mimoagent.environments.spec import SandboxSpec
 
 _LEAST_MEMORY = 6 << 20
+CPU_PERIOD = 100_000
 
 
 def _read_millicores(value: object) -> object:
@@ -21,3 +23,13 @@ def _check_memory(value: str) -> str:
 
 Cpus = Annotated[PositiveFloat, BeforeValidator(_read_millicores)]
 Memory = Annotated[str, AfterValidator(_check_memory)]
+
+
+def cpu_quota(cpus: float) -> int:
+    """Unlike Docker's --cpus, a quota may exceed what the machine has."""
+    return max(round(cpus * CPU_PERIOD), 1000)
+
+
+def memory_bytes(spec: SandboxSpec, configured: str | None) -> int:
+    """The task's limit or else the config's, and 0 for none."""
+    return (spec.memory_mb or 0) << 20 or size_in_bytes(configured or "0")

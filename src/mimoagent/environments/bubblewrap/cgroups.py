@@ -9,9 +9,10 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from mimoagent.environments.limits import CPU_PERIOD, cpu_quota
+
 log = logging.getLogger(__name__)
 
-_CPU_PERIOD = 100_000
 _LIST = "cgroups"
 """The file, in a sandbox's directory, that tells `gc` of its cgroups."""
 _SWAP_FILES = ("memory.swap.max", "memory.memsw.limit_in_bytes")
@@ -73,8 +74,8 @@ def _settings(controller: str, limit: float, is_unified: bool) -> dict[str, obje
     if controller == "pids":
         return {"pids.max": limit}
     if controller == "cpu":
-        quota = max(round(limit * _CPU_PERIOD), 1000)
-        return {"cpu.max": f"{quota} {_CPU_PERIOD}"} if is_unified else {"cpu.cfs_quota_us": quota}
+        quota = cpu_quota(limit)
+        return {"cpu.max": f"{quota} {CPU_PERIOD}"} if is_unified else {"cpu.cfs_quota_us": quota}
     if is_unified:
         return {"memory.max": limit, "memory.swap.max": 0}
     return {"memory.limit_in_bytes": limit, "memory.memsw.limit_in_bytes": limit}

@@ -8,7 +8,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import ClassVar
 
-from mimoagent.config.sizes import size_in_bytes
 from mimoagent.environments.base import RUN_LABEL, EnvironmentConfig
 from mimoagent.environments.bubblewrap import cgroups, remedies, root, snapshots
 from mimoagent.environments.bubblewrap.config import BubblewrapConfig
@@ -19,6 +18,7 @@ from mimoagent.environments.daemonless.environment import DaemonlessEnvironment
 from mimoagent.environments.daemonless.names import BARE_PATH, ImageName
 from mimoagent.environments.daemonless.store import Image, Record, Store
 from mimoagent.environments.daemonless.streams import DirectStream
+from mimoagent.environments.limits import memory_bytes
 from mimoagent.environments.pool import SHELL
 from mimoagent.environments.spec import Leftover, SandboxSpec
 from mimoagent.environments.stream import Stream
@@ -161,7 +161,7 @@ class BubblewrapEnvironment(DaemonlessEnvironment):
 
     def _limits(self) -> dict[str, float]:
         config, spec = self.config, self.spec
-        memory = (spec.memory_mb or 0) << 20 or size_in_bytes(config.memory_limit or "0")
+        memory = memory_bytes(spec, config.memory_limit)
         limits = {"memory": memory, "cpu": spec.cpus or config.cpu_limit, "pids": config.pids_limit}
         return {name: limit for name, limit in limits.items() if limit}
 

@@ -7,10 +7,9 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat
 
 from mimoagent.config.sizes import Size, size_in_bytes
 from mimoagent.environments.base import SandboxedConfig
-from mimoagent.environments.limits import Cpus, Memory
+from mimoagent.environments.limits import CPU_PERIOD, Cpus, Memory, cpu_quota, memory_bytes
 from mimoagent.environments.spec import SandboxSpec
 
-CPU_PERIOD = 100_000
 PIDS_LIMIT = 8192
 """Without it, one fork bomb would break every sandbox on the machine."""
 
@@ -78,14 +77,9 @@ class DockerConfig(SandboxedConfig):
             options.append(f"--gpus={spec.gpus}")
         if cpus := spec.cpus or self.cpu_limit:
             override(["--cpus"], f"--cpu-period={CPU_PERIOD}", f"--cpu-quota={cpu_quota(cpus)}")
-        if memory := (spec.memory_mb or 0) << 20 or size_in_bytes(self.memory_limit or "0"):
+        if memory := memory_bytes(spec, self.memory_limit):
             override([], f"--memory={memory}", f"--memory-swap={memory}")
         return options
-
-
-def cpu_quota(cpus: float) -> int:
-    """Unlike --cpus, a quota may exceed what the machine has."""
-    return max(round(cpus * CPU_PERIOD), 1000)
 
 
 def _split(arguments: Sequence[str], names: Sequence[str]) -> tuple[list[str], list[str]]:

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from mimoagent.config.sizes import size_in_bytes
 from mimoagent.environments.docker.compose.access import is_offline
-from mimoagent.environments.docker.config import CPU_PERIOD, PIDS_LIMIT, DockerConfig, cpu_quota
+from mimoagent.environments.docker.config import PIDS_LIMIT, DockerConfig
+from mimoagent.environments.limits import CPU_PERIOD, cpu_quota, memory_bytes
 from mimoagent.environments.spec import MAIN_SERVICE, Compose, SandboxSpec
 
 READY_FILE = "/dev/shm/.mimoagent-ready"
@@ -121,7 +121,7 @@ class Plan:
         stated = {*service, *(limits or ())}
         if (cpus := spec.cpus or config.cpu_limit) and "cpus" not in stated:
             service |= {"cpu_period": CPU_PERIOD, "cpu_quota": cpu_quota(cpus)}
-        memory = (spec.memory_mb or 0) << 20 or size_in_bytes(config.memory_limit or "0")
+        memory = memory_bytes(spec, config.memory_limit)
         if memory and not stated & {"memory", "mem_limit"}:
             service |= {"mem_limit": memory, "memswap_limit": memory}
             if limits is not None:
