@@ -253,7 +253,8 @@ async def relay_to_engine(path):
 
 
 @pytest.mark.parametrize("comes_back", [True, False])
-async def test_losing_the_engine_during_a_command(debian, tmp_path, monkeypatch, comes_back):
+@pytest.mark.usefixtures("debian", "busybox")  # A later look for them would block the relay.
+async def test_losing_the_engine_during_a_command(tmp_path, monkeypatch, comes_back):
     monkeypatch.chdir(tmp_path)  # a socket's path must be short
     async with relay_to_engine("socket") as (server, connections):
         monkeypatch.setenv("DOCKER_HOST", "unix://socket")
