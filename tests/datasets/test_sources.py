@@ -17,6 +17,7 @@ from hypothesis import strategies as st
 
 from mimoagent.datasets.loading import load_tasks
 from mimoagent.datasets.reading import sources
+from mimoagent.datasets.reading.json_rows import read_json
 from mimoagent.errors import InputError
 
 ROWS = [
@@ -84,6 +85,25 @@ def test_any_value_survives_any_layout(file, values, indent, as_array, escaped, 
     file.write_text("\n".join(parts), encoding="utf-8")
     with mock.patch("mimoagent.config.text._BLOCK", block):
         assert [task.row.data for task in load_tasks(file)] == values
+
+
+ODD_VALUES = ["NaN", "-Infinity", "1e999", "-0", "1E2", str(1 << 70), '"\\ud83d"', '{"a": 1, "a": 2}', "[\n]"]
+
+
+@given(
+    values=st.lists(VALUES.map(json.dumps) | st.sampled_from(ODD_VALUES), min_size=1, max_size=6),
+    gap=st.sampled_from(["\n", "\n\n", " \n", "\n\ufeff", " "]),
+    block=st.sampled_from([7, 50, 10_000]),
+)
+def test_each_line_is_read_as_the_standard_library_reads_it(file, values, gap, block):
+    text, expected = "", []
+    for value in values:
+        row, line = f'{{"data": {value}}}', text.count("\n") + 1
+        expected.append((json.loads(row), f"{file}:{line}"))
+        text += row + gap
+    file.write_text(text, encoding="utf-8")
+    with mock.patch("mimoagent.config.text._BLOCK", block):
+        assert repr(list(read_json(file))) == repr(expected)
 
 
 @given(name=st.sampled_from(["clean.jsonl", "array.jsonl", "jq.json"]), data=st.data())
@@ -180,6 +200,18 @@ def test_rows_that_are_not_selected_are_not_kept(file):
     try:
         assert len(load_tasks(file, shuffle=True, slice="3")) == 3
         assert tracemalloc.get_traced_memory()[1] < file.stat().st_size / 10
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_small_row_takes_little_memory(file):
+    rows = ({"instance_id": index, "problem_statement": f"task {index}"} for index in range(2000))
+    file.write_text("\n".join(map(json.dumps, rows)))
+    load_tasks([{"instance_id": "warm-up", "problem_statement": "p"}])
+    tracemalloc.start()
+    try:
+        tasks = load_tasks(file)
+        assert tracemalloc.get_traced_memory()[0] / len(tasks) < 1100
     finally:
         tracemalloc.stop()
 

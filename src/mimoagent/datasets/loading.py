@@ -52,13 +52,15 @@ def load_tasks(
                 raise InputError(f"{error}\n{ADVICE}") from None
             return Skipped.because(str(error), entry.id, entry.place)
 
-    if not filter and not slice and ids is None:
-        by_id = {entry.id: make(name, entry) for name, entry in _distinct(sources)}
-        chosen = selection.apply(list(by_id), names)
-    else:  # Reading twice keeps the rows that are not selected out of memory.
+    if filter or slice or ids is not None:  # Reading twice keeps the other rows out of memory.
         chosen = selection.apply([entry.id for _, entry in _distinct(sources)], names)
         by_id = {entry.id: make(name, entry) for name, entry in _fetch(sources, set(chosen), names)}
-    made = [by_id[task_id] for task_id in chosen]
+        made = [by_id[task_id] for task_id in chosen]
+    elif shuffle:
+        by_id = {entry.id: make(name, entry) for name, entry in _distinct(sources)}
+        made = [by_id[task_id] for task_id in selection.apply(list(by_id), names)]
+    else:
+        made = [make(name, entry) for name, entry in _distinct(sources)]
     tasks = Tasks(each for each in made if isinstance(each, Task))
     if skip_invalid:
         tasks.skipped = [each for each in made if isinstance(each, Skipped)]
@@ -145,20 +147,25 @@ def _entries(sources: Mapping[str, Source]) -> Iterator[tuple[str, Entry]]:
 
 
 def _distinct(sources: Mapping[str, Source]) -> Iterator[tuple[str, Entry]]:
-    seen: dict[str, tuple[str, str]] = {}
+    seen: set[str] = set()
     for name, entry in _entries(sources):
-        # Each id names a directory, and macOS and Windows ignore case and the spelling of accents there.
-        key = unicodedata.normalize("NFC", entry.id).lower()
-        if key in seen:
-            other, place = seen[key]
-            if other == entry.id:
-                raise InputError(f"{entry.place}: duplicate instance_id {other!r}, first at {place}")
+        if (key := _folded(entry.id)) in seen:
+            # Reading again here spares every other run from keeping the place of each row.
+            first = next((each for _, each in _entries(sources) if _folded(each.id) == key), entry)
+            if first.id == entry.id:
+                raise InputError(f"{entry.place}: duplicate instance_id {first.id!r}, first at {first.place}")
             raise InputError(
-                f"{entry.place}: instance_id {entry.id!r} and {other!r} (at {place}) would share a "
+                f"{entry.place}: instance_id {entry.id!r} and {first.id!r} (at {first.place}) would share a "
                 "directory on file systems that ignore case; rename one"
             )
-        seen[key] = entry.id, entry.place
+        seen.add(key)
         yield name, entry
+
+
+def _folded(task_id: str) -> str:
+    """Each id names a directory, and macOS and Windows ignore case and the spelling of accents there."""
+    folded = unicodedata.normalize("NFC", task_id).lower()
+    return task_id if folded == task_id else folded  # An equal copy would only take memory.
 
 
 def _fetch(sources: Mapping[str, Source], wanted: set[str], names: str) -> Iterator[tuple[str, Entry]]:

@@ -20,6 +20,15 @@ def _shared(names: frozenset[str]) -> set[str]:
     return set(names)
 
 
+@functools.lru_cache(maxsize=256)
+def _blank_fields(kind: type[BaseModel]) -> dict[str, Any]:
+    """The `__dict__` of a plain object. Its copies share one table of names (PEP 412)."""
+    holder: object = type("Fields", (), {})()
+    for name in kind.model_fields:
+        setattr(holder, name, None)
+    return vars(holder)
+
+
 class Row(BaseModel):
     """The fields of every row. A dataset type adds its own in a subclass; any others are kept.
 
@@ -76,7 +85,8 @@ class Row(BaseModel):
         return coerce(cls, data) if isinstance(data, (dict, Mapping)) else data
 
     def model_post_init(self, context: Any) -> None:
-        # This set is a third of a small row's memory, and rows are frozen, so they can share it.
+        # Pydantic keeps the fields' names twice in each row, which is most of a small row's memory.
+        object.__setattr__(self, "__dict__", _blank_fields(type(self)) | self.__dict__)
         object.__setattr__(self, "__pydantic_fields_set__", _shared(frozenset(self.__pydantic_fields_set__)))
 
     @field_validator("tools", mode="before")
@@ -106,7 +116,7 @@ class Row(BaseModel):
         return [*(self.queries or [self.problem_statement])]
 
     def briefing(self, withheld: Collection[str] = ()) -> Briefing:
-        hidden, shown = _visibility(type(self), *self.hidden_fields, *withheld)
+        hidden, shown = _visibility(type(self), frozenset(self.hidden_fields), *withheld)
         values = self.__dict__
         row = {name: values[name] for name in shown}
         if extra := self.__pydantic_extra__:
@@ -148,9 +158,9 @@ def _briefing_fields(kind: type[Row]) -> set[str]:
 
 
 @functools.lru_cache(maxsize=256)
-def _visibility(kind: type[Row], *names: str) -> tuple[set[str], list[str]]:
+def _visibility(kind: type[Row], own: frozenset[str], *withheld: str) -> tuple[set[str], list[str]]:
     """The names that no template may see, and the declared fields that are left."""
-    hidden = {*Row.hidden_fields, *names}
+    hidden = {*Row.hidden_fields, *own, *withheld}
     return hidden, [name for name in kind.model_fields if name not in hidden]
 
 

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from mimoagent.config.text import read_blocks
 from mimoagent.datasets.limits import MAX_ROW, TOO_BIG, TOO_DEEP, TOO_MANY, within_limits
 from mimoagent.errors import InputError
@@ -32,6 +34,7 @@ def read_json(path: Path) -> Iterator[tuple[Any, str]]:
             raise text.error("not valid JSON: Expecting nothing after the array")
     while text.peek():
         yield text.row("")
+        yield from text.whole_lines()
 
 
 class _Text:
@@ -44,9 +47,6 @@ class _Text:
 
     def peek(self) -> str:
         """Skips blank space, and gives the next character if there is one."""
-        if self._window.startswith("\n{", self._position):  # This is how nearly every row begins.
-            self._position += 1
-            return "{"
         skipped = 0
         while blank := _BLANK.match(self._window, self._position):
             end = blank.end()
@@ -83,6 +83,18 @@ class _Text:
             except (RecursionError, ValueError) as error:
                 raise self.error(TOO_DEEP if isinstance(error, RecursionError) else str(error)) from None
             return row, place
+
+    def whole_lines(self) -> Iterator[tuple[Any, str]]:
+        """The next rows, as long as each is a line of strict JSON. `row` is slower, and reads all others."""
+        window, start, line = self._window, self._position, self._count_lines()
+        while window.startswith("\n{", start) and (end := window.find("\n", start + 1)) > 0:
+            try:
+                row = msgspec.json.decode(window[start:end])
+            except (ValueError, RecursionError):
+                break
+            start, line = end, line + 1
+            yield row, f"{self._path}:{line}"
+        self._position, self._counted, self._line = start, start, line
 
     def error(self, problem: str) -> InputError:
         return InputError(f"{self._path}:{self._count_lines()}: {problem}")

@@ -39,7 +39,8 @@ def make_task(
 
 def warn_of_slips(tasks: Iterable[Task]) -> None:
     """Unknown fields are kept, so a misspelt one would otherwise change a task without a word."""
-    shapes = {(type(task.row), *(task.row.model_extra or ())): task.row for task in tasks}
+    rows = (task.row for task in tasks)
+    shapes = {(type(row), *extra): row for row in rows if (extra := row.model_extra)}
     slips = {
         (name, guess)
         for row in shapes.values()
