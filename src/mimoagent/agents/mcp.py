@@ -7,7 +7,7 @@ from mimoagent.tools.mcp import McpServer, require_sdk
 
 def mcp_servers_of(config: AgentConfig, briefing: Briefing) -> list[McpServer]:
     # A plug-in's config may have a key of this name, with a meaning of its own.
-    is_ours = type(config).model_fields["mcp_servers"].annotation == list[McpServer]
+    is_ours = config.mcp_servers and type(config).model_fields["mcp_servers"].annotation == list[McpServer]
     return [*briefing.mcp_servers, *(config.mcp_servers if is_ours else ())]
 
 

@@ -4,7 +4,6 @@ import dataclasses
 import inspect
 from collections.abc import Iterator, Sequence
 
-from mimoagent import registry
 from mimoagent.agents.mcp import check_mcp_servers
 from mimoagent.agents.template_check import template_warnings
 from mimoagent.agents.user import SimulatedUser
@@ -12,8 +11,7 @@ from mimoagent.datasets.base import Dataset
 from mimoagent.datasets.skipping import ADVICE, Skipped
 from mimoagent.errors import InputError
 from mimoagent.grading.rewards.built_in import AgainstReference
-from mimoagent.rollout.config import backend_for
-from mimoagent.rollout.unit import Unit
+from mimoagent.rollout.unit import Profile, Unit
 
 _SHOWN = 10
 
@@ -39,7 +37,14 @@ def without_invalid(
 
 def _refused(units: Sequence[Unit]) -> list[Skipped]:
     refused: dict[str, Skipped] = {}
-    for unit in {(unit.task.id, unit.profile): unit for unit in units}.values():
+    task, profiles = None, set[Profile]()
+    for unit in units:
+        # The units of a group follow each other, and one check serves all that have the same config.
+        if unit.task is not task:
+            task, profiles = unit.task, set()
+        if unit.profile in profiles:
+            continue
+        profiles.add(unit.profile)
         try:
             check_unit(unit)
         except InputError as error:
@@ -71,9 +76,9 @@ def template_slips(units: Sequence[Unit]) -> Iterator[str]:
 
 
 def check_unit(unit: Unit) -> None:
-    config = unit.profile.config
-    backend, dataset = backend_for(config), unit.new_dataset()
-    if config.model is None and unit.profile.replay is None:
+    profile = unit.profile
+    config, backend, dataset = profile.config, profile.backend, unit.new_dataset()
+    if config.model is None and profile.replay is None:
         raise InputError("the config has no `model` block")
     if dataset.needs_isolation and not backend.isolated:
         raise InputError(
@@ -87,9 +92,8 @@ def check_unit(unit: Unit) -> None:
             entry.scorer.references(unit.task.row)
     if not backend.runs_commands:
         _check_needs_no_sandbox(unit, dataset, is_graded=bool(rewards))
-    if unit.profile.replay is None:
-        agent = registry.resolve("agent", config.agent.type)
-        briefing = unit.briefing()
+    if profile.replay is None:
+        agent, briefing = profile.agent, unit.briefing()
         check_mcp_servers(agent, config.agent, briefing, has_sandbox=backend.runs_commands)
         # A plug-in may have a method of its own by this name.
         if inspect.ismethod(agent.check_task):

@@ -1,6 +1,6 @@
 """The tokens and dollars of model calls: the policy's, the judge's and the simulated user's."""
 
-from dataclasses import dataclass
+import msgspec
 
 from mimoagent.models.base import ModelConfig
 from mimoagent.rollout.config import Config, grading_config
@@ -8,8 +8,7 @@ from mimoagent.store.result import Result
 from mimoagent.trajectory.messages import Usage
 
 
-@dataclass(frozen=True, slots=True, order=True)
-class Spent:
+class Spent(msgspec.Struct, frozen=True, order=True):
     tokens: int = 0
     dollars: float = 0
     """A model without prices adds none."""
@@ -29,17 +28,18 @@ def models_by_role(config: Config) -> dict[str, ModelConfig]:
 
 
 def spent_on(usage: Usage, role: str, config: Config) -> Spent:
-    model = config.model if role in ("policy", "side") else models_by_role(config).get(role)
-    return Spent(usage.total_tokens, model.prices.dollars(usage) if model and model.prices else 0)
+    return _spent(usage.as_dict(), role, config)
 
 
 def spent_by(result: Result, config: Config) -> Spent:
     """At the prices in `config`, whatever they were when the rollout was made."""
-    total = spent_on(_usage(result.tokens), "policy", config)
+    total = _spent(result.tokens, "policy", config)
     for role, counts in result.other_tokens.items():
-        total += spent_on(_usage(counts), role, config)
+        total += _spent(counts, role, config)
     return total
 
 
-def _usage(counts: dict[str, int]) -> Usage:
-    return Usage(*[counts.get(kind, 0) for kind in Usage.__dataclass_fields__])
+def _spent(counts: dict[str, int], role: str, config: Config) -> Spent:
+    model = config.model if role in ("policy", "side") else models_by_role(config).get(role)
+    tokens = [counts.get(kind, 0) for kind in Usage.__dataclass_fields__]
+    return Spent(sum(tokens), model.prices.dollars(Usage(*tokens)) if model and model.prices else 0)

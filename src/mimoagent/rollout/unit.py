@@ -7,18 +7,21 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
+import msgspec
+
 from mimoagent import registry
 from mimoagent.agents.base import Briefing
 from mimoagent.config.files import find_config
 from mimoagent.datasets.base import Dataset
 from mimoagent.datasets.nothing import NoDataset
 from mimoagent.datasets.task import Task
+from mimoagent.environments.base import Environment
 from mimoagent.errors import InputError
 from mimoagent.grading.grade import Grade
 from mimoagent.grading.rewards.built_in import AgainstReference
 from mimoagent.grading.rewards.config import TASK, RewardEntry
 from mimoagent.grading.rubric.config import Rubric, parse_rubric
-from mimoagent.rollout.config import Config, behaviour, digest, grading_config, masked
+from mimoagent.rollout.config import Config, backend_for, behaviour, digest, grading_config, masked
 from mimoagent.rollout.earlier import Earlier
 from mimoagent.store.layout import directory_name
 from mimoagent.store.saved import SavedRollout
@@ -57,6 +60,14 @@ class Profile:
         if self.skip_reward:
             settings["--skip-reward"] = True
         return settings
+
+    @cached_property
+    def backend(self) -> type[Environment]:
+        return backend_for(self.config)
+
+    @cached_property
+    def agent(self) -> Any:
+        return registry.resolve("agent", self.config.agent.type)
 
     @cached_property
     def digest(self) -> str:
@@ -115,8 +126,7 @@ class Profile:
         return self.config.model.model_name if self.config.model else None
 
 
-@dataclass(frozen=True, slots=True)
-class Unit:
+class Unit(msgspec.Struct, frozen=True):
     task: Task
     profile: Profile
     rollout: int = 0
@@ -136,7 +146,7 @@ class Unit:
 
     @property
     def id(self) -> str:
-        return self.task.id + self.suffix
+        return self.task.row.instance_id + self.suffix
 
     @property
     def directory(self) -> str:
@@ -192,7 +202,7 @@ def plan_units(
     """A group's units stay together, so that groups finish early and share the engine's prefix cache."""
     suffixes = [f"/rollout_{k}" for k in range(num_rollouts)] if num_rollouts > 1 else [""]
     return [
-        Unit(task, _choose(profiles, task.id + suffix, seed), rollout, suffix)
+        Unit(task, _choose(profiles, task, suffix, seed), rollout, suffix)
         for task in tasks
         for rollout, suffix in enumerate(suffixes)
     ]
@@ -205,8 +215,8 @@ def label_configs(paths: Sequence[str | Path | None]) -> list[str]:
     return [f"{stem}#{number}" if number > 1 else stem for stem, number in zip(stems, numbers, strict=True)]
 
 
-def _choose(profiles: Sequence[Profile], unit_id: str, seed: int) -> Profile:
+def _choose(profiles: Sequence[Profile], task: Task, suffix: str, seed: int) -> Profile:
     if len(profiles) == 1:
         return profiles[0]
-    drawn = hashlib.sha256(f"{seed}:{unit_id}".encode()).digest()[:8]
+    drawn = hashlib.sha256(f"{seed}:{task.id}{suffix}".encode()).digest()[:8]
     return profiles[int.from_bytes(drawn, "big") % len(profiles)]

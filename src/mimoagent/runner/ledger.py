@@ -31,9 +31,9 @@ class Ledger:
         self.progress = Progress(total=len(units), skipped=by_cause(options.skipped))
         self.results: dict[str, Result] = {}
         self._units = units
+        self._planned = {unit.id: unit for unit in units}
         self._has_doubted = False
         self._profiles = profiles_of(units)
-        self._configs = {unit.id: unit.profile.config for unit in units}
         options.budget.check_prices(self._profiles)
         models = (model for profile in self._profiles for model in models_by_role(profile.config).values())
         self.progress.is_priced = any(model.prices for model in models)
@@ -65,8 +65,7 @@ class Ledger:
                     name: {"revision": task.revision or None, "place": task.place}
                     for name, task in samples.items()
                 }
-                unit_ids = (unit.id for unit in self._units)
-                directory.write_manifest(configs, datasets, unit_ids, self.progress.skipped)
+                directory.write_manifest(configs, datasets, self._planned, self.progress.skipped)
                 directory.write_skipped(self.options.skipped)
                 directory.mark_outdated(unit.id for unit in pending)
                 stack.callback(directory.tidy)
@@ -108,19 +107,22 @@ class Ledger:
         )
         self.report()
 
+    def results_in_order(self) -> list[Result]:
+        return [self.results[unit_id] for unit_id in self._planned if unit_id in self.results]
+
     def report(self) -> None:
         if self.options.on_progress:
             self.options.on_progress(self.progress)
 
     def _resume(self, directory: RunDirectory) -> list[Unit]:
-        earlier = [result for result in directory.results.values() if result.unit_id in self._configs]
+        earlier = [result for result in directory.results.values() if result.unit_id in self._planned]
         redone = (
             {result.unit_id for result in earlier}
             if self.options.redo_existing
             else chosen_to_redo(earlier, self.options.redo, directory.outdated)
         )
-        self.progress.left_to_redo = redone & self._configs.keys()
-        self.results, pending = plan_resume(directory, self._units, self.options, redone)
+        self.progress.left_to_redo = {unit_id for unit_id in redone if unit_id in self._planned}
+        self.results, pending = plan_resume(directory, self._planned, self.options, redone)
         for result in earlier:
             if result.unit_id not in redone:
                 self.progress.spent_before += (spent := self._spent_by(result))
@@ -138,7 +140,7 @@ class Ledger:
             log.warning("The model reports no token counts, so --max-tokens and --max-cost cannot stop it")
 
     def _spent_by(self, result: Result) -> Spent:
-        return spent_by(result, self._configs[result.unit_id])
+        return spent_by(result, self._planned[result.unit_id].profile.config)
 
 
 def profiles_of(units: Sequence[Unit]) -> list[Profile]:

@@ -1,6 +1,5 @@
 """`--recalc-input`: grades patches that exist already, the reference's or an earlier run's."""
 
-import dataclasses
 import logging
 from collections.abc import Sequence
 from pathlib import Path
@@ -44,7 +43,7 @@ def replayable(units: Sequence[Unit], replay: Replay, results_file: str) -> list
         if any(result.unit_id != result.instance_id for result in results.values()):
             raise InputError(f"--recalc-input: {replay.run} holds groups. Use `mimoagent regrade`")
         found = ((unit, _with_patch(run, unit.task.id, results.get(unit.task.id))) for unit in units)
-        kept = [dataclasses.replace(unit, earlier=saved) for unit, saved in found if saved]
+        kept = [msgspec.structs.replace(unit, earlier=saved) for unit, saved in found if saved]
         lack = f"a finished rollout with a patch in {replay.run}"
     if not kept:
         raise InputError(f"--recalc-input: none of the {len(units)} selected tasks has {lack}")

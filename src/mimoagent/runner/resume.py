@@ -1,9 +1,10 @@
 """Decides which earlier results a run keeps, and refuses to mix results that are not comparable."""
 
-import dataclasses
 import logging
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
+
+import msgspec
 
 from mimoagent.errors import InputError
 from mimoagent.grading.rewards.config import TASK
@@ -24,35 +25,35 @@ _GRADING_KEYS = (
 
 
 def plan_resume(
-    directory: RunDirectory, units: Sequence[Unit], options: RunOptions, redone: Collection[str]
+    directory: RunDirectory, planned: Mapping[str, Unit], options: RunOptions, redone: Collection[str]
 ) -> tuple[dict[str, Result], list[Unit]]:
     """The results that are kept, and the units that are left. Of those, some have only to be graded again."""
     if not directory.results:
-        return {}, list(units)
-    kept = _kept_results(directory, units, options, redone)
-    regrouped = _regrouped(directory, units, kept)
+        return {}, list(planned.values())
+    kept = _kept_results(directory, planned, options, redone)
+    regrouped = _regrouped(directory, planned, kept)
     run, pending = SavedRun(directory.path, directory.path.name), []
-    for unit in units:
-        if unit.id in kept and (unit.task.id, unit.request) not in regrouped:
+    for unit_id, unit in planned.items():
+        if unit_id in kept and not (regrouped and (unit.task.id, unit.request) in regrouped):
             continue
-        result = directory.results.get(unit.id)
+        result = directory.results.get(unit_id)
         if result and (
-            kept.pop(unit.id, None) or (unit.id not in redone and _is_reusable(unit, result, directory))
+            kept.pop(unit_id, None) or (unit_id not in redone and _is_reusable(unit, result, directory))
         ):
             parts = _unchanged_parts(unit, result, directory)
-            unit = dataclasses.replace(unit, earlier=SavedRollout(run, result), kept_parts=parts)
+            unit = msgspec.structs.replace(unit, earlier=SavedRollout(run, result), kept_parts=parts)
         pending.append(unit)
     return kept, pending
 
 
 def _regrouped(
-    directory: RunDirectory, units: Sequence[Unit], kept: dict[str, Result]
+    directory: RunDirectory, planned: Mapping[str, Unit], kept: dict[str, Result]
 ) -> set[tuple[str, int | None]]:
     """The groups that get a new rollout. A group reward compares all, so the others' rewards change too."""
+    units = planned.values()
     if not any(profile.group_rewards for profile in {unit.profile for unit in units}):
         return set()
     groups = {(unit.task.id, unit.request) for unit in units if unit.id not in kept}
-    planned = {unit.id: unit for unit in units}
     for result in directory.results.values():
         unit = planned.get(result.unit_id)
         differs = unit is None or (unit.id in kept and not _is_current(unit, result))
@@ -105,17 +106,16 @@ def _unchanged_parts(unit: Unit, result: Result, directory: RunDirectory) -> set
 
 
 def _kept_results(
-    directory: RunDirectory, units: Sequence[Unit], options: RunOptions, redone: Collection[str]
+    directory: RunDirectory, planned: Mapping[str, Unit], options: RunOptions, redone: Collection[str]
 ) -> dict[str, Result]:
     """The earlier results that stand in for units of this run."""
-    planned = {unit.id: unit for unit in units}
-    _check_group_size(directory, units)
-    staying = {
-        unit_id: result
+    _check_group_size(directory, grouped=bool(next(iter(planned.values())).suffix))
+    staying = [
+        result
         for unit_id, result in directory.results.items()
         if _is_final(result, options.no_retry) and unit_id not in redone
-    }
-    if changes := list(_changes(directory, list(staying.values()), planned)):
+    ]
+    if changes := list(_changes(directory, staying, planned)):
         message = f"{directory.path} holds results from before a change: {'; '.join(changes)}."
         if not options.keep_changed:
             raise InputError(
@@ -123,16 +123,15 @@ def _kept_results(
                 "or keep them and go on with --keep-changed."
             )
         log.warning("%s They are kept.", message)
-    return {unit_id: result for unit_id, result in staying.items() if unit_id in planned}
+    return {result.unit_id: result for result in staying if result.unit_id in planned}
 
 
 def _is_final(result: Result, no_retry: Sequence[str]) -> bool:
     return result.error is None or any(part.lower() in result.exit_status.lower() for part in no_retry)
 
 
-def _check_group_size(directory: RunDirectory, units: Sequence[Unit]) -> None:
+def _check_group_size(directory: RunDirectory, *, grouped: bool) -> None:
     """One rollout per task is laid out otherwise than several, so neither could replace the other."""
-    grouped = bool(units[0].suffix)
     if any((result.unit_id != result.instance_id) != grouped for result in directory.results.values()):
         had = "one rollout" if grouped else "several rollouts"
         raise InputError(
@@ -140,7 +139,9 @@ def _check_group_size(directory: RunDirectory, units: Sequence[Unit]) -> None:
         )
 
 
-def _changes(directory: RunDirectory, results: Sequence[Result], planned: dict[str, Unit]) -> Iterator[str]:
+def _changes(
+    directory: RunDirectory, results: Sequence[Result], planned: Mapping[str, Unit]
+) -> Iterator[str]:
     profiles = {unit.profile.digest: unit.profile for unit in planned.values()}
     labels = {profile.label: profile for profile in profiles.values()}
     earlier = directory.manifest["configs"]

@@ -23,7 +23,7 @@ async def run_units(
     ledger = Ledger(units, options)
     with ledger.opened() as pending:
         await (execute or _run_here)(pending if pending and ledger.may_start() else [], ledger)
-    return [ledger.results[unit.id] for unit in units if unit.id in ledger.results]
+    return ledger.results_in_order()
 
 
 async def _run_here(pending: list[Unit], ledger: Ledger) -> None:

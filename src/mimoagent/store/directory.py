@@ -6,7 +6,7 @@ A rollout's files are written first and its line last. One that replaces an earl
 
 import hashlib
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
@@ -71,7 +71,7 @@ class RunDirectory:
         self,
         configs: Mapping[str, Any],
         datasets: Mapping[str, Any],
-        unit_ids: Iterable[str],
+        unit_ids: Collection[str],
         skipped: Mapping[str, int] | None = None,
     ) -> None:
         """Keeps every config that ever gave a result here, and how many rollouts make the run complete."""
@@ -79,7 +79,7 @@ class RunDirectory:
         manifest = {
             "format_version": FORMAT_VERSION,
             "version": __version__,
-            "rollouts": len({*self.results, *unit_ids}),
+            "rollouts": len(unit_ids) + sum(unit_id not in unit_ids for unit_id in self.results),
             "configs": {**earlier["configs"], **configs},
             "datasets": {**earlier.get("datasets", {}), **datasets},
             **({"skipped": skipped} if skipped else {}),
@@ -95,7 +95,7 @@ class RunDirectory:
 
     def mark_outdated(self, unit_ids: Iterable[str]) -> None:
         """Tells readers which of the earlier results this run is going to replace."""
-        self.outdated = self.results.keys() & unit_ids
+        self.outdated = self.results.keys() & unit_ids if self.results else set()
         outdated.write(self._outdated_path, self.outdated)
 
     def begin(self, unit_id: str, directory: str) -> Folder:

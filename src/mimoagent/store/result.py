@@ -2,6 +2,7 @@
 
 import math
 import re
+import sys
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from typing import Any
@@ -115,6 +116,22 @@ def from_line(line: bytes) -> Result:
             "format_version": 0,
         }
     return msgspec.convert(data, Result)
+
+
+def with_shared_text(result: Result) -> Result:
+    """An equal result, a fifth smaller: it has no copy of its own of the text that a run's results repeat."""
+    unit_id = result.unit_id
+    return msgspec.structs.replace(
+        result,
+        instance_id=unit_id if result.instance_id == unit_id else result.instance_id,
+        directory=unit_id if result.directory == unit_id else result.directory,
+        model_name_or_path=result.model_name_or_path and sys.intern(result.model_name_or_path),
+        exit_status=sys.intern(result.exit_status),
+        stop_reason=result.stop_reason and sys.intern(result.stop_reason),
+        config=sys.intern(result.config),
+        dataset=sys.intern(result.dataset),
+        config_digest=sys.intern(result.config_digest),
+    )
 
 
 def labels(result: Result, advantage: float | None) -> dict[str, Any]:

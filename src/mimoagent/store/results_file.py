@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from mimoagent.errors import InputError
-from mimoagent.store.result import Result, from_line
+from mimoagent.store.result import Result, from_line, with_shared_text
 from mimoagent.trajectory.storage import FORMAT_VERSION, writing
 
 log = logging.getLogger(__name__)
@@ -37,7 +37,7 @@ def append_line(path: Path, line: str) -> None:
 def tidy(path: Path) -> dict[str, Result]:
     """Leaves one whole line per unit, and returns the results. Unreadable lines are set aside, not lost."""
     results: dict[str, Result] = {}
-    _tidy(path, lambda result: results.__setitem__(result.unit_id, result))
+    _tidy(path, lambda result: results.__setitem__(result.unit_id, with_shared_text(result)))
     return results
 
 
