@@ -12,7 +12,7 @@ from mimoagent.agents.base import AgentConfig
 from mimoagent.agents.compaction import CompactionConfig
 from mimoagent.agents.prompts import INSTANCE_TEMPLATE
 from mimoagent.agents.templates import Template, uses
-from mimoagent.config.block import Block
+from mimoagent.config.block import Block, ShortName
 from mimoagent.errors import InputError
 from mimoagent.tools.base import ToolEntry
 from mimoagent.tools.delegation import Delegation
@@ -72,9 +72,7 @@ class NativeConfig(CompactionConfig, AgentConfig):
     """A result with more characters keeps its start and its end. 0 keeps everything."""
     tool_parallel_workers: PositiveInt = 8
     """How many calls of one reply run at once, among those that change no files."""
-    subagents: dict[Annotated[str, Field(pattern=r"^[\w-]{1,64}$")], SubagentConfig] = Field(
-        default_factory=dict, validate_default=True
-    )
+    subagents: dict[ShortName, SubagentConfig] = Field(default_factory=dict, validate_default=True)
     """Changes a kind of subagent, or adds one, by its name."""
     actor_max_concurrency: PositiveInt = 8
     """How many read-only subagents run together. If you set it, that many of any kind do."""

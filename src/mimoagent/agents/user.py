@@ -15,6 +15,7 @@ from mimoagent.agents.base import Agent, AgentContext, AgentResult, Briefing
 from mimoagent.agents.default import DefaultConfig
 from mimoagent.agents.native import NativeAgent
 from mimoagent.agents.templates import Template, render
+from mimoagent.config.block import ShortName
 from mimoagent.errors import InputError, LimitExceededError, ToolError
 from mimoagent.models.base import AnyModelConfig
 from mimoagent.tools.base import ToolEntry, catalogue
@@ -67,7 +68,7 @@ class UserConfig(DefaultConfig):
     """The most turns that it adds. An empty query ends the conversation sooner."""
     model: AnyModelConfig | None = None
     """Its own `model` block, which is required."""
-    name: str = Field("user_agent", pattern=r"^[\w-]{1,64}$")
+    name: ShortName = "user_agent"
     """The name of its segment in the record."""
     workspace_dir: str = Field("/tmp/.mimo-user-agent", pattern=r"^/[^\n]*[^/\n]$")
     """Its directory in the sandbox. If that exists already, a new one beside it is used."""

@@ -1,7 +1,7 @@
 """The command line. A command imports the library only when it runs, so that `--help` is quick."""
 
 import sys
-from gc import set_threshold
+from gc import freeze, set_threshold
 
 import typer
 
@@ -26,17 +26,7 @@ from mimoagent.version import __version__
 
 _OWN_FLAGS = ("-h", "--help", "--install-completion", "--show-completion")
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000  # At Python's 700, collecting takes a tenth of the start.
-
-app = typer.Typer(
-    help="Run agent rollouts, record them, and grade the result.\n\n"
-    "`mimoagent -c CONFIG ...` is short for `mimoagent run -c CONFIG ...`. New here? "
-    "Try `mimoagent demo`, or `mimoagent init DIR`.",
-    no_args_is_help=True,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,  # they can show variables, and so keys
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-for command in (
+_COMMANDS = (
     run.run,
     demo.demo,
     project.init,
@@ -52,12 +42,32 @@ for command in (
     doctor.doctor,
     gc.gc,
     payload.payload,
-):
-    app.command()(command)
+)
+
+
+def _app_for(name: str | None = None) -> typer.Typer:
+    """With a `name`, the other commands are only listed, since preparing all their flags takes time."""
+    app = typer.Typer(
+        help="Run agent rollouts, record them, and grade the result.\n\n"
+        "`mimoagent -c CONFIG ...` is short for `mimoagent run -c CONFIG ...`. New here? "
+        "Try `mimoagent demo`, or `mimoagent init DIR`.",
+        no_args_is_help=True,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,  # they can show variables, and so keys
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    for command in _COMMANDS:
+        is_wanted = name in (None, command.__name__)
+        app.command(command.__name__, help=command.__doc__)(command if is_wanted else lambda: None)
+    return app
+
+
+app = _app_for()
 
 
 def main(**run_defaults: object) -> None:
     set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    freeze()  # The collections at exit then leave out the modules that are loaded so far.
     arguments = sys.argv[1:]
     if arguments == ["--version"]:
         print(f"mimoagent {__version__}")
@@ -65,7 +75,7 @@ def main(**run_defaults: object) -> None:
     if run_defaults or (arguments and arguments[0].startswith("-") and arguments[0] not in _OWN_FLAGS):
         arguments = ["run", *arguments]
     try:
-        app(arguments, prog_name="mimoagent", default_map={"run": run_defaults})
+        _app_for(*arguments[:1])(arguments, prog_name="mimoagent", default_map={"run": run_defaults})
     except MimoagentError as error:
         from mimoagent.cli.console import complain
 

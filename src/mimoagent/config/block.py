@@ -3,9 +3,17 @@
 import difflib
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, ClassVar, TypeVar
+from typing import Annotated, Any, ClassVar, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, WrapValidator, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    WrapValidator,
+    model_validator,
+)
 from pydantic_core import ErrorDetails, PydanticCustomError
 
 from mimoagent import registry
@@ -15,6 +23,8 @@ log = logging.getLogger(__name__)
 BlockT = TypeVar("BlockT", bound=BaseModel)
 _DECISIVE_KEYS = ("type", "environment_class", "protocol")
 _SLIP_LIKENESS = 0.75
+# The length is not in the pattern, where `{1,64}` would take 20 ms and 6 MB to compile.
+ShortName = Annotated[str, Field(pattern=r"^[\w-]+$", max_length=64)]
 
 
 class Block(BaseModel):

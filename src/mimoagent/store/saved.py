@@ -5,7 +5,6 @@ sorted in a temporary database on disk, which keeps memory flat however large a 
 """
 
 import itertools
-import sqlite3
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
@@ -97,6 +96,8 @@ def read_groups(
     paths: Sequence[str | Path], results_file: str = layout.RESULTS_FILE
 ) -> Iterator[list[SavedRollout]]:
     """Each group: the rollouts of one task in one run, or of one request in a pool's. Ordered by task."""
+    import sqlite3  # A run needs none, and is spared the megabyte.
+
     runs = named_runs([Path(path) for path in paths])
     for run in runs:
         if not (run.path / results_file).is_file():

@@ -11,7 +11,6 @@ from typing import Any
 
 from mimoagent import registry
 from mimoagent.datasets.reading.entry import Entry, entry_of
-from mimoagent.datasets.reading.folders import find_task_folders, folder_entry
 from mimoagent.datasets.reading.hugging_face import DEFAULT_SPLIT, Part, open_split, read_split
 from mimoagent.datasets.reading.json_rows import read_json
 from mimoagent.datasets.reading.tables import read_parquet
@@ -120,6 +119,9 @@ def _in_memory(rows: list[Any]) -> Iterator[Entry]:
 
 
 def _folder(path: Path, part: Part) -> Source:
+    # Rows from a file are spared this import, which brings the manifests' classes along.
+    from mimoagent.datasets.reading.folders import find_task_folders, folder_entry
+
     if folders := find_task_folders(path):
         entries = [folder_entry(folder) for folder in folders]
         return Source(str(path), lambda: entries)
