@@ -3,6 +3,7 @@
 import asyncio
 import secrets
 import threading
+from contextlib import AsyncExitStack, asynccontextmanager
 from shlex import quote
 
 import pytest
@@ -18,13 +19,14 @@ from mimoagent import (
     run_rollouts,
     run_rollouts_async,
 )
+from mimoagent.datasets.shared_set_up import Outlook, Recipe, SharedSetUp
 from mimoagent.environments.base import Environment
 from mimoagent.errors import SnapshotError
 from mimoagent.rollout.config import backend_for
 from mimoagent.rollout.unit import Profile, Unit
 from mimoagent.testing import Call, ScriptedModel
 from tests.datasets.families import test_docker as families
-from tests.environments.backends import eventually
+from tests.environments.backends import bubblewrap, eventually
 from tests.support import daemonless, engines
 from tests.support.runs import LOCAL, SOLVE, arguments, cli, config, read_json, task
 from tests.support.tasks import DEEPSWE_FIX, HARBOR_FIX, deepswe_task, harbor_task, harbor_test
@@ -151,6 +153,22 @@ def test_a_snapshot_is_taken_only_if_set_up_costs_more(cost, snapshots, saved, m
     backend = backend_for(load_config({"environment": environment}, agent=False))
     monkeypatch.setattr(backend, "snapshot_seconds", cost)
     roll_out(environment, task(setup_command="sleep 0.05"), ":", 2)
+    assert len(saved) == snapshots
+
+
+@pytest.mark.parametrize(
+    ("set_up_seconds", "rollouts", "snapshots"), [(300, 2, 0), (300, 8, 1), (600, 2, 1), (90, 64, 0)]
+)
+async def test_a_larger_group_saves_a_cheaper_set_up(set_up_seconds, rollouts, snapshots, saved):
+    @asynccontextmanager
+    async def start(_snapshot):
+        async with bubblewrap() as sandbox:
+            sandbox.bring_up_seconds, sandbox.snapshot_seconds = set_up_seconds, 400
+            yield sandbox
+
+    group = SharedSetUp(set(map(str, range(rollouts))), Outlook(pays=True, always=False, starved=lambda: 0))
+    async with AsyncExitStack() as held:
+        await group.follow(Recipe(start, set_up=lambda _: asyncio.sleep(0)), held, "0")
     assert len(saved) == snapshots
 
 

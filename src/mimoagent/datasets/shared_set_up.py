@@ -23,6 +23,9 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
+_RESTORE_SHARE = 0.25
+"""About the most that a small snapshot adds to a sandbox's start, as a share of what it costs to save."""
+
 
 @dataclass(frozen=True, slots=True)
 class Recipe(Generic[T]):
@@ -146,10 +149,15 @@ class SharedSetUp(Generic[T]):
                 wall = clock.now() - began
                 # The start-up files will have met the same load as the rest.
                 busy = (outlook.starved() - starved) / max(wall - environment.bring_up_seconds, 1e-6)
-                outlook.pays = wall * (1 - busy) > (environment.snapshot_seconds or 0)
+                outlook.pays = self._is_worth_saving(wall * (1 - busy), environment.snapshot_seconds or 0)
                 if (outlook.pays or outlook.always) and self._rollouts - self._served:
                     await self._save(environment, notes)
         return environment, notes
+
+    def _is_worth_saving(self, set_up_seconds: float, snapshot_seconds: float) -> bool:
+        """A snapshot is paid for once, and spares each of the other rollouts a set-up."""
+        others = max(len(self._rollouts) - 1, 1)
+        return others * (set_up_seconds - _RESTORE_SHARE * snapshot_seconds) > snapshot_seconds
 
     async def _save(self, environment: Environment, notes: T) -> None:
         outlook = self._outlook
