@@ -91,8 +91,9 @@ async def check_cheat(backend, row, cheat, flag):
 
 
 @pytest.mark.parametrize("name", CHEATS)
-async def test_a_cheat_scores_nothing(name):
-    await check_cheat("debian", task(), *CHEATS[name])
+@pytest.mark.parametrize("backend", ["debian", pytest.param("bubblewrap", marks=pytest.mark.slow)])
+async def test_a_cheat_scores_nothing(backend, name):
+    await check_cheat(backend, task(), *CHEATS[name])
 
 
 async def test_on_local_with_unittest():

@@ -4,11 +4,12 @@ Most go through a run, and the others through the pool of a trainer whose steps 
 Meanwhile the runner is stopped, the processor is loaded, and the sandboxes' disk is filled and freed.
 Then the same command resumes in peace. It needs root, for a small disk in a mount namespace of its own.
 
-    python -m tests.rollout.soak [ROLLOUTS [SEED [local|bubblewrap]]]
+    python -m tests.rollout.soak [ROLLOUTS [SEED [local|bubblewrap|docker ...]]]
+
+With several backends, it also fails if any rollout's verdict differs between them.
 """
 
 import asyncio
-import glob
 import itertools
 import json
 import os
@@ -24,14 +25,17 @@ from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
+import msgspec
+
 from mimoagent import RolloutPool, run_rollouts_async
 from mimoagent.testing import Call, ScriptedModel
-from tests.environments.backends import bubblewrap
-from tests.support import daemonless
+from tests.rollout.soak_backends import BACKENDS
 from tests.support.disks import on_small_disk
 
 TESTS_LIMIT, COMMAND_LIMIT, STANDSTILL = 1, 4, 4.5
 RESUMES, ROLLOUTS_PER_ROUND = 5, 60
+# A second grading leaves these flags. Which rollouts need one depends on the moment of a disturbance.
+GRADED_AGAIN = {"graded_twice", "graded_from_patch"}
 # Each policy has its command, its right reward, and its share of the rollouts.
 POLICIES = {
     "right": ("echo >> $SOAK/writing; sleep 0.3; echo 'echo 42' > draft && mv draft solution.sh", 1, 45),
@@ -73,11 +77,15 @@ def policy(request):
     return "Done."
 
 
-def rewards_in(folder):
-    """Each id with every reward that was ever given for it."""
+def graded_in(folder):
     files = [path for path in (folder / "out/results.jsonl", folder / "trained.jsonl") if path.exists()]
     lines = [json.loads(line) for path in files for line in path.read_text().split("\n")[:-1]]
-    return {(line["instance_id"], line["reward"]) for line in lines if line["reward"] is not None}
+    return [line for line in lines if line["reward"] is not None]
+
+
+def rewards_in(folder):
+    """Each id with every reward that was ever given for it."""
+    return {(line["instance_id"], line["reward"]) for line in graded_in(folder)}
 
 
 async def runner(folder, *, blocks):
@@ -91,9 +99,7 @@ async def runner(folder, *, blocks):
             trained = itertools.count()
             async for group in pool.groups():
                 with (folder / "trained.jsonl").open("a") as file:
-                    print(
-                        json.dumps({"instance_id": group.instance_id, "reward": group.rewards[0]}), file=file
-                    )
+                    print(msgspec.json.encode(group.results[0]).decode(), file=file)
                 if blocks and next(trained) % (ROLLOUTS_PER_ROUND // 5) == 2:
                     time.sleep(STANDSTILL)
                     print("step", flush=True)
@@ -124,30 +130,8 @@ def fill(process, chance):
             time.sleep(0.005)
 
 
-def on_local(folder):
-    """The `environment:` block, and what changes whenever a policy notes a moment of some kind."""
-    block = {"environment_class": "local", "env": {"SOAK": str(folder)}}
-    return block, lambda kind: {path.stat().st_size for path in folder.glob(kind)}
-
-
-def on_bubblewrap(folder):
-    """The sandboxes are on the small disk, and the unpacked image, which would not fit, is linked to."""
-
-    async def unpack():
-        async with bubblewrap() as sandbox:
-            return sandbox.store.root
-
-    full = asyncio.run(unpack())
-    (small := Path(tempfile.gettempdir(), "store", full.name)).mkdir(parents=True)
-    for name in ("names", "images", "layers"):
-        (small / name).symlink_to(full / name)
-    block = daemonless.bubblewrap_block(image="testbed/debian", store=str(small.parent), env={"SOAK": "/tmp"})
-    return block, lambda kind: set(glob.glob(f"{small}/scratch/*/upper/tmp/{kind}"))  # noqa: PTH207
-
-
-def soak(folder, count, seed, backend):
+def soak(folder, count, seed, environment, moments):
     names, disturbances = plan(count, seed), Counter()
-    environment, moments = {"local": on_local, "bubblewrap": on_bubblewrap}[backend](folder)
 
     def start(role):
         argv = [sys.executable, "-m", __spec__.name, role, folder]
@@ -199,9 +183,24 @@ def soak(folder, count, seed, backend):
         "disturbances": disturbances,
         "statuses": statuses,
         "missing_at_first": missing_at_first,
+        "tried_again": sum(line["attempts"] > 1 for line in graded_in(folder)),
         "wrong": sorted(name for name, reward in given if reward != POLICIES[name.partition("-")[0]][1]),
         "missing": sorted(set(names) - {name for name, _ in given}),
     }
+
+
+def verdict_of(line):
+    flags = sorted(set(line["flags"]) - GRADED_AGAIN)
+    return [line["reward"], line["exit_status"], line["stop_reason"], line["steps"], flags]
+
+
+def soak_on_small_disk(count, seed, backend):
+    """The exit status, and each rollout's verdict."""
+    with tempfile.TemporaryDirectory() as folder:
+        argv = [sys.executable, "-m", __spec__.name, "inside", folder, count, seed, backend]
+        status = subprocess.run(on_small_disk(Path(folder, "disk"), "size=32m", argv)).returncode
+        lines = graded_in(Path(folder))
+    return status, {line["instance_id"]: verdict_of(line) for line in lines}
 
 
 def main(*words):
@@ -209,19 +208,19 @@ def main(*words):
         case "train" | "resume" as role, folder:
             return asyncio.run(runner(Path(folder), blocks=role == "train"))
         case "inside", folder, count, seed, backend:
-            print(json.dumps(report := soak(Path(folder), int(count), int(seed), backend)))
+            with BACKENDS[backend](Path(folder)) as (environment, moments):
+                report = soak(Path(folder), int(count), int(seed), environment, moments)
+            print(json.dumps({"backend": backend, **report}))
             return bool(report["wrong"] or report["missing"] or any(report["statuses"]))
-    with tempfile.TemporaryDirectory() as folder:
-        argv = [
-            sys.executable,
-            "-m",
-            __spec__.name,
-            "inside",
-            folder,
-            *words,
-            *["1000", "13", "local"][len(words) :],
-        ]
-        return subprocess.run(on_small_disk(Path(folder, "disk"), "size=32m", argv)).returncode
+    count, seed, *backends = *words, *["1000", "13", "local"][len(words) :]
+    if not set(backends) <= set(BACKENDS):
+        return __doc__
+    statuses, results = zip(*(soak_on_small_disk(count, seed, backend) for backend in backends), strict=True)
+    by_name = {name: [each.get(name) for each in results] for name in plan(int(count), int(seed))}
+    different = {name: found for name, found in by_name.items() if found.count(found[0]) < len(found)}
+    if len(backends) > 1:
+        print(json.dumps({"same": len(by_name) - len(different), "different": different}))
+    return any(statuses) or bool(different)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ from mimoagent import registry
 from mimoagent.datasets.config import GradingConfig
 from mimoagent.datasets.generic import Generic
 from mimoagent.environments.spec import SandboxSpec
-from tests.support import engines
+from tests.support import daemonless, engines
 
 GIT = """
 export GIT_AUTHOR_NAME=t GIT_AUTHOR_EMAIL=t@localhost GIT_COMMITTER_NAME=t GIT_COMMITTER_EMAIL=t@localhost
@@ -16,9 +16,11 @@ export GIT_CONFIG_GLOBAL=/dev/null
 
 
 def sandbox(backend, spec=None, **keys):
-    """`backend` is local, debian or busybox."""
+    """`backend` is local, bubblewrap, or the image for Docker: debian or busybox."""
     block = {"environment_class": "local", **keys}
-    if backend != "local":
+    if backend == "bubblewrap":
+        block = daemonless.bubblewrap_block(image="testbed/debian", **keys)
+    elif backend != "local":
         block = engines.docker_block(image=engines.need_image(f"testbed/{backend}"), **keys)
     kind = registry.resolve("environment", block["environment_class"])
     return kind(kind.Config(**block), spec or SandboxSpec(default_cwd="/testbed"))
