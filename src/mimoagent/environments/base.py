@@ -237,11 +237,9 @@ class Environment(ABC):
             command = stashed.output
         timeout = self.config.timeout if timeout is None else timeout
         user = user or self.spec.user
-        functions: list[str] = []
-        if isinstance(runner, ChannelPool) and (profile := self._profiles.get(runner.identify(user))):
-            defaults = profile.for_the_agent if self._agent_is_at_work else {}
-            variables = {**defaults, **profile.variables, **variables}
-            functions = profile.functions_for(command)
+        profile = self._profile_of(user)
+        defaults = profile.for_the_agent if self._agent_is_at_work else {}
+        variables, functions = {**defaults, **profile.variables, **variables}, profile.functions_for(command)
         return await runner.run(
             Command(command, timeout, max_output, cwd, variables, user, stdin or b"", functions=functions)
         )
@@ -428,6 +426,25 @@ class Environment(ABC):
         return await self._started().run(
             Command(script, timeout, max_output, user=user or self.spec.user, stdin=stdin, internal=True)
         )
+
+    async def _run_script(
+        self, script: str, *, user: str | None, stdin: bytes, timeout: float, max_output: int
+    ) -> CommandResult:
+        """Runs POSIX text of ours with the task's variables, in two processes fewer than `execute`."""
+        check_variables(self.env)
+        user = user or self.spec.user
+        variables = self._variables_of(user)
+        return await self._started().run(
+            Command(script, timeout, max_output, env=variables, user=user, stdin=stdin, internal=True)
+        )
+
+    def _variables_of(self, user: str | None) -> dict[str, str]:
+        return {**self._profile_of(user).variables, **self.env}
+
+    def _profile_of(self, user: str | None) -> startup.Profile:
+        runner = self._started()
+        known = self._profiles.get(runner.identify(user)) if isinstance(runner, ChannelPool) else None
+        return known or startup.Profile()
 
     def _forwarded(self) -> dict[str, str]:
         names = self.config.forward_env if isinstance(self.config, SandboxedConfig) else []

@@ -7,7 +7,7 @@ from shlex import quote
 from mimoagent.environments.base import Environment
 from mimoagent.errors import InfraError
 from mimoagent.worktree.paths import inner_path, parents_of
-from mimoagent.worktree.script import run_script
+from mimoagent.worktree.script import MOST_PRINTED, printing, run_script
 
 
 def clearing(paths: Iterable[str]) -> str:
@@ -24,11 +24,15 @@ def writing(files: Mapping[str, bytes]) -> tuple[str, dict[str, bytes]]:
     """Shell text and its inputs, which create `files` where nothing is. Programs are made executable."""
     directories = sorted({posixpath.dirname(path) for path in files} - {""})
     lines = [f"mkdir -p -- {quote(directory)}" for directory in directories]
+    inputs = {}
     for number, (path, data) in enumerate(files.items()):
-        lines.append(f'cat "$T/file{number}" >{quote(path)}')
+        if len(data) <= MOST_PRINTED:
+            lines.append(f"{printing(data)} >{quote(path)}")
+        else:
+            inputs[f"file{number}"] = data
+            lines.append(f'cat "$T/file{number}" >{quote(path)}')
         if data.startswith((b"#!", b"\x7fELF")):
             lines.append(f"chmod -- +x {quote(path)}")
-    inputs = {f"file{number}": data for number, data in enumerate(files.values())}
     return "".join(f"{line}\n" for line in lines), inputs
 
 

@@ -9,7 +9,7 @@ import shlex
 import shutil
 import tarfile
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from pathlib import Path
 
 from mimoagent.environments.base import Environment
@@ -27,11 +27,10 @@ TEMP_PREFIX = "mimoagent-script."
 _OPENING = """
 TASK_PATH=$PATH PATH=/usr/bin:/bin:/usr/sbin:/sbin:$PATH
 export PATH LC_ALL=C COPYFILE_DISABLE=1
-unset TAR_OPTIONS CDPATH
+unset TAR_OPTIONS CDPATH IFS
 """
-# Where `sh` is not bash, it takes a quarter less time for these scripts.
 _RUN = """
-sh -ec 'T=$1 TASK_PATH=$2; shift 2; . "$T/script"' sh "$T" "$TASK_PATH" >"$T/out/log" 2>&1 </dev/null
+(set -e; set --; . "$T/script") >"$T/out/log" 2>&1 </dev/null
 status=$?
 [ $status = 0 ] || { tail -c 4000 "$T/out/log"; exit $status; }
 """
@@ -48,7 +47,8 @@ trap 'rm -rf "$T"' EXIT
 tar -cf - -C "$T/out" . 2>/dev/null
 """
 # Escaped, this much still fits into one argument of a command.
-_MOST_PRINTED = LONGEST_ARGUMENT // 5
+MOST_PRINTED = LONGEST_ARGUMENT // 5
+_USES_DIRECTORY = re.compile(r"\$\{?T\b")
 _ESCAPED_FOR_PRINTF = re.compile(rb"^-|[^\n -~]|[%'\\]")
 
 
@@ -80,16 +80,24 @@ async def run_script(
     """
     variables = {"CWD": environment.cwd, **(variables or {})}
     assignments = "".join(f"{name}={shlex.quote(value)}\n" for name, value in variables.items())
-    files = {**(inputs or {}), "script": encode(assignments + script), "out/log": b""}
+    text = assignments + script
+
+    async def run(command: str, stdin: bytes = b"") -> bytes:
+        user = "root" if as_root and environment.isolated else None
+        result = await environment._run_script(
+            _OPENING + command, user=user, stdin=stdin, timeout=timeout, max_output=MAX_RESULT
+        )
+        _check(result, cause)
+        return result.data
+
+    # Making and removing `$T` would be most of a short script's cost.
+    if not (inputs or _USES_DIRECTORY.search(script) or len(text) > MOST_PRINTED or "\0" in text):
+        return _Results({"log": await run(f"set -e --\n{text}")}, cause)
+    files = {**(inputs or {}), "script": encode(text), "out/log": b""}
     if not environment.isolated:
-        return _Results(await _run_on_host(environment, files, timeout, cause), cause)
-    command, stdin = _command_for_sandbox(files)
-    user = "root" if as_root else None
-    result = await environment.execute(
-        command, cwd="/", user=user, stdin=stdin, timeout=timeout, max_output=MAX_RESULT
-    )
-    _check(result, cause)
-    return _Results(await unpack(result.data, cause=cause), cause)
+        return _Results(await _run_on_host(run, files, cause), cause)
+    archive = await run(*_command_for_sandbox(files))
+    return _Results(await unpack(archive, cause=cause), cause)
 
 
 def _command_for_sandbox(files: Mapping[str, bytes]) -> tuple[str, bytes]:
@@ -97,31 +105,31 @@ def _command_for_sandbox(files: Mapping[str, bytes]) -> tuple[str, bytes]:
 
     The shell prints small files itself, which saves three processes and a round trip.
     """
-    if sum(len(name) + len(data) + 20 for name, data in files.items()) > _MOST_PRINTED:
+    if sum(len(name) + len(data) + 20 for name, data in files.items()) > MOST_PRINTED:
         directories, writing, stdin = "", 'tar -xmof - -C "$T" || exit', _pack(files)
     else:
         directories = " ".join(f'"$T"/{shlex.quote(parent)}' for parent in parents_of(files))
-        lines = (f'{_printing(data)} >"$T"/{shlex.quote(name)} || exit' for name, data in files.items())
+        lines = (f'{printing(data)} >"$T"/{shlex.quote(name)} || exit' for name, data in files.items())
         writing, stdin = "\n".join(lines), b""
     name = TEMP_PREFIX + secrets.token_hex(8)
-    return _OPENING + _IN_SANDBOX.format(name=name, directories=directories, writing=writing, run=_RUN), stdin
+    return _IN_SANDBOX.format(name=name, directories=directories, writing=writing, run=_RUN), stdin
 
 
-def _printing(data: bytes) -> str:
+def printing(data: bytes) -> str:
+    """A command that prints exactly `data`, and starts no process."""
     escaped = _ESCAPED_FOR_PRINTF.sub(lambda byte: b"\\%03o" % byte[0][0], data)
     return f"printf '{escaped.decode()}'"
 
 
 async def _run_on_host(
-    environment: Environment, files: Mapping[str, bytes], timeout: float, cause: str
+    run: Callable[[str], Awaitable[bytes]], files: Mapping[str, bytes], cause: str
 ) -> dict[str, bytes]:
     """On our own file system we move the files ourselves, which saves four processes."""
     directory = Path(tempfile.gettempdir(), TEMP_PREFIX + secrets.token_hex(8))
     if_we_are_killed = CleanUp(["rm", "-rf", "--"], str(directory))
     try:
         await uninterrupted(asyncio.to_thread(_write_directory, directory, files))
-        command = f"T={shlex.quote(str(directory))}{_OPENING}{_RUN}"
-        _check(await environment.execute(command, cwd="/", timeout=timeout), cause)
+        await run(f"T={shlex.quote(str(directory))}{_RUN}")
         return await asyncio.to_thread(_read_directory, directory / "out", cause)
     except OSError as error:
         raise InconclusiveError(f"{cause}: {error}", cause=cause) from error
