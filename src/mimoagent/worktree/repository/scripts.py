@@ -130,6 +130,23 @@ done
 TREE=$(git write-tree)
 """
 
+# Two looks spare a clean tree the rest. A large tree is seldom clean, and would then be read twice.
+_SNAPSHOT_UNLESS_CLEAN = rf"""
+is_small() {{ find "$@" -size "+$LIMIT" >"$T/large"; [ ! -s "$T/large" ]; }}
+count_files() {{ FEW_FILES=; if LIMIT=100 && is_small "$GIT_DIR/index"; then FEW_FILES=1; fi; }}
+list_untracked() {{
+  git ls-files -z -o --directory --no-empty-directory -- ":(literal)$SCOPE" >"$T/out/ignored"
+}}
+is_clean() {{ list_untracked && [ ! -s "$T/out/ignored" ] && git diff --quiet --ignore-submodules; }}
+count_files
+if [ "$FEW_FILES" ] && is_clean; then
+  TREE=$(git write-tree)
+else
+  {_SNAPSHOT}
+  list_untracked; count_files
+fi
+"""
+
 # What in the real git directory could run code or hide files, to tell whether the agent changed it.
 FINGERPRINT = r"""
 if [ -e "$REAL/hooks" ] || [ -e "$REAL/info/attributes" ] || [ -e "$REAL/refs/replace" ]; then
@@ -170,11 +187,10 @@ list_new() { others -- ":(literal)$SCOPE"; }
     + LIST_SUBMODULES
     + 'git read-tree "$BASE"'
     + _GRAFT_SUBMODULES
-    + _SNAPSHOT
+    + _SNAPSHOT_UNLESS_CLEAN
     + r"""
 printf '%s\0' "$ROOT" "$PREFIX" "$REAL" "$SCOPE" "$COMMIT" "$TREE" >"$T/out/facts"
 while IFS= read -r line; do printf '%s\n' "$line"; done <"$GIT_DIR/objects/info/alternates" >"$T/out/objects"
-git ls-files -z -o --directory --no-empty-directory -- ":(literal)$SCOPE" >"$T/out/ignored"
 others -c -x '!.gitignore' -- ':(glob)**/.gitignore' >"$T/list"
 [ ! -s "$T/list" ] || xargs -0 sh -c 'for f; do
     if [ -f "$f" ] && [ ! -L "$f" ]; then printf "%s\0" "$f"; tr -d "\000" <"$f"; printf "\0"; fi
@@ -182,8 +198,7 @@ others -c -x '!.gitignore' -- ':(glob)**/.gitignore' >"$T/list"
 
 # The host keeps a small tree whole, and of a large one what the commit lacks.
 pack() { printf '%s\n' "$@" | git pack-objects -q --revs --window=0 "$T/out/pack" >"$T/name"; }
-is_small() { find "$@" -size "+$LIMIT" >"$T/large"; [ ! -s "$T/large" ]; }
-if LIMIT=100 && is_small "$GIT_DIR/index"; then
+if [ "$FEW_FILES" ]; then
   pack "$TREE"
   if LIMIT=4096 && is_small "$T"/out/pack-*; then exit 0; fi
   rm -f "$T"/out/pack-*
