@@ -37,6 +37,7 @@ RACES = {
     ),
     "docker-32x100": (Workload(32, 100, 16, "docker"), [*COMMON, "mini-swe-agent"]),
     "docker-32x1": (Workload(32, 1, 8, "docker"), [GRADED, BUBBLEWRAP]),
+    "docker-32x1-edit": (Workload(32, 1, 8, "docker", edits=True), [GRADED, BUBBLEWRAP]),
     "local-16x50": (Workload(16, 50, 16), [*COMMON, "mini-swe-agent", "inspect", *VERIFIERS]),
     "local-1000": (alone.CROWD, COMMON),
     "none-10000": (Workload(10_000, 10, 10_000, "none", delay=2), [*OURS, "floor"]),

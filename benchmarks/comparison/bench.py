@@ -85,7 +85,7 @@ class Bench:
 
     def command(self, name: str, workload: Workload, directory: Path) -> list[str]:
         contender = CONTENDERS[name]
-        style = "background" if workload.leaves_process else contender.style
+        style = "background" if workload.leaves_process else "edit" if workload.edits else contender.style
         style = f"held-{workload.rollouts}" if workload.held else style
         url = f"{self._address}/{workload.steps}/{workload.delay}/{style}/v1"
         return contender.prepare(Entry(workload, url, self._socket, directory, self._peers))

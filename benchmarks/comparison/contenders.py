@@ -29,6 +29,8 @@ class Workload:
     """Seconds that each model call takes."""
     leaves_process: bool = False
     """Whether the first step starts a process that runs until somebody ends it."""
+    edits: bool = False
+    """Whether the first step changes a file, so that there is a patch."""
     held: bool = False
     """Whether the model holds each rollout's last call until all have made theirs."""
 

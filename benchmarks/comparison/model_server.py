@@ -2,8 +2,8 @@
 Unix socket that its argument names.
 
 The path says what to play: `/STEPS/DELAY/STYLE/v1/chat/completions`. A style is `plain`; `stream`; `submit`,
-which ends with one more command; `background`, whose first command leaves a process running; or `held-N`,
-which answers no last call until N rollouts have made theirs.
+which ends with one more command; `background`, whose first command leaves a process running; `edit`, whose
+first command changes a file; or `held-N`, which answers no last call until N rollouts have made theirs.
 
 Requests are searched, not parsed, so that the server takes little of the CPU that it shares with the
 contender. `/report` says what each rollout did, and forgets it; `/called` answers once there has been a call.
@@ -56,7 +56,8 @@ def as_stream(body: dict[str, object]) -> web.Response:
 def command_of(step: int, steps: int, style: str) -> str | None:
     if step >= steps:
         return SUBMIT if style == "submit" else None
-    return f"{BACKGROUND} >/dev/null 2>&1 & {COMMAND}" if style == "background" and step == 0 else COMMAND
+    first = {"background": f"{BACKGROUND} >/dev/null 2>&1 & ", "edit": "echo $RANDOM >>a.txt; "}
+    return first.get(style, "") + COMMAND if step == 0 else COMMAND
 
 
 async def complete(request: web.Request) -> web.Response:
