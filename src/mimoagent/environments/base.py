@@ -19,6 +19,7 @@ from typing import ClassVar, Self
 from mimoagent import clock
 from mimoagent.config.sizes import size_in_bytes
 from mimoagent.environments import entrypoint, files, mounts, startup
+from mimoagent.environments.changes import Changes
 from mimoagent.environments.commands import LONGEST_ARGUMENT, Command, CommandRunner, encode
 from mimoagent.environments.config import EnvironmentConfig as EnvironmentConfig
 from mimoagent.environments.config import SandboxedConfig as SandboxedConfig
@@ -437,6 +438,10 @@ class Environment(ABC):
         return await self._started().run(
             Command(script, timeout, max_output, env=variables, user=user, stdin=stdin, internal=True)
         )
+
+    async def _changes(self) -> Changes | None:
+        """None if the backend cannot tell, or not cheaply."""
+        return None
 
     def _variables_of(self, user: str | None) -> dict[str, str]:
         return {**self._profile_of(user).variables, **self.env}

@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import ClassVar
 
 from mimoagent.environments.base import RUN_LABEL, EnvironmentConfig
-from mimoagent.environments.bubblewrap import cgroups, remedies, root, snapshots
+from mimoagent.environments.bubblewrap import cgroups, remedies, root, snapshots, upper
 from mimoagent.environments.bubblewrap.config import BubblewrapConfig
 from mimoagent.environments.bubblewrap.pull import pull
 from mimoagent.environments.bubblewrap.sandbox import Plan, Sandbox
+from mimoagent.environments.changes import Changes
 from mimoagent.environments.daemonless import network, programs, users
 from mimoagent.environments.daemonless.environment import DaemonlessEnvironment
 from mimoagent.environments.daemonless.names import BARE_PATH, ImageName
@@ -82,9 +83,9 @@ class BubblewrapEnvironment(DaemonlessEnvironment):
         await snapshots.remove(await cls.open_store(config), snapshot_id)
 
     async def save_files(self, *, kept: bool, max_bytes: int) -> str:
-        upper, run = self.directory / root.UPPER, self.spec.labels.get(RUN_LABEL, "")
+        files, run = self.directory / root.UPPER, self.spec.labels.get(RUN_LABEL, "")
         return await snapshots.save(
-            self.store, _users(), upper, self.image, run, kept=kept, max_bytes=max_bytes
+            self.store, _users(), files, self.image, run, kept=kept, max_bytes=max_bytes
         )
 
     async def fetch(self, name: ImageName, record: Record) -> None:
@@ -132,11 +133,16 @@ class BubblewrapEnvironment(DaemonlessEnvironment):
         self._sandbox = None
         await super().stop()
 
+    async def _changes(self) -> Changes | None:
+        places = self.directory / root.UPPER, self._layers, self._running().pid
+        entries = await asyncio.to_thread(upper.read, *places)
+        image = repr(self.image), frozenset(self.spec.mounts.items())
+        return None if entries is None else Changes(image, entries)
+
     async def _start_sandbox(self, mounts: Mapping[str, Path]) -> Sandbox:
-        hostname, layers = self.hostname(), list(map(self.store.files_of, self.image.layers))
-        root.lay_out(
-            self.directory, _users(), layers, list(mounts.values()), network.etc_files(self.network, hostname)
-        )
+        hostname, self._layers = self.hostname(), list(map(self.store.files_of, self.image.layers))
+        etc = network.etc_files(self.network, hostname)
+        root.lay_out(self.directory, _users(), self._layers, list(mounts.values()), etc)
         if saved := self.spec.snapshot:
             await snapshots.restore(self.store, _users(), saved.id, self.image, self.directory / root.UPPER)
         self._cgroups = cgroups.Cgroups(self.directory, self._limits())

@@ -5,10 +5,12 @@ repository, and without git. Undoing rather than failing means that honest work 
 left them alone.
 """
 
+import asyncio
+import functools
 import posixpath
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field, replace
 from shlex import quote
 from typing import Self
 
@@ -17,6 +19,7 @@ from mimoagent.errors import InconclusiveError
 from mimoagent.grading.protection import settings
 from mimoagent.grading.protection.runners import PYTHON, RUNNERS, Runner, owner_of
 from mimoagent.grading.protection.scan import CAUSE, STARTUP, Content, Entry, Scan, fetch, scan
+from mimoagent.grading.protection.view import view_of
 from mimoagent.worktree.files import writing
 from mimoagent.worktree.paths import is_inside, parents_of
 from mimoagent.worktree.script import join_paths, run_script
@@ -35,14 +38,26 @@ _REMOVE = """cat "$T/caches" "$T/paths" | xargs -0 rm -rf --\n"""
 class Protection:
     _baseline: Scan
     _contents: dict[str, Content]
+    _view: Hashable | None
+    """As `view_of` gave it for the baseline."""
     _runners: tuple[Runner, ...] = RUNNERS
 
-    @classmethod
-    async def note(cls, environment: Environment, root: str) -> Self:
+    @staticmethod
+    async def note(environment: Environment, root: str) -> "Protection":
         """Remembers the files that steer the tests of the project in `root`."""
-        baseline = await scan(environment, root)
-        sources = {path: entry for path, entry in baseline.entries.items() if not _is_cache(path)}
-        return cls(baseline, await fetch(environment, sources))
+        view = await view_of(environment, root)
+        shared = _Shared() if view is None else _shared_in(asyncio.get_running_loop(), view)
+        async with shared.turn:
+            if shared.protection:
+                return shared.protection
+            baseline = await scan(environment, root)
+            sources = {path: entry for path, entry in baseline.entries.items() if not _is_cache(path)}
+            contents = await fetch(environment, sources)
+            # A service that set-up started may have changed something meanwhile.
+            if view is None or view != await view_of(environment, root):
+                return Protection(baseline, contents, None)
+            shared.protection = Protection(baseline, contents, view)
+            return shared.protection
 
     def __deepcopy__(self, memo: object) -> Self:
         """It is large and never changes, so the rollouts that share a set-up share this too."""
@@ -63,6 +78,8 @@ class Protection:
         In a user's own directory it only returns the flags. Raises `InconclusiveError`.
         """
         before = self._baseline
+        if self._view is not None and self._view == await view_of(environment, before.root):
+            return set()
         now = await scan(environment, before.root, before)
         spared = {posixpath.join(before.root, path) for path in spared}
         changed = [
@@ -166,6 +183,19 @@ class Protection:
         inner = parents_of(posixpath.relpath(path, root) for path in paths if is_inside(path, root))
         parents = (quote(posixpath.join(root, parent)) for parent in inner)
         return "".join(f"if [ -L {parent} ] || [ -f {parent} ]; then rm {parent}; fi\n" for parent in parents)
+
+
+@dataclass(slots=True)
+class _Shared:
+    """The first sandbox with a view is scanned for all that have it, as many tasks on one image do."""
+
+    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+    protection: Protection | None = None
+
+
+@functools.lru_cache(maxsize=16)
+def _shared_in(loop: asyncio.AbstractEventLoop, view: Hashable) -> _Shared:
+    return _Shared()
 
 
 def _is_cache(path: str) -> bool:

@@ -31,6 +31,12 @@ _PROGRAMS = (
     "bash",
     "sh",
 )
+NAMES = (
+    *(posixpath.basename(pattern.removesuffix("/*")) for pattern in _SETTINGS),
+    *(f"{module}{end}" for module in (*RUNNERS, *RUNNER_IMPORTS, *STARTUP) for end in ("", ".*")),
+    *("*.pyc", "*.pth", "__editable__*", "entry_points.txt", "*customize.*", *_PROGRAMS),
+)
+"""Each file that a scan lists has one of these in its path, whichever symlinks lead to it."""
 
 
 def _named(patterns: Iterable[str]) -> str:

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from mimoagent.environments.base import Environment
+from mimoagent.environments.changes import Changes
 from mimoagent.errors import InconclusiveError
 from mimoagent.worktree.files import clearing, need_own_directory, overwriting
 from mimoagent.worktree.patches import split_by_file, touched_paths
@@ -45,6 +46,8 @@ class Repository:
     _fingerprint: list[bytes]
     _inputs: dict[str, bytes] = field(repr=False)
     _noted_at: str
+    _changes: Changes | None = field(repr=False)
+    """The sandbox's at the baseline. While they stay so, the patch is empty."""
     has_new_index: bool
     """Whether git's index was written in this sandbox, and did not just come with the image."""
     tampered: bool = False
@@ -74,9 +77,8 @@ class Repository:
             )
         inputs = await asyncio.to_thread(_remembered, found)
         facts = root, prefix, git_dir, objects, scope, head, baseline
-        return cls(
-            environment, *facts, _fingerprint(found), inputs, noted_at or host_time, "new_index" in found
-        )
+        notes = _fingerprint(found), inputs, noted_at or host_time, await environment._changes()
+        return cls(environment, *facts, *notes, "new_index" in found)
 
     async def refresh_index(self) -> None:
         """For a sandbox that has started from a snapshot, in which the saved files have other inodes.
@@ -109,6 +111,10 @@ class Repository:
         """
         paths = None if paths is None else sorted(paths)
         if paths == []:
+            return ""
+        is_usual = paths is None and not (against or committed_only)
+        if is_usual and self._changes and self._changes == await self.environment._changes():
+            self.left_out = []
             return ""
         script = scripts.RESOLVE + ("TREE=$(resolve HEAD)\n" if committed_only else scripts.SNAPSHOT)
         script += 'FROM=$(resolve "$FROM")\n' if against else ""
