@@ -209,7 +209,7 @@ async def commit_baseline(
     inputs |= {**_LITTER, "paths": join_paths(files or ())}
     script = scripts.STOP_AT_A_REPOSITORY * only_if_new + write + scripts.AS_BASELINE_AUTHOR + scripts.COMMIT
     return "stopped" not in await run_in_repository(
-        environment, script, inputs=inputs, cause="baseline_failed"
+        environment, script, inputs=inputs, variables={"WAS_EMPTY": ""}, cause="baseline_failed"
     )
 
 

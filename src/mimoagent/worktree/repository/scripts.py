@@ -47,8 +47,10 @@ as_baseline_author() {
 """
 
 STOP_AT_A_REPOSITORY = r"""
-has_contents() { for entry in * .[!.]*; do [ ! -e "$entry" ] || return 0; done; return 1; }
-if [ "$ROOT" ] || { [ "$HERE" != / ] && has_contents && [ "$(find . -xdev -name .git -prune)" ]; }; then
+WAS_EMPTY=1
+for entry in * .[!.]* ..?*; do if [ -e "$entry" ] || [ -L "$entry" ]; then WAS_EMPTY=; fi; done
+has_one_below() { [ "$HERE" != / ] && [ -z "$WAS_EMPTY" ] && [ "$(find . -xdev -name .git -prune)" ]; }
+if [ "$ROOT" ] || has_one_below; then
   : >"$T/out/stopped"
   exit 0
 fi
@@ -61,14 +63,14 @@ if [ -z "$ROOT" ]; then
   cd "$HERE"
   git init -q --template= .
   printf '[user]\nname = agent\nemail = agent@localhost\n' >>.git/config
-  git -c core.excludesFile="$T/litter" add -A .
+  git -c core.excludesFile="$T/litter" add -A ${WAS_EMPTY:+--force} .
 elif [ ! -s "$T/paths" ]; then
   exit 0
 fi
 cd "$HERE"
 # Git refuses a path inside a submodule, and with it all the others.
 add() { xargs -0 "$@" git --literal-pathspecs add -f -- <"$T/paths"; }
-[ ! -s "$T/paths" ] || add || add -n 1 || :
+[ "$WAS_EMPTY" ] || [ ! -s "$T/paths" ] || add || add -n 1 || :
 as_baseline_author commit -q --allow-empty -m Baseline
 """
 
