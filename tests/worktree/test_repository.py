@@ -40,6 +40,27 @@ async def project(environment, more=""):
     return await Repository.find(environment)
 
 
+ONE_DIFFERENCE = {
+    "none": "",
+    "content": "echo two >a",
+    "mode": "chmod +x a",
+    "deletion": "rm a",
+    "a link to a copy": "cp -r d .git/copy; rm -r d; ln -s .git/copy d",
+    "line ends": r"echo '* text=auto' >.gitattributes; printf 'x\r\n' >a; git add -A; git commit -qm crlf",
+    "a lost object": "rm -f .git/objects/$(git rev-parse HEAD:a | sed 's|..|&/|')",
+}
+
+
+@pytest.mark.parametrize("name", ONE_DIFFERENCE)
+async def test_the_baseline_has_the_least_difference_from_the_commit(local, name):
+    commit = "git init -q .; mkdir d; echo one >a; echo b >d/b; git add -A; git commit -qm first"
+    await shell(local, f"{commit}\n{ONE_DIFFERENCE[name]}")
+    repository = await Repository.find(local)
+    assert await repository.diff() == ""
+    await shell(local, "echo new >new")
+    assert await repository.changed_paths() == ["new"]
+
+
 async def test_the_image_s_own_changes_stay_and_are_not_in_the_patch(environment):
     repository = await project(environment)
     assert await repository.diff() == ""
