@@ -48,9 +48,7 @@ _pulses = weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, _Pulse]()
 
 def _pulse() -> _Pulse:
     loop = asyncio.get_running_loop()
-    if loop not in _pulses:
-        _pulses[loop] = _Pulse()
-    return _pulses[loop]
+    return _pulses.get(loop) or _pulses.setdefault(loop, _Pulse())
 
 
 def stood_still() -> float:
@@ -79,44 +77,35 @@ async def timeout(seconds: float | None, excused: Callable[[], float] = float) -
     if seconds is None:
         yield
         return
-    loop, lost_before = asyncio.get_running_loop(), stood_still()
-    end, starved = now() + seconds - excused(), _starved.get()
-    starved_before, most_starved = starved(), seconds * (MOST_STRETCH - 1)
-
-    def left() -> float:
-        return end + excused() + min(starved() - starved_before, most_starved) - now()
-
-    def expire() -> None:
-        # An answer may have arrived while the loop stood still, so it gets time to be read.
-        limit.reschedule(loop.time() + min(stood_still() - lost_before, _SECONDS_TO_CATCH_UP))
-
     async with asyncio.timeout(None) as limit:
-        countdown = _Countdown(loop, seconds, left, expire)
+        countdown = Countdown(seconds, lambda: limit.reschedule(0), excused)
         try:
             yield
         finally:
-            countdown.timer.cancel()
+            countdown.cancel()
 
 
-class _Countdown:
-    """Calls `expire` once no time is `left`.
-
-    A function that schedules itself would be a reference cycle, and each model call would leave two of them
-    for the garbage collector.
-    """
+class Countdown:
+    """Calls `expire` when a `timeout` of these seconds would end, unless it is cancelled first."""
 
     def __init__(
-        self,
-        loop: asyncio.AbstractEventLoop,
-        seconds: float,
-        left: Callable[[], float],
-        expire: Callable[[], None],
+        self, seconds: float, expire: Callable[[], None], excused: Callable[[], float] = float
     ) -> None:
-        self._loop, self._left, self._expire = loop, left, expire
-        self.timer = loop.call_later(seconds, self._check)
+        self._pulse, self._starved = _pulse(), _starved.get()
+        self._expire, self._excused = expire, excused
+        self._lost_before, self._end = self._pulse.lost(), self._pulse.now() + seconds - excused()
+        self._starved_before, self._most_starved = self._starved(), seconds * (MOST_STRETCH - 1)
+        self._timer = asyncio.get_running_loop().call_later(seconds, self._check)
+
+    def cancel(self) -> None:
+        self._timer.cancel()
 
     def _check(self) -> None:
-        if (left := self._left()) > 0:
-            self.timer = self._loop.call_later(max(left, 0.05), self._check)
+        call_later = asyncio.get_running_loop().call_later
+        stretch = min(self._starved() - self._starved_before, self._most_starved)
+        if (left := self._end + self._excused() + stretch - self._pulse.now()) > 0:
+            self._timer = call_later(max(left, 0.05), self._check)
         else:
-            self._expire()
+            # An answer may have arrived while the loop stood still, so it gets time to be read.
+            lost = self._pulse.lost() - self._lost_before
+            self._timer = call_later(min(lost, _SECONDS_TO_CATCH_UP), self._expire)

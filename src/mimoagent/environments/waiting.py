@@ -1,7 +1,6 @@
 """Waits that neither cancellation nor a standstill of this process can cut short."""
 
 import asyncio
-import contextlib
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
@@ -12,10 +11,23 @@ T = TypeVar("T")
 
 async def wait_at_most(seconds: float | None, future: asyncio.Future[Any]) -> None:
     """Returns when `future` is done or the time is up, and never cancels it."""
-    if not future.done():
-        with contextlib.suppress(TimeoutError):
-            async with clock.timeout(seconds):
-                await asyncio.wait([future])
+    if future.done():
+        return
+    waiter = asyncio.get_running_loop().create_future()
+
+    def wake(_: object = None) -> None:
+        if not waiter.done():
+            waiter.set_result(None)
+
+    # Every command waits here, and `asyncio.wait` inside a `timeout` would cost several times as much.
+    future.add_done_callback(wake)
+    countdown = None if seconds is None else clock.Countdown(seconds, wake)
+    try:
+        await waiter
+    finally:
+        future.remove_done_callback(wake)
+        if countdown:
+            countdown.cancel()
 
 
 async def uninterrupted(work: Coroutine[Any, Any, T]) -> T:
