@@ -1,5 +1,7 @@
 import contextlib
+import json
 import ssl
+import tracemalloc
 
 import anthropic
 import openai
@@ -110,6 +112,43 @@ async def test_a_redirect_is_followed(listen, connect):
 
     port, _ = await listen(reply)
     assert (await connect({"base_url": f"http://127.0.0.1:{port}"}).query(HELLO)).message["content"] == "Hi."
+
+
+async def test_a_long_history_arrives_whole_also_after_a_redirect(stack, connect):
+    bodies = []
+
+    async def handle(request):
+        bodies.append(await request.read())
+        moved = web.Response(status=307, headers={"Location": "/moved"})
+        return web.json_response(REPLY) if request.path == "/moved" else moved
+
+    server = await stack.enter_async_context(RawTestServer(handle))
+    history = [{"role": "user", "content": f"{number} é " * 100} for number in range(700)]
+    model = connect({"base_url": f"http://127.0.0.1:{server.port}"})
+    await model.query(history)
+    assert bodies == [model.request_body(history)] * 2
+    assert json.loads(bodies[1])["messages"] == history
+
+
+async def test_a_waiting_call_holds_only_one_encoded_copy_of_the_history(stack, connect):
+    held = []
+
+    async def handle(request):
+        async for _ in request.content.iter_any():
+            pass
+        held.append(tracemalloc.get_traced_memory()[0])
+        return web.json_response(REPLY)
+
+    server = await stack.enter_async_context(RawTestServer(handle))
+    model = connect({"base_url": f"http://127.0.0.1:{server.port}"}).for_rollout()
+    await model.query(HELLO)
+    history = [{"role": "user", "content": "x" * 5000} for _ in range(2000)]
+    tracemalloc.start()
+    try:
+        await model.query(history)
+    finally:
+        tracemalloc.stop()
+    assert held[1] < 1.3 * 5000 * 2000
 
 
 async def test_a_certificate_must_be_trusted(listen, connect, monkeypatch, tmp_path):

@@ -7,14 +7,17 @@ from collections.abc import Mapping
 from typing import Any
 
 import aiohttp
+from aiohttp.abc import AbstractStreamWriter
 from multidict import CIMultiDict
 from yarl import URL
 
+from mimoagent.models.wire import Body
 from mimoagent.version import __version__
 
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 # Seconds. This is under uvicorn's 5, so that no request goes out on a connection that the server is closing.
 _KEEP_ALIVE = 4
+_PARTS_PER_WRITE = 256
 _HEADERS = {
     "Accept": "application/json",
     "Content-Type": "application/json",
@@ -38,7 +41,7 @@ class Connections:
         return url.update_query(_query_pairs(query)) if query else url
 
     async def post(
-        self, url: URL, body: bytes, headers: Mapping[str, str], *, connect: float
+        self, url: URL, body: Body, headers: Mapping[str, str], *, connect: float
     ) -> aiohttp.ClientResponse:
         if self._session is None:
             self._session = aiohttp.ClientSession(
@@ -51,11 +54,29 @@ class Connections:
         for name, value in headers.items():
             merged[name] = value
         timeout = aiohttp.ClientTimeout(connect=connect)
-        return await self._session.post(url, data=body, headers=merged, timeout=timeout)
+        return await self._session.post(url, data=_Payload(body), headers=merged, timeout=timeout)
 
     async def close(self) -> None:
         if self._session:
             await self._session.close()
+
+
+class _Payload(aiohttp.Payload):
+    """Joins a body's parts only as it writes them. It can be written again, as after a redirect."""
+
+    _value: Body
+    _autoclose = True
+
+    def __init__(self, body: Body) -> None:
+        super().__init__(body)
+        self._size = sum(map(len, body))
+
+    def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
+        return b"".join(self._value).decode(encoding, errors)
+
+    async def write(self, writer: AbstractStreamWriter) -> None:
+        for start in range(0, len(self._value), _PARTS_PER_WRITE):
+            await writer.write(b"".join(self._value[start : start + _PARTS_PER_WRITE]))
 
 
 def _proxy_for(url: URL) -> str | None:

@@ -16,7 +16,7 @@ from mimoagent.models.failures import Failure, Kind
 from mimoagent.models.replicas import Replicas, Route
 from mimoagent.models.retries import Retrier
 from mimoagent.models.transport import MALFORMED, Assembler, Request, Transport, malformed
-from mimoagent.models.wire import Json
+from mimoagent.models.wire import Body, Json
 from mimoagent.trajectory.messages import Message, ToolSchema, text_of
 
 Encoded = TypeVar("Encoded")
@@ -68,7 +68,7 @@ class HttpModel(Model, Generic[Encoded]):
     def _encode_message(self, message: Message) -> Encoded: ...
 
     @abstractmethod
-    def _encode_body(self, messages: Sequence[Message], tools: Sequence[ToolSchema], fields: Json) -> bytes:
+    def _encode_body(self, messages: Sequence[Message], tools: Sequence[ToolSchema], fields: Json) -> Body:
         """`fields` are the model's name and the user's settings, which win over the protocol's defaults."""
 
     @abstractmethod
@@ -103,7 +103,7 @@ class HttpModel(Model, Generic[Encoded]):
         tools: Sequence[ToolSchema] = (),
         options: Mapping[str, Any] | None = None,
     ) -> bytes:
-        return self._encode_body(messages, tools, self._fields(options or {}))
+        return b"".join(self._encode_body(messages, tools, self._fields(options or {})))
 
     async def query(
         self,
@@ -115,7 +115,7 @@ class HttpModel(Model, Generic[Encoded]):
         discarded: list[Reply] = []
         while True:
             reply, waited = await self._retrier.run(lambda: self._attempt(messages, tools, options or {}))
-            reply = replace(reply, waited=reply.waited + waited)
+            reply = replace(reply, waited=reply.waited + waited) if waited else reply
             if len(discarded) >= self.config.resample_empty_replies or not _is_empty(reply):
                 break
             discarded.append(reply)
@@ -130,7 +130,7 @@ class HttpModel(Model, Generic[Encoded]):
         fields = self._fields(options)
         request = self._request(self._encode_body(messages, tools, fields), fields, options)
         reply, lost = await self._route.send(lambda to: self._exchange(to, request, messages, tools, fields))
-        return replace(reply, waited=lost)
+        return replace(reply, waited=lost) if lost else reply
 
     async def _exchange(
         self,
@@ -159,7 +159,7 @@ class HttpModel(Model, Generic[Encoded]):
             fields |= layer.get("extra_body") or {}
         return fields
 
-    def _request(self, body: bytes, fields: Json, options: Mapping[str, Any]) -> Request:
+    def _request(self, body: Body, fields: Json, options: Mapping[str, Any]) -> Request:
         headers: Json = self._headers() | self._headers_from_variables
         query: Json = {}
         for layer in (self.config.model_kwargs, options):

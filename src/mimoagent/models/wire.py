@@ -1,12 +1,14 @@
 """JSON and server-sent events as servers really send them."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import msgspec
 
 Json = dict[str, Any]
+Body = Sequence[bytes]
+"""A request's body in parts. Joined, it would be one more copy of the history for as long as a call lasts."""
 
 _MEMORY_PER_BYTE_ALLOWED = 8
 _BYTES_PER_CONTAINER, _BYTES_PER_VALUE = 200, 60
@@ -47,7 +49,8 @@ class Allowance:
 
 def encode(value: Any) -> bytes:
     try:
-        return _encode(value)
+        # msgspec's own bytes have up to half as much room to spare, and a rollout keeps its messages.
+        return bytes(memoryview(_encode(value)))
     except UnicodeEncodeError:
         return _without_surrogates(value)
 
@@ -71,13 +74,12 @@ def encode_items(items: Iterable[Any]) -> bytes:
     return b",".join(map(encode, items))
 
 
-def encode_with_array(fields: Mapping[str, Any], key: str, pieces: Iterable[bytes]) -> bytes:
+def encode_with_array(fields: Mapping[str, Any], key: str, pieces: Iterable[bytes]) -> Body:
     """`fields`, which is not empty, plus an array under `key` whose pieces are already encoded."""
-    items = list(filter(None, pieces)) or [b""]
-    # The ends go on first, so that the whole history is copied only once.
-    items[0] = b'%s,"%s":[%s' % (encode(fields)[:-1], key.encode(), items[0])
-    items[-1] += b"]}"
-    return b",".join(items)
+    items = list(filter(None, pieces))
+    with_commas = [b","] * (2 * len(items) - 1)
+    with_commas[::2] = items
+    return [b'%s,"%s":[' % (encode(fields)[:-1], key.encode()), *with_commas, b"]}"]
 
 
 def without(fields: Json, *keys: str) -> Json:

@@ -14,7 +14,7 @@ from mimoagent.models.calls import CallReader
 from mimoagent.models.config import HttpModelConfig
 from mimoagent.models.http import HttpModel, body_fields
 from mimoagent.models.transport import Request
-from mimoagent.models.wire import Json
+from mimoagent.models.wire import Body, Json
 from mimoagent.trajectory.messages import Message, ToolSchema
 
 # Requests and replies follow the types of the official SDK, which sends this version.
@@ -66,7 +66,7 @@ class AnthropicModel(HttpModel[request.Encoded]):
         # Some compatible servers read the key only as a bearer token, and others only here.
         return super()._headers() | {"X-Api-Key": self._key}
 
-    def _request(self, body: bytes, fields: Json, options: Mapping[str, Any]) -> Request:
+    def _request(self, body: Body, fields: Json, options: Mapping[str, Any]) -> Request:
         sent = super()._request(body, fields, options)
         samples = any(fields.get(name) is not None for name in _SAMPLING)
         version = _VERSION_WITH_SAMPLING if samples else API_VERSION
@@ -75,7 +75,7 @@ class AnthropicModel(HttpModel[request.Encoded]):
     def _encode_message(self, message: Message) -> request.Encoded:
         return request.encode_message(message)
 
-    def _encode_body(self, messages: Sequence[Message], tools: Sequence[ToolSchema], fields: Json) -> bytes:
+    def _encode_body(self, messages: Sequence[Message], tools: Sequence[ToolSchema], fields: Json) -> Body:
         system, turns = request.split_system(messages)
         defaults = {"max_tokens": self.config.default_max_tokens, "system": system or None}
         if self.config.set_user_id:

@@ -14,7 +14,7 @@ from mimoagent.models.config import HttpModelConfig
 from mimoagent.models.failures import Failure
 from mimoagent.models.http import HttpModel, body_fields
 from mimoagent.models.transport import Request, Transport
-from mimoagent.models.wire import Json
+from mimoagent.models.wire import Body, Json
 from mimoagent.trajectory.messages import Message, ToolSchema
 
 
@@ -68,7 +68,7 @@ class ChatModel(HttpModel[request.Encoded]):
     def _encode_message(self, message: Message) -> request.Encoded:
         return request.encode_message(message, self._refused.names)
 
-    def _encode_body(self, messages: Sequence[Message], tools: Sequence[ToolSchema], fields: Json) -> bytes:
+    def _encode_body(self, messages: Sequence[Message], tools: Sequence[ToolSchema], fields: Json) -> Body:
         if self._encoded_without != self._refused.names:
             self._encoded_without = self._refused.names
             self._forget_encodings()

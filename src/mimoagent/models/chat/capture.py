@@ -90,7 +90,7 @@ class Capture:
             "add_special": True,
             "parse_special": True,
         }
-        tokenized = await _ask(transport, replace(request, root_path="/tokenize", body=wire.encode(asked)))
+        tokenized = await _ask(transport, replace(request, root_path="/tokenize", body=[wire.encode(asked)]))
         return tokenized.get("tokens")
 
     def with_tokens(self, reply: Reply, messages: Sequence[Message], prompt: Any) -> Reply:

@@ -8,7 +8,7 @@ from mimoagent.models.calls import CallReader
 from mimoagent.models.config import HttpModelConfig
 from mimoagent.models.http import HttpModel, body_fields
 from mimoagent.models.responses import reply, request
-from mimoagent.models.wire import Json
+from mimoagent.models.wire import Body, Json
 from mimoagent.trajectory.messages import Message, ToolSchema, text_of
 
 # Without it, reasoning that the server does not store cannot be replayed.
@@ -28,7 +28,7 @@ class ResponsesModel(HttpModel[request.Encoded]):
     def _encode_message(self, message: Message) -> request.Encoded:
         return request.encode_message(message)
 
-    def _encode_body(self, messages: Sequence[Message], tools: Sequence[ToolSchema], fields: Json) -> bytes:
+    def _encode_body(self, messages: Sequence[Message], tools: Sequence[ToolSchema], fields: Json) -> Body:
         # Always sent: some proxies put a prompt of their own where it is absent.
         instructions = ""
         if messages and messages[0]["role"] == "system":

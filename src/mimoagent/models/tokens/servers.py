@@ -84,7 +84,7 @@ class Server(ABC):
         headers = {"Authorization": f"Bearer {self._key}", "X-SMG-Routing-Key": key, **self._headers}
         headers = {name: str(value).strip() for name, value in headers.items() if value is not None}
         query = self._config.model_kwargs.get("extra_query") or {}
-        request = Request(wire.encode(body), headers=headers, query=query, root_path=path)
+        request = Request([wire.encode(body)], headers=headers, query=query, root_path=path)
         return await to.send(request, StreamAssembler())
 
 
