@@ -64,6 +64,8 @@ class _Fields(msgspec.Struct):
     flags: list[str]
 
 
+_FINISH_REASONS = get_args(FinishReason)
+_encode_strictly = json.JSONEncoder(allow_nan=False).encode
 _CLASSES = {
     "message": dict,
     "usage": Usage,
@@ -95,9 +97,9 @@ def checked(reply: object) -> Reply:
                 raise TypeError(f"its `{name}` is a {type(value).__name__}")
         fields = {name: getattr(reply, name) for name in _Fields.__struct_fields__}
         msgspec.convert(fields | {"usage": reply.usage.as_dict()}, _Fields)
-        json.dumps([reply.message, reply.tokens and reply.tokens.error], allow_nan=False)
+        _encode_strictly([reply.message, reply.tokens and reply.tokens.error])
     for discarded in reply.discarded:
         checked(discarded)
-    if reply.finish_reason in get_args(FinishReason):
+    if reply.finish_reason in _FINISH_REASONS:
         return reply
     return dataclasses.replace(reply, finish_reason="unknown", flags=reply.flags | {"unknown_finish_reason"})

@@ -37,10 +37,12 @@ def writing(path: Path | str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        message = (
-            f"cannot write {path}: {error.strerror or error}. Mend that, then run the same command again"
-        )
-        raise InfraError(message, cause="output_write_failed", fatal=True) from error
+        raise _write_failed(path, error) from error
+
+
+def _write_failed(path: Path | str, error: OSError) -> InfraError:
+    message = f"cannot write {path}: {error.strerror or error}. Mend that, then run the same command again"
+    return InfraError(message, cause="output_write_failed", fatal=True)
 
 
 class Folder:
@@ -52,10 +54,12 @@ class Folder:
 
     def append(self, name: str, text: str) -> None:
         if self.path is not None:
-            # This runs for every message, and pathlib would cost more than the write.
+            # This runs for every message, and pathlib and `writing` would cost more than the write.
             path = f"{self.path}/{name}"
-            with writing(path):
+            try:
                 self._put(path, os.O_APPEND, text)
+            except OSError as error:
+                raise _write_failed(path, error) from error
 
     def write(self, name: str, text: str) -> None:
         """Replaces a file atomically, so readers see the old content or the new and never a part."""
