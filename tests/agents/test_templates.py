@@ -4,6 +4,7 @@ import pytest
 
 from mimoagent import load_config
 from mimoagent.agents.template_check import template_warnings
+from mimoagent.agents.templates import names_in
 from mimoagent.testing import ScriptedModel
 from tests.support.agents import play
 from tests.support.runs import LOCAL, task
@@ -22,6 +23,17 @@ def test_a_rows_fields_are_values(tmp_path):
     row = task(hint="{{ 7 * 7 }}", items="apples", missing=None)
     template = "{{ row.hint }} {{ row.items }} {{ row.missing | default('-') }}"
     assert play(tmp_path, [], row=row, system_template=template).said("system") == ["{{ 7 * 7 }} apples -"]
+
+
+def test_a_template_gets_the_settings_of_each_block_without_their_secrets(tmp_path):
+    template = "{{ step_limit }} {{ environment_class }} {{ model_name }} {{ api_key }}{{ prices }}."
+    assert play(tmp_path, [], step_limit=7, system_template=template).said("system") == [
+        "7 local scripted ***."
+    ]
+
+
+def test_a_setting_may_have_a_name_that_jinja_has_too():
+    assert "namespace" in names_in("{% if task %}{{ namespace }}{% endif %}")
 
 
 @pytest.mark.parametrize(

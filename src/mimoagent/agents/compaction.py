@@ -6,13 +6,13 @@ The summary call and the history after it are segments of their own, so the reco
 import json
 import logging
 import re
-from collections.abc import Iterable, Sequence
-from typing import Any, ClassVar, Literal, Self
+from collections.abc import Callable, Iterable, Sequence
+from typing import ClassVar, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from mimoagent.agents.base import AgentContext
-from mimoagent.agents.templates import Template, render
+from mimoagent.agents.templates import Template
 from mimoagent.config.block import Block
 from mimoagent.errors import ContextOverflowError, ModelQueryError
 from mimoagent.models.base import Reply
@@ -149,11 +149,11 @@ class Compactor:
             return ""
         return f"\n\n<context_usage>{used} of {budget} tokens used ({used / budget:.0%})</context_usage>"
 
-    async def compact(self, segment: Segment, trigger: str, variables: dict[str, Any]) -> Segment | None:
+    async def compact(self, segment: Segment, trigger: str, render: Callable[..., str]) -> Segment | None:
         """The segment to go on in, or None if no summary came: then the history stays."""
         config, instructions = self._config, "\n".join(filter(None, self._instructions))
         self._instructions, self._steps_since, self._has_tried = [], 0, True
-        prompt = render(config.compaction_summary_template, variables | {"instructions": instructions})
+        prompt = render(config.compaction_summary_template, instructions=instructions)
         summary = await self._summarise(segment, f"{prompt}\n\n{config.compaction_summary_prompt}".strip())
         if not summary:
             log.warning("%s gave no usable summary, so its history was kept.", segment.name)

@@ -13,7 +13,7 @@ from mimoagent import registry
 from mimoagent.agents import prompts, textual_calls
 from mimoagent.agents.default import BashOnlyConfig
 from mimoagent.agents.native import NativeAgent
-from mimoagent.agents.templates import Template, render
+from mimoagent.agents.templates import Template
 from mimoagent.models.base import Reply
 from mimoagent.tools.base import ToolEntry
 from mimoagent.tools.toolbox import Answer
@@ -69,7 +69,7 @@ class FencedAgent(NativeAgent):
         return ()
 
     def _system_prompt(self) -> str | None:
-        how = render(self.config.format_template, self._variables) if self.toolbox.tools else None
+        how = self._render(self.config.format_template) if self.toolbox.tools else None
         return "\n\n".join(filter(None, [super()._system_prompt(), how]))
 
     async def _run_calls(self, reply: Reply) -> bool:

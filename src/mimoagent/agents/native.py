@@ -15,7 +15,7 @@ from mimoagent.agents.compaction import Compactor
 from mimoagent.agents.mcp import mcp_servers_of
 from mimoagent.agents.replies import STOP_REASONS, RefusedError, empty_reply
 from mimoagent.agents.settings import NativeConfig, wire_name
-from mimoagent.agents.templates import render, row_variable, uses
+from mimoagent.agents.templates import names_in, render, row_variable, uses
 from mimoagent.config.secrets import mask_fields
 from mimoagent.errors import ContextOverflowError, InfraError, InputError, LimitExceededError, ToolError
 from mimoagent.models.base import Reply
@@ -227,7 +227,7 @@ class NativeAgent(Agent):
         return reply
 
     async def _compact(self, trigger: str) -> bool:
-        compacted = await self._compactor.compact(self.segment, trigger, self._variables)
+        compacted = await self._compactor.compact(self.segment, trigger, self._render)
         self.segment = compacted or self.segment
         return compacted is not None
 
@@ -241,7 +241,7 @@ class NativeAgent(Agent):
             and reply.usage.total_tokens >= threshold
             and not self._compactor.due(self.segment)
         ):
-            self._tell(render(config.wrap_up_hint_template, self._variables), hint=True)
+            self._tell(self._render(config.wrap_up_hint_template), hint=True)
 
     async def _spawn(self, subagent_type: str, prompt: str) -> ToolResult:
         """A subagent draws on this agent's budget. If it uses that up, this agent's next step is refused."""
@@ -290,7 +290,7 @@ class NativeAgent(Agent):
             for message in self._briefing.messages:
                 self.context.recorder.append(self.segment, message, prefix=True)
             if isinstance(task, str):
-                task = render(self.config.instance_template, self._variables)
+                task = self._render(self.config.instance_template)
         turn = {"role": "user", "content": task} if isinstance(task, str) else {"role": "user", **task}
         self._compactor.user_turns.append(turn)
         self.context.recorder.append(self.segment, turn)
@@ -298,16 +298,19 @@ class NativeAgent(Agent):
     def _system_prompt(self) -> str | None:
         if self._briefing.system_prompt is not None or _opens_with_system(self._briefing):
             return self._briefing.system_prompt
-        return render(self.config.system_template, self._variables)
+        return self._render(self.config.system_template)
+
+    def _render(self, template: str, **more: Any) -> str:
+        """A template gets the config's settings too. Only those that it names are looked up."""
+        variables, settings = self._variables | more, dict[str, Any]()
+        if named := {name for name in names_in(template) if name not in variables}:
+            for block in (self.config, self.context.environment.config, self.context.model.config):
+                settings |= block.model_dump(include=named, exclude_none=True)
+        return render(template, mask_fields(settings, set()) | variables)
 
     def template_variables(self) -> dict[str, Any]:
         environment = self.context.environment
-        blocks = (self.config, environment.config, self.context.model.config)
-        settings = {
-            key: value for block in blocks for key, value in block.model_dump(exclude_none=True).items()
-        }
         return {
-            **mask_fields(settings, set()),
             "cwd": environment.cwd,
             "has_sandbox": environment.runs_commands,
             "tool_names": [wire_name(entry) for entry in self._tool_entries],

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import jinja2
 import jinja2.meta
+import jinja2.nodes
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from pydantic import AfterValidator
 
@@ -43,6 +44,12 @@ Template = Annotated[str, IS_TEMPLATE]
 @functools.lru_cache(maxsize=256)
 def uses(source: str, variable: str) -> bool:
     return variable in jinja2.meta.find_undeclared_variables(JINJA.parse(source))
+
+
+@functools.lru_cache(maxsize=256)
+def names_in(source: str) -> frozenset[str]:
+    """Every name that the template may look up, also one that it sets itself or that Jinja has too."""
+    return frozenset(node.name for node in JINJA.parse(source).find_all(jinja2.nodes.Name))
 
 
 def row_variable(row: Mapping[str, Any]) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from pydantic import Field, NonNegativeInt, model_validator
 from mimoagent.agents.base import Agent, AgentContext, AgentResult, Briefing
 from mimoagent.agents.default import DefaultConfig
 from mimoagent.agents.native import NativeAgent
-from mimoagent.agents.templates import Template, render
+from mimoagent.agents.templates import Template
 from mimoagent.config.block import ShortName
 from mimoagent.errors import InputError, LimitExceededError, ToolError
 from mimoagent.models.base import AnyModelConfig
@@ -175,7 +175,7 @@ class SimulatedUser(NativeAgent):
         template = config.first_prompt_template if self._round == 1 else config.followup_prompt_template
         async with self.context.budget.enforced():
             await self.toolbox.start()
-            result = await self.run({"content": render(template, self.template_variables())})
+            result = await self.run({"content": self._render(template, **self.template_variables())})
         if result.status == "LimitsExceeded":
             raise LimitExceededError("None of its calls could be run.", stop_reason=result.stop_reason)
         try:
