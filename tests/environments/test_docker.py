@@ -33,6 +33,21 @@ async def test_limits_labels_and_network_policy_beat_run_args():
         assert (await sandbox.execute("true")).ok
 
 
+@pytest.mark.parametrize("option", [None, "--env", "--env-file"])
+async def test_the_client_keeps_to_one_core_but_the_container_never(option, tmp_path, monkeypatch):
+    monkeypatch.delenv("GOMAXPROCS", raising=False)
+    (names := tmp_path / "names").write_text("GOMAXPROCS\n")
+    run_args = {None: [], "--env": [option, "GOMAXPROCS"], "--env-file": [option, str(names)]}[option]
+    sandbox = busybox(run_args=run_args)
+    await sandbox.check_engine(sandbox.config)
+    async with sandbox:
+        assert (await sandbox.execute("echo ${GOMAXPROCS-unset}")).output == "unset\n"
+        stream = await sandbox.open_stream(["cat"])
+        variables = Path(f"/proc/{stream.process.pid}/environ").read_bytes().split(b"\0")
+        await stream.close()
+    assert b"GOMAXPROCS=1" in variables
+
+
 def test_bad_settings_are_refused():
     for keys in [{"memory_limit": "lots"}, {"memory_limit": 512}, {"env": {"a.b": ""}}, {"cpu_limit": "am"}]:
         with pytest.raises(ValidationError, match=next(iter(keys))):

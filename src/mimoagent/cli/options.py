@@ -26,7 +26,7 @@ ResultsFile = Annotated[str, Option(metavar="NAME", help="The run's file of resu
 ModelName = Annotated[str | None, Option("-m", "--model", help="Sets model.model_name.")]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Selection:
     split: Annotated[str, Option(help="The split of a Hugging Face dataset.")] = "dev"
     subset: Annotated[str | None, Option(help="The subset of a Hugging Face dataset.")] = None
@@ -57,7 +57,7 @@ class Selection:
             gc.enable()
 
 
-@dataclass(frozen=True)
+@dataclass
 class Scheduling:
     workers: Annotated[int, Option("-w", "--workers", min=1, help="How many agents work at once.")] = 1
     max_starting: Annotated[
@@ -74,7 +74,7 @@ class Scheduling:
     retries: Annotated[int, Option(min=0, help="Fresh sandboxes to try after an infrastructure failure.")] = 2
 
 
-@dataclass(frozen=True)
+@dataclass
 class Resuming:
     results_file: ResultsFile = "results.jsonl"
     redo_existing: Annotated[bool, Option("--redo-existing", help="Replace results instead of resuming.")] = (
@@ -93,7 +93,7 @@ class Resuming:
     ] = False
 
 
-@dataclass(frozen=True)
+@dataclass
 class OnRay:
     ray_address: Annotated[
         str | None,
@@ -103,7 +103,7 @@ class OnRay:
     actor_num_cpus: Annotated[float | None, Option(min=0, help="CPUs that Ray reserves for each: 1.")] = None
 
 
-@dataclass(frozen=True)
+@dataclass
 class Changes:
     environment_class: Annotated[str | None, Option(help="Sets environment.environment_class.")] = None
     override_config: Annotated[

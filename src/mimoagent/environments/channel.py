@@ -68,10 +68,11 @@ class Channel:
 
     async def run(self, command: Command, tag: int, *, own_home: bool) -> CommandResult:
         env = {"HOME": self.shell.home, **command.env} if own_home else command.env
+        variables = " ".join(f"{name}={shlex.quote(value)}" for name, value in env.items())
         steps = [
             command.enter_cwd(),
             # Where /bin/sh is bash, it complains of a locale that is not installed.
-            *(f"export {name}={shlex.quote(value)} 2>&-" for name, value in env.items()),
+            f"export {variables} 2>&-" if env else ":",
             shlex.join(["eval" if command.internal else "_m_exec", command.text, *command.functions]),
         ]
         return await self._call(

@@ -1,14 +1,12 @@
 """Looks out for a full disk and short memory, from a process that goes on while the runner stands still.
 
-It runs as a script, so it imports only the standard library. It writes a byte for each strain that it sees,
-and ends with its input.
+It runs as a script, and imports little, since every run pays for its start. It writes a byte for each strain
+that it sees, and ends with its input.
 """
 
 import os
 import select
 import sys
-from collections.abc import Iterable
-from contextlib import suppress
 
 INTERVAL = 0.05
 DISK, MEMORY = b"d", b"m"
@@ -35,19 +33,23 @@ class Disk:
 
 
 def _is_short_of_memory(meminfo: str) -> bool:
-    with suppress(OSError, KeyError), open(meminfo, "rb") as lines:  # noqa: PTH123 (pathlib is slow to import)
-        sizes = dict(line.split()[:2] for line in lines)
+    try:
+        with open(meminfo, "rb") as lines:  # noqa: PTH123 (pathlib is slow to import)
+            sizes = dict(line.split()[:2] for line in lines)
         return int(sizes[b"MemAvailable:"]) < int(sizes[b"MemTotal:"]) * _SHORT_SHARE
-    return False
+    except (OSError, KeyError):
+        return False
 
 
-def _look_out(meminfo: str, paths: Iterable[str]) -> None:
+def _look_out(meminfo: str, paths: list[str]) -> None:
     disks = [Disk(path) for path in paths]
     os.set_blocking(1, False)
     while not select.select([0], [], [], INTERVAL)[0]:
         seen = DISK * any(disk.is_full() for disk in disks) + MEMORY * _is_short_of_memory(meminfo)
-        with suppress(BlockingIOError, BrokenPipeError):
+        try:
             os.write(1, seen)
+        except (BlockingIOError, BrokenPipeError):
+            continue
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import secrets
 from collections.abc import Sequence
 from contextlib import suppress
@@ -35,10 +36,19 @@ _EXIT_GRACE = 5
 _PROBE_TIMEOUT = 60
 
 
+def _client_variables(engine: Engine, arguments: Sequence[str]) -> dict[bytes, bytes] | None:
+    """Docker's client only copies bytes, and takes a quarter less processor time if it keeps to one core.
+
+    That setting must not be passed on to the container, where it would slow down the task's Go programs.
+    """
+    may_pass_it_on = any("GOMAXPROCS" in each or each.startswith("--env-file") for each in arguments)
+    return {b"GOMAXPROCS": b"1", **os.environb} if facts.is_docker(engine) and not may_pass_it_on else None
+
+
 class _EngineStream(ProcessStream):
     def __init__(self, engine: Engine, arguments: Sequence[str]) -> None:
         try:
-            super().__init__([engine.client.executable, *arguments])
+            super().__init__([engine.client.executable, *arguments], env=_client_variables(engine, arguments))
         except OSError as error:
             raise engine.client.cannot_run(error) from None
         self._engine = engine

@@ -56,6 +56,11 @@ async def of(engine: Engine) -> Facts:
     return _known[engine.address]
 
 
+def is_docker(engine: Engine) -> bool:
+    """False for Podman, and for an engine that has not been asked yet."""
+    return engine.address in _known and not _known[engine.address].is_podman
+
+
 async def check(engine: Engine, config: DockerConfig) -> None:
     """Refuses an engine that lacks what rewards or the config rest on."""
     facts = await of(engine)
