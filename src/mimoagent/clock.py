@@ -7,6 +7,7 @@ that can change a reward or a message is measured on this clock.
 import asyncio
 import contextlib
 import contextvars
+import math
 import time
 import weakref
 from collections.abc import AsyncIterator, Callable, Iterator
@@ -22,23 +23,18 @@ class _Pulse:
     """A timer that beats on one event loop. However late a beat comes, that long the loop stood still."""
 
     def __init__(self) -> None:
-        self._lost = self._latest = 0.0
-        self._schedule()
+        self._lost, self._late_from = 0.0, math.inf
+        self._beat()
 
     def lost(self) -> float:
-        return self._lost + max(0.0, time.monotonic() - self._due - _TOLERATED_DELAY)
+        return self._lost + max(0.0, time.monotonic() - self._late_from)
 
     def now(self) -> float:
-        # While the loop is late, the gap between two readings of the system's clock would set this one back.
-        self._latest = max(self._latest, time.monotonic() - self.lost())
-        return self._latest
+        return min(time.monotonic(), self._late_from) - self._lost
 
     def _beat(self) -> None:
         self._lost = self.lost()
-        self._schedule()
-
-    def _schedule(self) -> None:
-        self._due = time.monotonic() + _BEAT
+        self._late_from = time.monotonic() + _BEAT + _TOLERATED_DELAY
         asyncio.get_running_loop().call_later(_BEAT, self._beat, context=contextvars.Context())
 
 
