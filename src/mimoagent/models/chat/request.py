@@ -1,6 +1,7 @@
 """Stored messages and tools in the form that Chat takes."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 from mimoagent.models import wire
@@ -60,7 +61,13 @@ def encode_message(message: Message, refused: Collection[str] = ()) -> Encoded:
     return Encoded(is_result, wire.encode(wire_message(message, refused)), media)
 
 
-def arrange(messages: Iterable[Encoded]) -> Iterator[bytes]:
+def arrange(messages: Sequence[Encoded]) -> Iterable[bytes]:
+    """Most conversations have no media, and are spared a loop in Python over all messages at each step."""
+    has_media = any(map(attrgetter("media"), messages))
+    return _with_media(messages) if has_media else map(attrgetter("message"), messages)
+
+
+def _with_media(messages: Iterable[Encoded]) -> Iterator[bytes]:
     """Nothing may come between the results of one turn, so their media follow the last of them."""
     held: list[bytes] = []
     for is_result, message, media in (*messages, Encoded(False, b"", b"")):
