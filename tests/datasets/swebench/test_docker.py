@@ -6,6 +6,7 @@ import pytest
 
 from mimoagent import registry
 from mimoagent.datasets.config import GradingConfig
+from mimoagent.datasets.families.script import CONDA, activate
 from mimoagent.datasets.swebench import SWEBench
 from mimoagent.errors import InconclusiveError, InfraError
 from tests.datasets.swebench import samples
@@ -28,9 +29,9 @@ def flask():
     return samples.runnable("pallets__flask-4992")
 
 
-def new_sandbox(spec):
+def new_sandbox(spec, **keys):
     backend = registry.resolve("environment", "docker")
-    return backend(backend.Config(**engines.docker_block(image_prefix=PREFIX, timeout=120)), spec)
+    return backend(backend.Config(**engines.docker_block(image_prefix=PREFIX, timeout=120, **keys)), spec)
 
 
 def load(row, **config):
@@ -66,6 +67,18 @@ async def test_set_up_keeps_the_install_commit_and_shows_no_future(flask):
     patch, grade = await attempt(load(flask), checks, solve=True)
     assert [line for line in patch.splitlines() if line.startswith("+++")] == ["+++ b/src/flask/config.py"]
     assert grade.reward == 1
+
+
+@pytest.mark.parametrize(
+    ("variables", "activates"),
+    [({}, False), ({"PATH": "/usr/bin:/bin"}, True), ({"CONDA_SHLVL": "0"}, True)],
+)
+async def test_conda_is_activated_unless_the_start_up_files_have_done_it(flask, variables, activates):
+    async with new_sandbox(load(flask).sandbox(), env=variables) as sandbox:
+        await activate(sandbox, [*CONDA, "export AFTER=it"])
+        assert ("CONDA_SHLVL" in dict(sandbox.env.items() - variables.items())) == activates
+        found = await sandbox.execute("command -v python; echo $AFTER")
+    assert found.output.split() == ["/opt/miniconda3/envs/testbed/bin/python", "it"]
 
 
 async def test_changes_to_tests_and_to_the_environment_give_no_pass(flask):

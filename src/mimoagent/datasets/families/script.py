@@ -12,6 +12,12 @@ START_MARKER = ">>>>> Start Test Output"
 END_MARKER = ">>>>> End Test Output"
 CONDA = ("source /opt/miniconda3/bin/activate", "conda activate testbed")
 
+_CONDA_PREFIX = "/opt/miniconda3/envs/testbed"
+# An image may set the other two by hand, but the level shows that conda has run its activation scripts.
+_CONDA_IS_ACTIVE = (
+    f'[ "${{CONDA_SHLVL:-0}}" != 0 ] && [ "$CONDA_PREFIX" = {_CONDA_PREFIX} ] '
+    f'&& [ "${{PATH%%:*}}" = {_CONDA_PREFIX}/bin ]'
+)
 _DATA_SUFFIXES = (".json", ".png", "csv", ".txt", ".md", ".jpg", ".jpeg", ".pkl", ".yml", ".yaml", ".toml")
 _SHELL_STATE = ("_", "SHLVL", "PWD", "OLDPWD", "PS1")
 _TEST_PATCH_FAILED = re.compile(
@@ -23,7 +29,11 @@ async def activate(environment: Environment, activation: Sequence[str]) -> None:
     """Gives every later command the variables that activation sets, which itself takes about a second."""
     if not (commands := " && ".join(activation)):
         return
-    script = f"env -0; printf '\\0'; {commands} && printf '\\0\\0' && env -0"
+    needed = list(activation)
+    if tuple(needed[:2]) == CONDA and all(line.startswith("export ") for line in needed[2:]):
+        # Most images' start-up files have done this already.
+        needed[:2] = [f"if ! {{ {_CONDA_IS_ACTIVE}; }}; then {' && '.join(CONDA)}; fi"]
+    script = f"env -0; printf '\\0'; {' && '.join(needed)} && printf '\\0\\0' && env -0"
     result = await environment.execute(f"bash -c {shlex.quote(script)}", timeout=300)
     before, _, rest = result.output.partition("\0\0")
     if not result.ok:
