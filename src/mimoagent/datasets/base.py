@@ -8,7 +8,7 @@ with the steps that every type gets.
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from mimoagent.datasets.config import GradingConfig, LeakPrevention
 from mimoagent.datasets.task import Row
@@ -16,7 +16,6 @@ from mimoagent.environments.base import Environment
 from mimoagent.environments.spec import SandboxSpec
 from mimoagent.errors import InfraError
 from mimoagent.grading.grade import Grade
-from mimoagent.grading.protection import Protection
 from mimoagent.grading.verifier import before_the_agent
 from mimoagent.worktree import leaks, repository
 from mimoagent.worktree.cleanup import clean_up
@@ -24,6 +23,9 @@ from mimoagent.worktree.files import need_own_directory
 from mimoagent.worktree.overwrites import forgetting_overwrites
 from mimoagent.worktree.patches import touched_paths
 from mimoagent.worktree.repository import Repository, work_root
+
+if TYPE_CHECKING:
+    from mimoagent.grading.protection import Protection
 
 NewSandbox = Callable[[SandboxSpec], Environment]
 """Makes another sandbox on the run's backend, to be started with `async with`."""
@@ -206,6 +208,8 @@ class Dataset(ABC):
             await leaks.strip_history(environment)
         self.repository = await Repository.find(environment)
         if self.config.protect_tests and self.protects_tests and self.has_verifier:
+            from mimoagent.grading.protection import Protection  # Tasks with no tests are spared the import.
+
             self._protection = await Protection.note(environment, work_root(self.repository, environment))
         if prevention == "hide" and self.repository:
             self._hidden = leaks.HiddenHistory(self.repository)
