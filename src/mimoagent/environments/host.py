@@ -10,7 +10,7 @@ import os
 import signal
 import subprocess
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from mimoagent.environments.waiting import wait_at_most
 
@@ -26,6 +26,7 @@ class Pipe:
         self._descriptor = descriptor
         self._loop = asyncio.get_running_loop()
         self._waiter: asyncio.Future[None] | None = None
+        self._is_poured = False
         self.closed = False
 
     async def read(self) -> bytes:
@@ -40,6 +41,19 @@ class Pipe:
             return b"" if self.closed else os.read(self._descriptor, CHUNK)
         except BlockingIOError:
             return None
+
+    def pour_into(self, take: Callable[[bytes], object]) -> None:
+        """From now on gives `take` all that comes, which is cheaper than a task that calls `read`."""
+        self._is_poured = True
+        self._loop.add_reader(self._descriptor, self.pour_now, take)
+
+    def pour_now(self, take: Callable[[bytes], object]) -> bool:
+        """Gives `take` the next bytes, and says whether there were any. At the end it closes the pipe."""
+        if data := self.read_now():
+            take(data)
+        elif data is not None:
+            self.close()
+        return bool(data)
 
     async def write(self, data: bytes) -> None:
         rest = memoryview(data)
@@ -67,6 +81,8 @@ class Pipe:
         if not self.closed:
             self.closed = True
             self._wake()
+            if self._is_poured:
+                self._loop.remove_reader(self._descriptor)
             os.close(self._descriptor)
 
     def _wake(self) -> None:

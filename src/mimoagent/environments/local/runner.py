@@ -8,7 +8,7 @@ import shlex
 import shutil
 import sys
 from collections.abc import Mapping
-from weakref import WeakValueDictionary
+from weakref import WeakSet, WeakValueDictionary
 
 from mimoagent.environments.commands import START_SHELL, Command, CommandRunner, Tags, encode
 from mimoagent.environments.framing import Capture
@@ -33,7 +33,7 @@ class LocalRunner(CommandRunner):
     def __init__(self, host_env: Mapping[bytes, bytes]) -> None:
         self.tags = Tags(processes.own_lock_limit())
         self._host_env = host_env
-        self._readers: set[asyncio.Task[None]] = set()
+        self._held_open = WeakSet[Pipe]()
         self._closed = False
         processes.note_strangers()
         self._clean_ups = [CleanUp(_KILLER, f"{self.tags.all.start}:{self.tags.all.stop}")]
@@ -51,16 +51,14 @@ class LocalRunner(CommandRunner):
             raise InfraError(f"cannot start a command: {error}", cause="spawn_failed") from error
         capture = Capture(command.max_output)
         output = process.pipes[1]
-        workers = [asyncio.create_task(_copy(output, capture))]
-        if command.stdin:
-            workers.append(asyncio.create_task(_feed(process.pipes[0], command.stdin)))
+        output.pour_into(capture.add)
+        feeding = asyncio.create_task(_feed(process.pipes[0], command.stdin)) if command.stdin else None
         status = None
         try:
             status = await process.wait(command.timeout)
         finally:
-            for worker in workers:
-                worker.cancel()
-            if command.stdin:
+            if feeding:
+                feeding.cancel()
                 process.pipes[0].close()
             self._finish_reading(output, capture)
             if status is None:
@@ -81,9 +79,8 @@ class LocalRunner(CommandRunner):
         await sweeper.sweep(self.tags.all)
         for clean_up in self._clean_ups:
             clean_up.cancel()
-        for reader in self._readers:
-            reader.cancel()
-        await asyncio.gather(*self._readers, return_exceptions=True)
+        for pipe in self._held_open:
+            pipe.close()
 
     def _spawn(self, command: Command, tag: int) -> HostProcess:
         launcher = (
@@ -104,27 +101,17 @@ class LocalRunner(CommandRunner):
     def _finish_reading(self, output: Pipe, capture: Capture) -> None:
         """Takes what is in the pipe. If a background child still holds it, drops the rest as it comes."""
         for _ in range(_READS_AFTER_EXIT):
-            if (data := output.read_now()) is None:
+            if not output.pour_now(capture.add):
                 break
-            if not data:
-                return output.close()
-            capture.add(data)
-        reader = asyncio.create_task(_copy(output, Capture(0)))
-        self._readers.add(reader)
-        reader.add_done_callback(self._readers.discard)
-        reader.add_done_callback(lambda _: output.close())
-        return None
+        if not output.closed:
+            output.pour_into(lambda _: None)
+            self._held_open.add(output)
 
 
 async def _turn_to_spawn() -> None:
     """One per pass of the event loop: each takes a millisecond or two, and a thousand may be due at once."""
     async with _spawning.setdefault(asyncio.get_running_loop(), asyncio.Lock()):
         await asyncio.sleep(0)
-
-
-async def _copy(pipe: Pipe, capture: Capture) -> None:
-    while data := await pipe.read():
-        capture.add(data)
 
 
 async def _feed(pipe: Pipe, data: bytes) -> None:
