@@ -7,10 +7,8 @@ import os
 import re
 import signal
 import sys
-from collections.abc import Coroutine, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
-from importlib import import_module
+from collections.abc import Coroutine
+from contextlib import suppress
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -59,14 +57,6 @@ def prepare() -> None:
     # As with `python -m`, a dotted class path may name a module in the current directory.
     sys.path.append("")
     load_global_env()
-
-
-@contextmanager
-def importing_aiohttp() -> Iterator[None]:
-    """Its import reads the system's certificates, which another core can do during the block's imports."""
-    with ThreadPoolExecutor(1) as thread:
-        thread.submit(import_module, "aiohttp")
-        yield
 
 
 def import_beside(*configs: str) -> None:

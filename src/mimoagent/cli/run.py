@@ -53,11 +53,11 @@ def run(
     Exits with 0 when every rollout has its result, 1 when some ended in an error or a budget ran out, 2 for
     bad input, and 130 when interrupted. The same command resumes the run.
     """
-    from mimoagent.cli import console
+    from mimoagent.cli.preload import importing_aiohttp
 
-    with console.importing_aiohttp():
+    with importing_aiohttp():
         from mimoagent import run_rollouts_async
-        from mimoagent.cli import display
+        from mimoagent.cli import console, display
 
     console.prepare()
     console.import_beside(*config)

@@ -1,0 +1,26 @@
+"""The shortcuts of the command line's start, which must change nothing but its cost."""
+
+import os
+import subprocess
+import sys
+
+import certifi
+
+_COUNT_CERTIFICATES = """
+import ssl
+from mimoagent.cli.preload import importing_aiohttp
+with importing_aiohttp():
+    pass
+from aiohttp import connector
+later = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+later.set_default_verify_paths()
+for context in connector._SSL_CONTEXT_VERIFIED, connector._SSL_CONTEXT_UNVERIFIED, later:
+    print(context.cert_store_stats()["x509"])
+"""
+
+
+def test_only_the_context_that_verifies_nothing_goes_without_certificates():
+    env = os.environ | {"SSL_CERT_FILE": certifi.where()}
+    counts = subprocess.check_output([sys.executable, "-c", _COUNT_CERTIFICATES], env=env)
+    verified, unverified, later = map(int, counts.split())
+    assert verified == later > unverified == 0
