@@ -43,15 +43,15 @@ class Pipe:
             return None
 
     def pour_into(self, take: Callable[[bytes], object]) -> None:
-        """From now on gives `take` all that comes, which is cheaper than a task that calls `read`."""
+        """From now on gives `take` what `read` would return, which is cheaper than a task that calls it."""
         self._is_poured = True
         self._loop.add_reader(self._descriptor, self.pour_now, take)
 
     def pour_now(self, take: Callable[[bytes], object]) -> bool:
         """Gives `take` the next bytes, and says whether there were any. At the end it closes the pipe."""
-        if data := self.read_now():
+        if (data := self.read_now()) is not None:
             take(data)
-        elif data is not None:
+        if data == b"":
             self.close()
         return bool(data)
 

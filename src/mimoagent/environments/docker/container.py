@@ -81,7 +81,7 @@ class _FirstShell(_EngineStream):
         super().__init__(engine, arguments)
         self._received: asyncio.Queue[bytes] = asyncio.Queue()
         self._ended = False
-        self._reader = asyncio.create_task(self._read_to_the_end())
+        self.process.pipes[1].pour_into(self._on_output)
 
     async def read(self) -> bytes:
         return b"" if self._ended and self._received.empty() else await self._received.get()
@@ -94,6 +94,7 @@ class _FirstShell(_EngineStream):
         self.process.pipes[0].close()
         clean = await self.process.wait(_EXIT_GRACE) == 0
         self.process.kill()
+        self._end()
         await super().close()
         return clean
 
@@ -107,12 +108,14 @@ class _FirstShell(_EngineStream):
         if not self._ended and _SHELL_ENDED in self.stderr:
             self._end()
 
-    async def _read_to_the_end(self) -> None:
-        """Output that nobody read would keep the client from exiting."""
-        while data := await super().read():
-            if not self._ended:
-                self._received.put_nowait(data)
-        self._end()
+    def _on_output(self, data: bytes) -> None:
+        """It is read to the end, since output that nobody read would keep the client from exiting."""
+        if not data:
+            self._end()
+            return
+        self._engine.note_life()
+        if not self._ended:
+            self._received.put_nowait(data)
 
 
 class Reachable:
