@@ -9,7 +9,7 @@ import uuid
 import pytest
 
 from mimoagent import run_rollouts
-from mimoagent.environments.docker.owner import OWNER_LABEL, owner_of
+from mimoagent.environments.owner import OWNER_LABEL, owner_of
 from mimoagent.testing import Call, ScriptedModel
 from tests.support.engines import docker_block
 from tests.support.runs import (

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from mimoagent.environments import pool
 from mimoagent.environments.base import RUN_LABEL
 from mimoagent.environments.docker import DockerConfig, DockerEnvironment
-from mimoagent.environments.docker.owner import OWNER_LABEL, is_dead, owner_of
+from mimoagent.environments.owner import OWNER_LABEL, is_dead, owner_of
 from mimoagent.environments.spec import SandboxSpec
 from mimoagent.errors import InfraError, InputError, SandboxWreckedError
 from tests.environments.backends import busybox, cancel_while_in_use, docker, eventually, wait_for_file

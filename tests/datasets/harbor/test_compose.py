@@ -15,7 +15,7 @@ from mimoagent import load_tasks, run_rollouts
 from mimoagent.datasets.config import GradingConfig
 from mimoagent.datasets.harbor import Harbor
 from mimoagent.environments.docker import DockerEnvironment
-from mimoagent.environments.docker.owner import OWNER_LABEL, owner_of
+from mimoagent.environments.owner import OWNER_LABEL, owner_of
 from mimoagent.errors import SnapshotError
 from mimoagent.testing import Call, ScriptedModel
 from tests.support import engines, runs

@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 
 from mimoagent import load_config
-from mimoagent.environments.docker.owner import OWNER_LABEL, owner_of
 from mimoagent.environments.kubernetes import KubernetesConfig, KubernetesEnvironment, upkeep
 from mimoagent.environments.kubernetes.manifest import describe_pod
 from mimoagent.environments.kubernetes.status import read_status
+from mimoagent.environments.owner import OWNER_LABEL, owner_of
 from mimoagent.environments.spec import ImageBuild, SandboxSpec
 from mimoagent.errors import InfraError, InputError
 from mimoagent.testing import ScriptedModel

@@ -20,7 +20,7 @@ from mimoagent.environments.daemonless.environment import DaemonlessEnvironment
 from mimoagent.environments.daemonless.names import ImageName
 from mimoagent.environments.daemonless.store import Record, Store
 from mimoagent.environments.daemonless.streams import DirectStream
-from mimoagent.environments.docker.owner import is_dead, owner_of
+from mimoagent.environments.owner import is_dead, owner_of
 from mimoagent.environments.pool import SHELL
 from mimoagent.environments.remote.users import as_user
 from mimoagent.environments.stream import Stream

@@ -17,7 +17,7 @@ import msgspec
 from mimoagent.environments.daemonless.programs import bare_environment, failure_of
 from mimoagent.environments.daemonless.store import Image, Store
 from mimoagent.environments.daemonless.users import UserNamespace
-from mimoagent.environments.docker.owner import is_dead, owner_of
+from mimoagent.environments.owner import is_dead, owner_of
 from mimoagent.environments.snapshots import SNAPSHOT_MISSING
 from mimoagent.environments.spec import Leftover
 from mimoagent.errors import InfraError, SnapshotError

@@ -10,8 +10,6 @@ from mimoagent.environments.daemonless.config import DaemonlessConfig
 from mimoagent.environments.daemonless.names import ImageName
 from mimoagent.environments.daemonless.programs import failure_of
 from mimoagent.environments.daemonless.store import pull_failed
-from mimoagent.environments.docker import rate_limit
-from mimoagent.environments.docker.client import Reply
 
 _LOG_LINE = re.compile(r'^time="\S+" level=\w+ msg="(.*)"$', re.MULTILINE)
 
@@ -27,6 +25,10 @@ _pullers = WeakKeyDictionary[asyncio.AbstractEventLoop, dict[float, _Puller]]()
 async def download(
     name: ImageName, argv: Sequence[str], config: DaemonlessConfig, env: Mapping[bytes, bytes] | None = None
 ) -> None:
+    # Only a run that pulls pays for the import of the Docker backend.
+    from mimoagent.environments.docker import rate_limit
+    from mimoagent.environments.docker.client import Reply
+
     async def attempt() -> Reply:
         complaint = await failure_of(argv, config.pull_timeout, env)
         return Reply(complaint is None, "", complaint or "")

@@ -5,7 +5,7 @@ import asyncio
 from mimoagent.environments.base import RUN_LABEL
 from mimoagent.environments.docker import compose, facts, snapshots
 from mimoagent.environments.docker.engine import Engine
-from mimoagent.environments.docker.owner import OWNER_LABEL
+from mimoagent.environments.owner import OWNER_LABEL
 from mimoagent.environments.spec import Leftover
 from mimoagent.errors import InfraError
 

@@ -14,8 +14,8 @@ from mimoagent.environments.docker.config import DockerConfig
 from mimoagent.environments.docker.container import Container
 from mimoagent.environments.docker.engine import Engine
 from mimoagent.environments.docker.mounts import mount_option
-from mimoagent.environments.docker.owner import OWNER_LABEL, is_dead, owner_of
 from mimoagent.environments.gpus import warn_of_gpu_types
+from mimoagent.environments.owner import OWNER_LABEL, is_dead, owner_of
 from mimoagent.environments.pool import SHELL
 from mimoagent.environments.snapshots import SNAPSHOT_MISSING, Snapshot, Survey
 from mimoagent.environments.spec import CommandResult, Leftover, SandboxSpec

@@ -10,7 +10,7 @@ from typing import Any
 from mimoagent.environments.base import RUN_LABEL
 from mimoagent.environments.docker.engine import Engine
 from mimoagent.environments.docker.new_files import CAN_LIST
-from mimoagent.environments.docker.owner import OWNER_LABEL
+from mimoagent.environments.owner import OWNER_LABEL
 from mimoagent.environments.snapshots import SNAPSHOT_MISSING
 from mimoagent.environments.spec import Leftover
 from mimoagent.environments.waiting import uninterrupted

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from mimoagent.environments.docker.owner import OWNER_LABEL, owner_of
 from mimoagent.environments.kubernetes.config import KubernetesConfig, Routing, millicores, size_in_bytes
+from mimoagent.environments.owner import OWNER_LABEL, owner_of
 from mimoagent.environments.spec import SandboxSpec
 
 CONTAINER = "main"

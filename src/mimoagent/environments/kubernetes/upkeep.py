@@ -6,13 +6,13 @@ from collections.abc import AsyncIterator, Iterable
 from datetime import UTC, datetime
 
 from mimoagent.environments.base import RUN_LABEL
-from mimoagent.environments.docker.owner import OWNER_LABEL, is_dead
 from mimoagent.environments.kubernetes.api import Json, RefusalError
 from mimoagent.environments.kubernetes.cluster import CLIENT_LABEL, Cluster
 from mimoagent.environments.kubernetes.config import KubernetesConfig
 from mimoagent.environments.kubernetes.credentials import WAY_OUT
 from mimoagent.environments.kubernetes.manifest import label_value
 from mimoagent.environments.kubernetes.pod import delete_pod
+from mimoagent.environments.owner import OWNER_LABEL, is_dead
 from mimoagent.environments.spec import Leftover
 from mimoagent.errors import InfraError
 

@@ -7,7 +7,7 @@ from mimoagent.environments.base import RUN_LABEL
 from mimoagent.environments.docker import facts
 from mimoagent.environments.docker.client import Client
 from mimoagent.environments.docker.engine import Engine
-from mimoagent.environments.docker.owner import OWNER_LABEL
+from mimoagent.environments.owner import OWNER_LABEL
 from mimoagent.environments.pool import SHELL
 from mimoagent.environments.spec import Leftover
 from mimoagent.environments.watchdog import CleanUp

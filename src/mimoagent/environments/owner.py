@@ -1,4 +1,4 @@
-"""Names the process that owns a container, so that it can be told for dead later and only for certain."""
+"""Names the process that owns a sandbox, so that it can be told for dead later and only for certain."""
 
 import functools
 import hashlib
