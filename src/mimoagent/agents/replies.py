@@ -69,10 +69,11 @@ _encode_strictly = json.JSONEncoder(allow_nan=False).encode
 _CLASSES = {
     "message": dict,
     "usage": Usage,
-    "raw": Mapping,
+    # The usual classes come first, since checking an abstract one is slow.
+    "raw": dict | Mapping,
     "tokens": CallTokens | None,
-    "flags": Set,
-    "discarded": Sequence,
+    "flags": frozenset | Set,
+    "discarded": tuple | Sequence,
 }
 
 

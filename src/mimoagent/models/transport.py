@@ -1,7 +1,7 @@
 """Sends a request once, and gives back the reply's body or raises a `Failure`."""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol
@@ -76,11 +76,12 @@ class Transport:
         if request.stream:
             silence = min(silence, self._config.stall_timeout)
         reading = _Reading(self._config.max_reply_bytes)
+        # Progress puts the deadline off, but not beyond the total.
+        last_useful_progress = reading.progressed_at + total - silence
         self._open_calls += 1
         try:
             async with (
-                clock.timeout(total),
-                clock.timeout(silence, excused=lambda: reading.progressed_at),
+                clock.timeout(silence, excused=lambda: min(reading.progressed_at, last_useful_progress)),
                 await self._post(connections, request) as response,
             ):
                 if response.status >= 300:
@@ -131,6 +132,7 @@ class _Reading:
     def __init__(self, max_bytes: int) -> None:
         self.progressed_at = clock.now()
         self._max_bytes = max_bytes
+        self._allowance = wire.Allowance(max_bytes)
 
     async def read(self, response: "ClientResponse", assembler: Assembler) -> Json:
         content_type = response.headers.get("content-type", "")
@@ -140,7 +142,10 @@ class _Reading:
             if "text/event-stream" in content_type:  # Some servers ignore what was asked for.
                 body = await self._read_stream(response, assembler)
             else:
-                body = wire.decode(b"".join([chunk async for chunk in self._chunks(response)]))
+                chunks = []
+                while chunk := await self._next_chunk(response):
+                    chunks.append(chunk)
+                body = wire.decode(b"".join(chunks))
             failures.raise_if_error(body)
         except MALFORMED as error:
             raise malformed(error) from None
@@ -148,7 +153,7 @@ class _Reading:
 
     async def _read_stream(self, response: "ClientResponse", assembler: Assembler) -> Json:
         splitter = wire.EventSplitter()
-        async for chunk in self._chunks(response):
+        while chunk := await self._next_chunk(response):
             events = [wire.decode(data) for data in splitter.feed(chunk) if data != b"[DONE]"]
             for event in events:
                 failures.raise_if_error(event)
@@ -159,17 +164,16 @@ class _Reading:
             raise Failure(Kind.BROKEN_REPLY, "the stream ended before the reply did")
         return body
 
-    async def _chunks(self, response: "ClientResponse") -> AsyncIterator[bytes]:
-        """The body's chunks, within the limit on its size.
+    async def _next_chunk(self, response: "ClientResponse") -> bytes:
+        """The body's next chunk, within the limit on its size, or none at its end.
 
-        They are counted after decompression, which aiohttp does a piece at a time.
+        Chunks are counted after decompression, which aiohttp does a piece at a time.
         """
-        allowance = wire.Allowance(self._max_bytes)
-        async for chunk in response.content.iter_any():
-            if excess := allowance.excess(chunk):
-                limit = f"{self._max_bytes:,} bytes (model.max_reply_bytes)"
-                raise Failure(Kind.TOO_LARGE, f"the reply {excess} {limit}")
-            yield chunk
+        chunk = await response.content.readany()
+        if excess := self._allowance.excess(chunk):
+            limit = f"{self._max_bytes:,} bytes (model.max_reply_bytes)"
+            raise Failure(Kind.TOO_LARGE, f"the reply {excess} {limit}")
+        return chunk
 
 
 def _is_ping(event: Json) -> bool:

@@ -169,7 +169,8 @@ def _checked(result: object, name: str) -> ToolResult:
         if not isinstance(result, ToolResult):
             raise TypeError(f"it is a {type(result).__name__}, not a str or a ToolResult")
         msgspec.convert(result, _ResultFields, from_attributes=True)
-        json.dumps([result.media, result.value], allow_nan=False)
+        if result.media or result.value is not None:
+            json.dumps([result.media, result.value], allow_nan=False)
     except (TypeError, ValueError, RecursionError) as error:
         message = f"the tool {name} returned a malformed result: {error}"
         raise InfraError(message, cause="malformed_tool_result") from error

@@ -60,7 +60,9 @@ def _stored_call(call: Json, reader: CallReader) -> Json:
 
 def _additions(fields: Json, *standard: str) -> Json:
     """What the provider has added, such as signatures. It all goes back, whether we know it or not."""
-    return {key: value for key, value in without(fields, *standard).items() if value not in (None, [], {})}
+    return {
+        key: value for key, value in fields.items() if key not in standard and value not in (None, [], {})
+    }
 
 
 def _usage(usage: Json) -> Usage:
