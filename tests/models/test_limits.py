@@ -116,6 +116,18 @@ async def test_a_slow_stream_is_no_stall(serve_raw):
     assert (await model.query(HELLO)).message["content"] == "a" * 30
 
 
+async def test_a_stream_that_keeps_making_progress_still_has_an_end(serve_raw, monkeypatch):
+    async def handler(request):
+        return await respond(request, [*[WORD % b"a"] * 200, END], STREAM, pause=0.05)
+
+    monkeypatch.setattr("mimoagent.models.transport._LEAST_TIME_FOR_A_STREAM", 0.8)
+    model = await serve_raw(handler, timeout=0.4, max_tries=1, model_kwargs={"stream": True})
+    started = time.monotonic()
+    with pytest.raises(ModelQueryError, match="stalled"):
+        await model.query(HELLO)
+    assert time.monotonic() - started >= 0.8
+
+
 async def test_a_reply_that_came_while_the_process_stood_still_counts(serve, stream):
     server, model = serve([Turn("In time.", delay=0.3)], stream=stream, timeout=1.5, max_tries=1)
     asking = asyncio.create_task(model.query(HELLO))
