@@ -110,8 +110,10 @@ class LocalRunner(CommandRunner):
 
 async def _turn_to_spawn() -> None:
     """One per pass of the event loop: each takes a millisecond or two, and a thousand may be due at once."""
-    async with _spawning.setdefault(asyncio.get_running_loop(), asyncio.Lock()):
-        await asyncio.sleep(0)
+    loop = asyncio.get_running_loop()
+    turn = _spawning.setdefault(loop, asyncio.Lock())
+    await turn.acquire()
+    loop.call_soon(turn.release)
 
 
 async def _feed(pipe: Pipe, data: bytes) -> None:
