@@ -47,11 +47,6 @@ def _pulse() -> _Pulse:
     return _pulses.get(loop) or _pulses.setdefault(loop, _Pulse())
 
 
-def stood_still() -> float:
-    """The seconds that the running event loop has lost since this module first saw it."""
-    return _pulse().lost()
-
-
 def now() -> float:
     """Like `time.monotonic`, but comparable only within one event loop."""
     return _pulse().now()
