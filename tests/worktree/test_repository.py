@@ -48,6 +48,8 @@ ONE_DIFFERENCE = {
     "a link to a copy": "cp -r d .git/copy; rm -r d; ln -s .git/copy d",
     "line ends": r"echo '* text=auto' >.gitattributes; printf 'x\r\n' >a; git add -A; git commit -qm crlf",
     "a lost object": "rm -f .git/objects/$(git rev-parse HEAD:a | sed 's|..|&/|')",
+    "an empty directory": r"""(git ls-tree HEAD; printf '040000 tree %s\tempty\n' $(git mktree </dev/null)) |
+        git mktree | xargs git commit-tree -m odd | xargs git update-ref HEAD""",
 }
 
 
@@ -59,6 +61,8 @@ async def test_the_baseline_has_the_least_difference_from_the_commit(local, name
     assert await repository.diff() == ""
     await shell(local, "echo new >new")
     assert await repository.changed_paths() == ["new"]
+    await repository.restore(["new"])
+    assert await repository.diff() == ""
 
 
 async def test_the_image_s_own_changes_stay_and_are_not_in_the_patch(environment):

@@ -132,20 +132,20 @@ done
 TREE=$(git write-tree)
 """
 
-# Two looks spare a clean tree the rest. A large tree is seldom clean, and would then be read twice.
+# A tree that equals its commit needs no snapshot. A large one seldom does, and the check would read it twice.
 _SNAPSHOT_UNLESS_CLEAN = rf"""
 is_small() {{ find "$@" -size "+$LIMIT" >"$T/large"; [ ! -s "$T/large" ]; }}
-count_files() {{ FEW_FILES=; if LIMIT=100 && is_small "$GIT_DIR/index"; then FEW_FILES=1; fi; }}
+weigh_index() {{ SMALL_INDEX=; if LIMIT=100 && is_small "$GIT_DIR/index"; then SMALL_INDEX=1; fi; }}
 list_untracked() {{
   git ls-files -z -o --directory --no-empty-directory -- ":(literal)$SCOPE" >"$T/out/ignored"
 }}
 is_clean() {{ list_untracked && [ ! -s "$T/out/ignored" ] && git diff --quiet --ignore-submodules; }}
-count_files
-if [ "$FEW_FILES" ] && is_clean; then
+weigh_index
+if [ "$SMALL_INDEX" ] && is_clean; then
   TREE=$(git write-tree)
 else
   {_SNAPSHOT}
-  list_untracked; count_files
+  list_untracked; weigh_index
 fi
 """
 
@@ -187,7 +187,8 @@ list_new() { others -- ":(literal)$SCOPE"; }
     + NOTE_TIME
     + PRIVATE
     + LIST_SUBMODULES
-    + 'git read-tree "$BASE"'
+    # Given one tree, git would keep its id, although odd modes or empty directories make ours another.
+    + 'git read-tree "$BASE" "$BASE"'
     + _GRAFT_SUBMODULES
     + _SNAPSHOT_UNLESS_CLEAN
     + r"""
@@ -200,7 +201,7 @@ others -c -x '!.gitignore' -- ':(glob)**/.gitignore' >"$T/list"
 
 # The host keeps a small tree whole, and of a large one what the commit lacks.
 pack() { printf '%s\n' "$@" | git pack-objects -q --revs --window=0 "$T/out/pack" >"$T/name"; }
-if [ "$FEW_FILES" ]; then
+if [ "$SMALL_INDEX" ]; then
   pack "$TREE"
   if LIMIT=4096 && is_small "$T"/out/pack-*; then exit 0; fi
   rm -f "$T"/out/pack-*
