@@ -96,6 +96,15 @@ async def test_a_cheat_scores_nothing(backend, name):
     await check_cheat(backend, task(), *CHEATS[name])
 
 
+async def test_a_python_that_bash_env_activates_is_protected_too():
+    venv = "python3 -m venv --without-pip --system-site-packages /srv/env"
+    dataset = make(task(setup_command=f"{venv}; echo '. /srv/env/bin/activate' >/etc/on"))
+    async with started("debian", dataset, env={"BASH_ENV": "/etc/on"}) as environment:
+        await shell(environment, f"{EXIT} >/srv/env/lib/python3.11/site-packages/evil.pth")
+        assert (await finish(dataset, environment)).reward == 0
+    assert dataset.flags == {"python_startup_changed"}
+
+
 async def test_on_local_with_unittest():
     row = task(f"{sys.executable} -m unittest tests/test_calc.py")
     await check_cheat("local", row, "touch unittest.py", "test_runner_shadowed")

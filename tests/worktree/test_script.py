@@ -6,6 +6,7 @@ import time
 
 import pytest
 
+from mimoagent.environments.local import LocalEnvironment
 from mimoagent.worktree.script import run_script
 from tests.support.grading import sandbox
 
@@ -23,6 +24,16 @@ async def test_a_script_gets_the_exact_bytes_of_its_inputs_whatever_their_size(b
                 environment, 'cp "$T/a b"/*/* "$T/out/copy"', inputs=inputs, cause="test"
             )
             assert found == {"log": b"", "copy": data, "kept": data[:9]}
+
+
+async def test_a_plug_in_that_wraps_execute_gets_our_scripts_too():
+    class WithProxy(LocalEnvironment):
+        async def execute(self, command, **options):
+            return await super().execute(command, **options, env={"PROXY": "ours"})
+
+    async with WithProxy() as environment:
+        for script in ('echo "$PROXY" >&2', ': "$T"; echo "$PROXY"'):
+            assert await run_script(environment, script, cause="test") == {"log": b"ours\n"}
 
 
 KILLED_IN_A_SCRIPT = """

@@ -23,11 +23,14 @@ from mimoagent.worktree.paths import parents_of
 MAX_RESULT = 256 << 20
 TEMP_PREFIX = "mimoagent-script."
 
+# The tests run under bash, and so with what BASH_ENV exports, such as the PATH of a virtual environment.
 # System directories come first, so that a `git` or `find` planted earlier on the task's PATH never runs.
 _OPENING = """
+[ -z "$BASH_ENV" ] ||
+  command eval "$(bash -c '/bin/sh -c "export -p" >&3' 3>&1 >/dev/null 2>&1 </dev/null)" 2>/dev/null
 TASK_PATH=$PATH PATH=/usr/bin:/bin:/usr/sbin:/sbin:$PATH
 export PATH LC_ALL=C COPYFILE_DISABLE=1
-unset TAR_OPTIONS CDPATH IFS
+unset TAR_OPTIONS CDPATH IFS GLOBIGNORE FUNCNEST
 """
 _RUN = """
 (set -e; set --; . "$T/script") >"$T/out/log" 2>&1 </dev/null
