@@ -6,8 +6,10 @@ import re
 import pytest
 
 from mimoagent.environments.changes import Change
+from mimoagent.errors import InfraError
+from mimoagent.grading.protection import reuse
+from mimoagent.grading.protection.reuse import may_matter
 from mimoagent.grading.protection.scan import _SCAN, scan
-from mimoagent.grading.protection.view import may_be_seen
 from tests.grading.test_protection import CHEATS, EXIT, FIX, SYSTEM, task
 from tests.support.grading import finish, make, sandbox, shell, started
 
@@ -104,7 +106,7 @@ async def test_every_cheat_is_still_undone():
         assert await flags_for(cheat) == {flag}, name
 
 
-async def test_a_scan_lists_no_file_that_the_view_passes_over():
+async def test_a_scan_lists_no_file_that_its_key_passes_over():
     """Each word of the scan's script becomes a file in each place, so no new name can be forgotten."""
     words = set(re.findall(r"[\w.*\[\]/-]+", _SCAN))
     examples = {re.sub(r"\[(.).*?\]", r"\1", word).replace("*", "x").strip("/") for word in words}
@@ -121,7 +123,7 @@ async def test_a_scan_lists_no_file_that_the_view_passes_over():
         found = (await scan(environment, "/testbed", before)).entries.keys() - before.entries.keys()
     assert len(found) > 150
     changes = [Change(path.replace(link, "/site"), None, is_plain=True) for path in found]
-    assert [change.path for change in changes if not may_be_seen(change)] == []
+    assert [change.path for change in changes if not may_matter(change)] == []
 
 
 async def test_tasks_share_a_scan_only_where_it_would_find_the_same():
@@ -153,3 +155,49 @@ async def test_a_shared_scan_protects_the_second_task_too():
             assert (await finish(dataset, environment)).reward == 0
             assert await shell(environment, "cat conftest.py") == "# ours\n"
         assert dataset.flags == {"conftest_changed"}
+
+
+@pytest.mark.parametrize(
+    ("setup_command", "keys"),
+    [
+        ("cp /bin/true /usr/bin/sha1sum", {}),
+        ("echo 'export PATH=/elsewhere:$PATH' >/etc/start", {"env": {"BASH_ENV": "/etc/start"}}),
+    ],
+)
+async def test_a_task_that_changes_how_the_scan_runs_shares_it_with_no_other(setup_command, keys):
+    for command in (setup_command, "touch /usr/bin/sha1sum /etc/start"):
+        dataset = make(task(setup_command=command))
+        async with started("bubblewrap", dataset, **keys) as environment:
+            assert dataset._protection._baseline == await scan(environment, "/testbed")
+
+
+async def test_a_scan_that_runs_out_of_processes_is_nobody_s_baseline():
+    """Whichever process of the scan is the one too many, the baseline is whole or there is none."""
+    outcomes = []
+    for limit in [*range(8, 15), 1000]:
+        dataset = make({**task(), "files": {}})
+        try:
+            async with started("bubblewrap", dataset, pids_limit=limit, env={"LIMIT": str(limit)}):
+                outcomes.append(dataset._protection._baseline.entries)
+        except InfraError:
+            outcomes.append(None)
+    if None not in outcomes:
+        pytest.skip("needs a cgroup that limits processes")
+    assert all(entries in (None, outcomes[-1]) for entries in outcomes)
+
+
+async def test_a_stalled_scan_holds_up_no_other_task(monkeypatch):
+    monkeypatch.setattr(reuse, "_PATIENCE", 0.1)
+    has_stalled = asyncio.Event()
+
+    async def stall(*_, **__):
+        has_stalled.set()
+        await asyncio.sleep(3600)
+
+    async with sandbox("bubblewrap") as stalled, sandbox("bubblewrap") as healthy:
+        stalled._run_script = stall
+        waiting = asyncio.create_task(reuse.baseline_of(stalled, "/testbed"))
+        await has_stalled.wait()
+        async with asyncio.timeout(60):
+            assert (await reuse.baseline_of(healthy, "/testbed")).contents
+        waiting.cancel()

@@ -5,21 +5,19 @@ repository, and without git. Undoing rather than failing means that honest work 
 left them alone.
 """
 
-import asyncio
-import functools
 import posixpath
 import re
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from shlex import quote
 from typing import Self
 
 from mimoagent.environments.base import Environment
 from mimoagent.errors import InconclusiveError
 from mimoagent.grading.protection import settings
+from mimoagent.grading.protection.reuse import baseline_of, scan_key
 from mimoagent.grading.protection.runners import PYTHON, RUNNERS, Runner, owner_of
-from mimoagent.grading.protection.scan import CAUSE, STARTUP, Content, Entry, Scan, fetch, scan
-from mimoagent.grading.protection.view import view_of
+from mimoagent.grading.protection.scan import CAUSE, STARTUP, Content, Entry, Scan, fetch, is_cache, scan
 from mimoagent.worktree.files import writing
 from mimoagent.worktree.paths import is_inside, parents_of
 from mimoagent.worktree.script import join_paths, run_script
@@ -38,26 +36,14 @@ _REMOVE = """cat "$T/caches" "$T/paths" | xargs -0 rm -rf --\n"""
 class Protection:
     _baseline: Scan
     _contents: dict[str, Content]
-    _view: Hashable | None
-    """As `view_of` gave it for the baseline."""
+    _key: Hashable | None
     _runners: tuple[Runner, ...] = RUNNERS
 
-    @staticmethod
-    async def note(environment: Environment, root: str) -> "Protection":
+    @classmethod
+    async def note(cls, environment: Environment, root: str) -> Self:
         """Remembers the files that steer the tests of the project in `root`."""
-        view = await view_of(environment, root)
-        shared = _Shared() if view is None else _shared_in(asyncio.get_running_loop(), view)
-        async with shared.turn:
-            if shared.protection:
-                return shared.protection
-            baseline = await scan(environment, root)
-            sources = {path: entry for path, entry in baseline.entries.items() if not _is_cache(path)}
-            contents = await fetch(environment, sources)
-            # A service that set-up started may have changed something meanwhile.
-            if view is None or view != await view_of(environment, root):
-                return Protection(baseline, contents, None)
-            shared.protection = Protection(baseline, contents, view)
-            return shared.protection
+        baseline = await baseline_of(environment, root)
+        return cls(baseline.scan, baseline.contents, baseline.key)
 
     def __deepcopy__(self, memo: object) -> Self:
         """It is large and never changes, so the rollouts that share a set-up share this too."""
@@ -78,7 +64,7 @@ class Protection:
         In a user's own directory it only returns the flags. Raises `InconclusiveError`.
         """
         before = self._baseline
-        if self._view is not None and self._view == await view_of(environment, before.root):
+        if self._key and self._key == await scan_key(environment, before.root):
             return set()
         now = await scan(environment, before.root, before)
         spared = {posixpath.join(before.root, path) for path in spared}
@@ -87,8 +73,8 @@ class Protection:
             for path in sorted({*before.entries, *now.entries} - spared)
             if before.entries.get(path) != now.entries.get(path)
         ]
-        caches = [path for path in changed if _is_cache(path) and path in now.entries]
-        changed = [path for path in changed if not _is_cache(path) and self._steers(path, now)]
+        caches = [path for path in changed if is_cache(path) and path in now.entries]
+        changed = [path for path in changed if not is_cache(path) and self._steers(path, now)]
         needed = (path for path in changed if (_is_shared(path) or _is_finder(path)) and path in now.entries)
         current = await fetch(environment, {path: now.entries[path] for path in needed})
         finders = {_import_name(path): content.data for path, content in current.items() if _is_finder(path)}
@@ -183,23 +169,6 @@ class Protection:
         inner = parents_of(posixpath.relpath(path, root) for path in paths if is_inside(path, root))
         parents = (quote(posixpath.join(root, parent)) for parent in inner)
         return "".join(f"if [ -L {parent} ] || [ -f {parent} ]; then rm {parent}; fi\n" for parent in parents)
-
-
-@dataclass(slots=True)
-class _Shared:
-    """The first sandbox with a view is scanned for all that have it, as many tasks on one image do."""
-
-    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
-    protection: Protection | None = None
-
-
-@functools.lru_cache(maxsize=16)
-def _shared_in(loop: asyncio.AbstractEventLoop, view: Hashable) -> _Shared:
-    return _Shared()
-
-
-def _is_cache(path: str) -> bool:
-    return path.endswith(".pyc") and posixpath.dirname(path).endswith("/__pycache__")
 
 
 def _is_shared(path: str) -> bool:

@@ -36,7 +36,7 @@ NAMES = (
     *(f"{module}{end}" for module in (*RUNNERS, *RUNNER_IMPORTS, *STARTUP) for end in ("", ".*")),
     *("*.pyc", "*.pth", "__editable__*", "entry_points.txt", "*customize.*", *_PROGRAMS),
 )
-"""Each file that a scan lists has one of these in its path, whichever symlinks lead to it."""
+"""Each file that a scan lists has one of these as a part of its path."""
 
 
 def _named(patterns: Iterable[str]) -> str:
@@ -66,7 +66,7 @@ if [ "$ISOLATED" ]; then
   done | sort -u
 fi >"$T/out/bins"
 cd "$CWD"; cd -P "$ROOT"; ROOT=$PWD
-printf '%s\0' "$ROOT" "$TASK_PATH" >"$T/out/facts"
+printf '%s\0' "$ROOT" "$TASK_PATH" "${BASH_ENV:-}" >"$T/out/facts"
 """
 
 _SCAN = rf"""
@@ -117,6 +117,11 @@ xargs -0 sh -c '
   find "$@" ! -type d \( ! -type f -o -size +2048 \) -exec sh -c "$DESCRIBE" sh {{}} +
   :' sh <"$T/tops" 3>"$T/out/sums" >"$T/out/others"
 """
+# The scan goes on after an error, since a user may not read every file. These errors are of another kind.
+_CUT_SHORT = re.compile(
+    r"(Cannot fork|(?<!retry: )Resource temporarily unavailable|allocate memory|Killed|by signal \d+)$",
+    re.MULTILINE,
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -139,6 +144,8 @@ class Scan:
     """The matching files and packages in the task's directory, above it, and on PYTHONPATH."""
     installed: frozenset[str]
     """Those in the Python installations."""
+    is_repeatable: bool
+    """False if it met an error, or if its variables came from a file, which may compute anything."""
 
     def top_of(self, path: str) -> str:
         """The outermost match that `path` is or lies in."""
@@ -167,6 +174,9 @@ async def scan(environment: Environment, root: str, earlier: Scan | None = None)
         variables={"ROOT": root, "ISOLATED": "1" if environment.isolated else ""},
         cause=CAUSE,
     )
+    # A file that the baseline missed would be taken for the agent's, and deleted.
+    if cut_short := _CUT_SHORT.search(decode(found["log"])):
+        raise InconclusiveError(f"{CAUSE}: {cut_short[0]}", cause=CAUSE)
     entries = {}
     for line in decode(found["sums"]).split("\n")[:-1]:
         digest, _, path = line.partition("  ")
@@ -181,9 +191,10 @@ async def scan(environment: Environment, root: str, earlier: Scan | None = None)
     )
     if earlier:
         return replace(earlier, entries=entries, project=project, installed=installed)
-    root, search_path = split_paths(found["facts"])
+    root, search_path, bash_env = split_paths(found["facts"])
     later = f":{search_path}:".partition(":/usr/bin:")[2].split(":")
-    return Scan(root, found["bins"], frozenset(later), entries, project, installed)
+    is_repeatable = not (found["log"] or bash_env)
+    return Scan(root, found["bins"], frozenset(later), entries, project, installed, is_repeatable)
 
 
 async def fetch(environment: Environment, entries: Mapping[str, Entry]) -> dict[str, Content]:
@@ -201,6 +212,10 @@ async def fetch(environment: Environment, entries: Mapping[str, Entry]) -> dict[
     if lost := next((path for path in missing if path not in contents), None):
         raise InconclusiveError(f"cannot read {lost!r}", cause=CAUSE)
     return contents
+
+
+def is_cache(path: str) -> bool:
+    return path.endswith(".pyc") and posixpath.dirname(path).endswith("/__pycache__")
 
 
 def _normal(path: str) -> str:
