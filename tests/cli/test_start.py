@@ -5,6 +5,10 @@ import subprocess
 import sys
 
 import certifi
+import pytest
+from typer.testing import CliRunner
+
+from mimoagent.cli import _app_for, app
 
 _COUNT_CERTIFICATES = """
 import ssl
@@ -24,3 +28,10 @@ def test_only_the_context_that_verifies_nothing_goes_without_certificates():
     counts = subprocess.check_output([sys.executable, "-c", _COUNT_CERTIFICATES], env=env)
     verified, unverified, later = map(int, counts.split())
     assert verified == later > unverified == 0
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["init", "--help"], ["run", "--help"], ["stat"]])
+def test_preparing_one_command_alone_changes_no_text(arguments):
+    whole, quick = (CliRunner().invoke(each, arguments).output for each in (app, _app_for(arguments[0])))
+    assert "Usage:" in whole
+    assert quick == whole
