@@ -1,7 +1,7 @@
 """Looks out for a full disk and short memory, from a process that goes on while the runner stands still.
 
-It runs as a script, and imports little, since every run pays for its start. It writes a byte for each strain
-that it sees, and ends with its input.
+It runs as a script, so it imports only the standard library, and little of that, since every run pays for its
+start. It writes a byte for each strain that it sees, and ends with its input.
 """
 
 import os
