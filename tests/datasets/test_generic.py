@@ -1,6 +1,7 @@
 import pytest
 from pydantic import ValidationError
 
+from mimoagent.datasets.generic import Generic
 from mimoagent.errors import InconclusiveError, InfraError
 from mimoagent.worktree.patches import touched_paths
 from tests.support.grading import finish, make, rollout, sandbox, shell, started, unified
@@ -182,3 +183,14 @@ def test_only_a_bare_question_needs_no_sandbox():
     for name in ("docker_image", "cwd", "git_url", "base_commit", "setup_command", "test_command"):
         assert make({name: "x"}).needs_sandbox
     assert make({"files": {"x": ""}}).needs_sandbox
+
+
+async def test_what_a_subclass_adds_to_the_row_s_files_is_in_the_baseline():
+    class WithNotes(Generic):
+        async def prepare(self, environment):
+            await super().prepare(environment)
+            await environment.write_file("notes", b"ours")
+
+    dataset = make(ROW, WithNotes)
+    async with started("local", dataset) as environment:
+        assert await dataset.take_patch(environment) == ""

@@ -1,4 +1,5 @@
 import subprocess
+from dataclasses import replace
 
 import pytest
 
@@ -63,6 +64,25 @@ async def test_the_baseline_has_the_least_difference_from_the_commit(local, name
     assert await repository.changed_paths() == ["new"]
     await repository.restore(["new"])
     assert await repository.diff() == ""
+
+
+async def test_a_new_repository_has_the_baseline_that_a_search_finds(environment):
+    files = {"a/.gitignore": "*.log\n", "a/kept.log": "", "x.pyc": "litter", "run": "#!/bin/sh\r\n"}
+    created, found = await Repository.create(environment, files), await Repository.find(environment)
+    assert replace(created, _noted_at="") == replace(found, _noted_at="")
+    with pytest.raises(FileExistsError):
+        await Repository.create(environment, {"other": ""})
+    assert await created.diff() == ""
+
+
+@pytest.mark.parametrize(
+    ("before", "files"),
+    [("touch x.pyc", {"a": ""}), ("", {".gitattributes": "* text=auto", "a": "x\r\n"})],
+)
+async def test_a_new_repository_gives_no_baseline_if_its_commit_is_not_all(local, before, files):
+    await shell(local, before)
+    assert await Repository.create(local, files) is None
+    assert await (await Repository.find(local)).diff() == ""
 
 
 async def test_the_image_s_own_changes_stay_and_are_not_in_the_patch(environment):

@@ -206,7 +206,9 @@ class Dataset(ABC):
         if prevention != "none":
             need_own_directory(environment, "Stripping the git history")
             await leaks.strip_history(environment)
-        self.repository = await Repository.find(environment)
+        # A built-in `prepare` may have noted the baseline, but either step above would outdate it.
+        if not self.repository or self.config.anti_hack_cleanup or prevention != "none":
+            self.repository = await Repository.find(environment)
         if self.config.protect_tests and self.protects_tests and self.has_verifier:
             from mimoagent.grading.protection import Protection  # Tasks with no tests are spared the import.
 

@@ -24,7 +24,7 @@ from mimoagent.worktree.cleanup import GRADING_LEFTOVERS, remove_paths
 from mimoagent.worktree.files import clearing, need_own_directory, overwrite
 from mimoagent.worktree.overwrites import forgetting_overwrites
 from mimoagent.worktree.paths import inner_path, is_inside, parents_of
-from mimoagent.worktree.repository import commit_baseline, run_in_repository
+from mimoagent.worktree.repository import Repository, commit_baseline, run_in_repository
 from mimoagent.worktree.script import decode, run_script
 
 _CLONE_ATTEMPTS = 3
@@ -165,9 +165,14 @@ class Generic(CommandGraded):
                 self._image_tests = await artifacts.pack(environment, "/tests")
             await remove_paths(environment, f'"$CWD/.build_env" {GRADING_LEFTOVERS}')
         prevention = self.config.git_leak_prevention
-        if row.files and not await commit_baseline(environment, row.files, only_if_new=True):
+        try:
+            created = await Repository.create(environment, row.files) if row.files else None
+        except FileExistsError:
+            created = None
             async with forgetting_overwrites(environment, prevention):
                 await commit_baseline(environment, row.files)
+        if not row.setup_command and type(self).prepare is Generic.prepare:  # Nothing more changes the tree.
+            self.repository = created
         if row.setup_command:
             was_empty = not (await run_script(environment, 'ls -A "$CWD"', cause="setup_failed"))["log"]
             async with forgetting_overwrites(environment, prevention):

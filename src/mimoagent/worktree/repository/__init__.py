@@ -61,10 +61,26 @@ class Repository:
     @classmethod
     async def find(cls, environment: Environment) -> Self | None:
         """Notes the baseline of the working directory's repository. None without one, or without git."""
+        return await cls._note(environment, scripts.BASELINE, _LITTER | scripts.PRIVATE_INPUTS)
+
+    @classmethod
+    async def create(cls, environment: Environment, files: Mapping[str, str]) -> Self | None:
+        """`commit_baseline`, unless a repository is in or around the directory: that is a `FileExistsError`.
+
+        Where the commit is all of the tree, this saves a call and gives what `find` would. Otherwise None.
+        """
+        script, inputs = _committing(environment, files)
+        # Attributes can convert a file as it is committed.
+        if not any(path.endswith(".gitattributes") for path in files):
+            script, inputs = script + scripts.BASELINE_IF_WAS_EMPTY, inputs | scripts.PRIVATE_INPUTS
+        return await cls._note(environment, scripts.LOOK_AROUND + script, inputs)
+
+    @classmethod
+    async def _note(cls, environment: Environment, script: str, files: Mapping[str, bytes]) -> Self | None:
         host_time = left_out.host_time()
-        found = await run_in_repository(
-            environment, scripts.BASELINE, inputs=_LITTER | scripts.PRIVATE_INPUTS, cause="baseline_failed"
-        )
+        found = await run_in_repository(environment, script, inputs=files, cause="baseline_failed")
+        if "stopped" in found:
+            raise FileExistsError(f"a repository is in or around {environment.cwd}")
         if "facts" not in found:
             return None
         root, prefix, git_dir, scope, head, baseline = split_paths(found["facts"])
@@ -196,21 +212,21 @@ def work_root(repository: Repository | None, environment: Environment) -> str:
     return repository.root if repository and environment.isolated else environment.cwd
 
 
-async def commit_baseline(
-    environment: Environment, files: Mapping[str, str] | None = None, *, only_if_new: bool = False
-) -> bool:
+async def commit_baseline(environment: Environment, files: Mapping[str, str] | None = None) -> None:
     """Makes the working directory a repository with one commit, unless it is in one or git is missing.
 
     `files` are first written into the working directory, and committed in either case, even if ignored.
-    With `only_if_new`, a repository in or around the directory makes it do nothing and return False.
     """
+    script, inputs = _committing(environment, files or {})
+    await run_in_repository(environment, f"WAS_EMPTY=\n{script}", inputs=inputs, cause="baseline_failed")
+
+
+def _committing(environment: Environment, files: Mapping[str, str]) -> tuple[str, dict[str, bytes]]:
     need_own_directory(environment, "Committing a baseline")
-    write, inputs = overwriting(files or {})
-    inputs |= {**_LITTER, "paths": join_paths(files or ())}
-    script = scripts.STOP_AT_A_REPOSITORY * only_if_new + write + scripts.AS_BASELINE_AUTHOR + scripts.COMMIT
-    return "stopped" not in await run_in_repository(
-        environment, script, inputs=inputs, variables={"WAS_EMPTY": ""}, cause="baseline_failed"
-    )
+    write, inputs = overwriting(files)
+    return write + scripts.AS_BASELINE_AUTHOR + scripts.COMMIT, inputs | _LITTER | {
+        "paths": join_paths(files)
+    }
 
 
 async def apply_patch(

@@ -46,16 +46,6 @@ as_baseline_author() {
 }
 """
 
-STOP_AT_A_REPOSITORY = r"""
-WAS_EMPTY=1
-for entry in * .[!.]* ..?*; do if [ -e "$entry" ] || [ -L "$entry" ]; then WAS_EMPTY=; fi; done
-has_one_below() { [ "$HERE" != / ] && [ -z "$WAS_EMPTY" ] && [ "$(find . -xdev -name .git -prune)" ]; }
-if [ "$ROOT" ] || has_one_below; then
-  : >"$T/out/stopped"
-  exit 0
-fi
-"""
-
 COMMIT = r"""
 command -v git >/dev/null || exit 0
 if [ -z "$ROOT" ]; then
@@ -132,23 +122,6 @@ done
 TREE=$(git write-tree)
 """
 
-# A tree that equals its commit needs no snapshot. A large one seldom does, and the check would read it twice.
-_SNAPSHOT_UNLESS_CLEAN = rf"""
-is_small() {{ find "$@" -size "+$LIMIT" >"$T/large"; [ ! -s "$T/large" ]; }}
-weigh_index() {{ SMALL_INDEX=; if LIMIT=100 && is_small "$GIT_DIR/index"; then SMALL_INDEX=1; fi; }}
-list_untracked() {{
-  git ls-files -z -o --directory --no-empty-directory -- ":(literal)$SCOPE" >"$T/out/ignored"
-}}
-is_clean() {{ list_untracked && [ ! -s "$T/out/ignored" ] && git diff --quiet --ignore-submodules; }}
-weigh_index
-if [ "$SMALL_INDEX" ] && is_clean; then
-  TREE=$(git write-tree)
-else
-  {_SNAPSHOT}
-  list_untracked; weigh_index
-fi
-"""
-
 # What in the real git directory could run code or hide files, to tell whether the agent changed it.
 FINGERPRINT = r"""
 if [ -e "$REAL/hooks" ] || [ -e "$REAL/info/attributes" ] || [ -e "$REAL/refs/replace" ]; then
@@ -160,7 +133,7 @@ if [ -f "$REAL/config" ] && [ -r "$REAL/config" ]; then
 fi >"$T/out/config"
 """
 
-BASELINE = (
+_OPEN_BASELINE = (
     r"""
 [ "$ROOT" ] && command -v git >/dev/null || exit 0
 REAL=${ROOT%/}/.git
@@ -186,12 +159,14 @@ list_new() { others -- ":(literal)$SCOPE"; }
     + FINGERPRINT
     + NOTE_TIME
     + PRIVATE
-    + LIST_SUBMODULES
-    # Given one tree, git would keep its id, although odd modes or empty directories make ours another.
-    + 'git read-tree "$BASE" "$BASE"'
-    + _GRAFT_SUBMODULES
-    + _SNAPSHOT_UNLESS_CLEAN
-    + r"""
+    + 'git read-tree "$BASE"'
+)
+
+_LIST_IGNORED = r"""
+git ls-files -z -o --directory --no-empty-directory -- ":(literal)$SCOPE" >"$T/out/ignored"
+"""
+
+_SAVE_BASELINE = r"""
 printf '%s\0' "$ROOT" "$PREFIX" "$REAL" "$SCOPE" "$COMMIT" "$TREE" >"$T/out/facts"
 while IFS= read -r line; do printf '%s\n' "$line"; done <"$GIT_DIR/objects/info/alternates" >"$T/out/objects"
 others -c -x '!.gitignore' -- ':(glob)**/.gitignore' >"$T/list"
@@ -201,7 +176,8 @@ others -c -x '!.gitignore' -- ':(glob)**/.gitignore' >"$T/list"
 
 # The host keeps a small tree whole, and of a large one what the commit lacks.
 pack() { printf '%s\n' "$@" | git pack-objects -q --revs --window=0 "$T/out/pack" >"$T/name"; }
-if [ "$SMALL_INDEX" ]; then
+is_small() { find "$@" -size "+$LIMIT" >"$T/large"; [ ! -s "$T/large" ]; }
+if LIMIT=100 && is_small "$GIT_DIR/index"; then
   pack "$TREE"
   if LIMIT=4096 && is_small "$T"/out/pack-*; then exit 0; fi
   rm -f "$T"/out/pack-*
@@ -213,7 +189,27 @@ if LIMIT=16384 && ! is_small "$T"/out/pack-* && [ "$OWNED" ] && [ -w "$OBJECTS/p
   mv "$T"/out/pack-* "$OBJECTS/pack/"
 fi
 """
-)
+
+BASELINE = _OPEN_BASELINE + LIST_SUBMODULES + _GRAFT_SUBMODULES + _SNAPSHOT + _LIST_IGNORED + _SAVE_BASELINE
+
+# Stops at a repository in or around the directory, and in an empty directory sets WAS_EMPTY.
+LOOK_AROUND = r"""
+WAS_EMPTY=1
+for entry in * .[!.]* ..?*; do if [ -e "$entry" ] || [ -L "$entry" ]; then WAS_EMPTY=; fi; done
+has_one_below() { [ "$HERE" != / ] && [ -z "$WAS_EMPTY" ] && [ "$(find . -xdev -name .git -prune)" ]; }
+if [ "$ROOT" ] || has_one_below; then : >"$T/out/stopped"; exit 0; fi
+"""
+
+# It follows COMMIT. A directory that was empty now holds that commit and no more, so it needs no snapshot.
+BASELINE_IF_WAS_EMPTY = rf"""
+[ "$WAS_EMPTY" ] || exit 0
+ROOT=$HERE
+export GIT_DIR="$ROOT/.git"
+{_OPEN_BASELINE}
+TREE=$(git write-tree)
+: >"$T/out/ignored"; : >"$T/grafted"
+{_SAVE_BASELINE}
+"""
 
 # It stages nothing. In our own git directory, no filter or hook of the repository runs.
 REFRESH_INDEX = (
