@@ -19,14 +19,17 @@ MANY = 100_000
 
 def long_rollout(bench: Bench, runs: int) -> None:
     """A step lasts from a reply to the next request; its first bytes tell working from sending."""
-    for contender in (*bench.versions, "floor"):
-        histories = [bench.run(contender, Workload(1, 1000, 1)).calls["rollout-0"] for _ in range(runs)]
+    taken: dict[str, list[Measurement]] = {contender: [] for contender in (*bench.versions, "floor")}
+    for _, contender in itertools.product(range(runs), taken):
+        taken[contender].append(bench.run(contender, Workload(1, 1000, 1)))
+    for contender, measurements in taken.items():
+        histories = [measurement.calls["rollout-0"] for measurement in measurements]
         for label, window in (("steps 1-100", slice(0, 101)), ("steps 901-1000", slice(900, None))):
             pairs = [pair for history in histories for pair in itertools.pairwise(history[window])]
             working = median(after["began"] - before["answered"] for before, after in pairs)
             sending = median(after["received"] - after["began"] for _, after in pairs)
             print(
-                f"{contender:10} {label:15} {working * 1000:5.1f} ms, and {sending * 1000:4.1f} ms of sending"
+                f"{contender:10} {label:15} {working * 1000:5.2f} ms, and {sending * 1000:4.2f} ms of sending"
             )
 
 
@@ -75,15 +78,16 @@ def _print_starts(label: str, samples: dict[str, list[Measurement]]) -> None:
 
 
 def lag(bench: Bench, runs: int) -> None:
-    lags: list[float] = []
-    for _ in range(runs):
+    taken: dict[str, list[float]] = {name: [] for name in bench.versions}
+    for _, version in itertools.product(range(runs), taken):
         with bench.scratch() as directory:
-            _, *arguments = bench.command("mimoagent", CROWD, directory)
-            command = [sys.executable, str(HERE / "with_lag_probe.py"), *arguments]
-            check_work("mimoagent", CROWD, bench.measure(command, directory).calls)
-            lags += json.loads((directory / "lag.json").read_text())
-    figures = {"median": median(lags), "99th percentile": quantiles(lags, n=100)[-1], "most": max(lags)}
-    print("; ".join(f"{name} {seconds * 1000:.0f} ms" for name, seconds in figures.items()))
+            program, *arguments = bench.command(version, CROWD, directory)
+            command = [str(Path(program).with_name("python")), str(HERE / "with_lag_probe.py"), *arguments]
+            check_work(version, CROWD, bench.measure(command, directory).calls)
+            taken[version] += json.loads((directory / "lag.json").read_text())
+    for version, lags in taken.items():
+        figures = {"median": median(lags), "99th percentile": quantiles(lags, n=100)[-1], "most": max(lags)}
+        print(f"{version:10}", "; ".join(f"{name} {value * 1000:.0f} ms" for name, value in figures.items()))
 
 
 def background(bench: Bench, runs: int) -> None:
@@ -109,10 +113,12 @@ def token_history(bench: Bench, runs: int) -> None:
 
 def help_text(bench: Bench, runs: int) -> None:
     with bench.scratch() as directory:
-        for name in bench.versions:
+        seconds: dict[str, list[float]] = {name: [] for name in bench.versions}
+        for _, name in itertools.product(range(runs), seconds):
             program, *_ = bench.command(name, Workload(1, 1, 1), directory)
-            seconds = median(bench.measure([program, "--help"], directory).seconds for _ in range(runs))
-            print(f"{name:10} {seconds:.2f} s")
+            seconds[name].append(bench.measure([program, "--help"], directory).seconds)
+        for name, taken in seconds.items():
+            print(f"{name:10} {median(taken):.3f} s")
 
 
 MEASURES: dict[str, Callable[[Bench, int], None]] = {
