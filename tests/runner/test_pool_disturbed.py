@@ -32,7 +32,7 @@ async def test_a_cancel_leaves_no_sandbox_and_no_script_directory(tmp_path, monk
         async def grade(self, environment, new_sandbox):
             if (grading := next(gradings)) == hangs_in:
                 hanging.append(environment)
-                await run_script(environment, 'touch "$CWD/hanging"; sleep 600', cause="hung")
+                await run_script(environment, 'touch "$T/made" "$CWD/hanging"; sleep 600', cause="hung")
             elif grading == "the grading":
                 raise InconclusiveError("too slow", cause="verifier_timeout")
             return await super().grade(environment, new_sandbox)
