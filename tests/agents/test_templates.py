@@ -3,6 +3,7 @@
 import pytest
 
 from mimoagent import load_config
+from mimoagent.agents.default import DefaultAgent
 from mimoagent.agents.template_check import template_warnings
 from mimoagent.agents.templates import names_in
 from mimoagent.testing import ScriptedModel
@@ -30,6 +31,17 @@ def test_a_template_gets_the_settings_of_each_block_without_their_secrets(tmp_pa
     assert play(tmp_path, [], step_limit=7, system_template=template).said("system") == [
         "7 local scripted ***."
     ]
+
+
+class WithHalfTheSteps(DefaultAgent):
+    def template_variables(self):
+        variables = super().template_variables()
+        return variables | {"half": variables["step_limit"] // 2}
+
+
+def test_a_subclass_finds_the_settings_among_the_variables(tmp_path):
+    keys = {"type": f"{__name__}.WithHalfTheSteps", "step_limit": 8, "system_template": "{{ half }}"}
+    assert play(tmp_path, [], **keys).said("system") == ["4"]
 
 
 def test_a_setting_may_have_a_name_that_jinja_has_too():

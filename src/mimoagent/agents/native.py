@@ -284,7 +284,7 @@ class NativeAgent(Agent):
         if not self.segment.messages:
             self._variables = {
                 "task": task if isinstance(task, str) else text_of(task)
-            } | self.template_variables()
+            } | self._first_variables()
             if system := self._system_prompt():
                 self.context.recorder.append(self.segment, {"role": "system", "content": system})
             for message in self._briefing.messages:
@@ -300,15 +300,26 @@ class NativeAgent(Agent):
             return self._briefing.system_prompt
         return self._render(self.config.system_template)
 
-    def _render(self, template: str, **more: Any) -> str:
-        """A template gets the config's settings too. Only those that it names are looked up."""
-        variables, settings = self._variables | more, dict[str, Any]()
-        if named := {name for name in names_in(template) if name not in variables}:
-            for block in (self.config, self.context.environment.config, self.context.model.config):
-                settings |= block.model_dump(include=named, exclude_none=True)
-        return render(template, mask_fields(settings, set()) | variables)
+    def _render(self, template: str, /, **more: Any) -> str:
+        variables = self._variables | more
+        named = {name for name in names_in(template) if name not in variables}
+        return render(template, self._settings(named) | variables if named else variables)
 
     def template_variables(self) -> dict[str, Any]:
+        return self._settings(None) | self._facts()
+
+    def _first_variables(self) -> dict[str, Any]:
+        """Unless a subclass may want all settings, `_render` looks up the few that a template names."""
+        is_overridden = type(self).template_variables is not NativeAgent.template_variables
+        return self.template_variables() if is_overridden else self._facts()
+
+    def _settings(self, names: set[str] | None) -> dict[str, Any]:
+        settings: dict[str, Any] = {}
+        for block in (self.config, self.context.environment.config, self.context.model.config):
+            settings |= block.model_dump(include=names, exclude_none=True)
+        return {**mask_fields(settings, set())}
+
+    def _facts(self) -> dict[str, Any]:
         environment = self.context.environment
         return {
             "cwd": environment.cwd,
