@@ -17,7 +17,6 @@ from mimoagent.version import __version__
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 # Seconds. This is under uvicorn's 5, so that no request goes out on a connection that the server is closing.
 _KEEP_ALIVE = 4
-_PARTS_PER_WRITE = 256
 _HEADERS = {
     "Accept": "application/json",
     "Content-Type": "application/json",
@@ -75,8 +74,8 @@ class _Payload(aiohttp.Payload):
         return b"".join(self._value).decode(encoding, errors)
 
     async def write(self, writer: AbstractStreamWriter) -> None:
-        for start in range(0, len(self._value), _PARTS_PER_WRITE):
-            await writer.write(b"".join(self._value[start : start + _PARTS_PER_WRITE]))
+        # A second write could fail on a server's early refusal, and hide its status.
+        await writer.write(b"".join(self._value))
 
 
 def _proxy_for(url: URL) -> str | None:
