@@ -35,3 +35,8 @@ def test_preparing_one_command_alone_changes_no_text(arguments):
     whole, quick = (CliRunner().invoke(each, arguments).output for each in (app, _app_for(arguments[0])))
     assert "Usage:" in whole
     assert quick == whole
+
+
+def test_a_program_can_add_a_command():
+    program = "from mimoagent import cli; cli.app.command('mine')(lambda: print('ran')); cli.main()"
+    assert subprocess.check_output([sys.executable, "-c", program, "mine"]) == b"ran\n"

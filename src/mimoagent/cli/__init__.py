@@ -74,8 +74,10 @@ def main(**run_defaults: object) -> None:
         return
     if run_defaults or (arguments and arguments[0].startswith("-") and arguments[0] not in _OWN_FLAGS):
         arguments = ["run", *arguments]
+    additions = app.registered_commands[len(_COMMANDS) :], app.registered_groups, app.registered_callback
+    chosen = app if any(additions) else _app_for(*arguments[:1])
     try:
-        _app_for(*arguments[:1])(arguments, prog_name="mimoagent", default_map={"run": run_defaults})
+        chosen(arguments, prog_name="mimoagent", default_map={"run": run_defaults})
     except MimoagentError as error:
         from mimoagent.cli.console import complain
 
