@@ -194,3 +194,11 @@ async def test_what_a_subclass_adds_to_the_row_s_files_is_in_the_baseline():
     dataset = make(ROW, WithNotes)
     async with started("local", dataset) as environment:
         assert await dataset.take_patch(environment) == ""
+
+
+@pytest.mark.parametrize("row", [ROW, {**ROW, "setup_command": "touch made"}])
+async def test_a_second_set_up_notes_its_own_sandbox(row):
+    dataset = make(row)
+    for _ in range(2):
+        async with started("local", dataset) as environment:
+            assert await dataset.take_patch(environment) == ""

@@ -39,6 +39,8 @@ class Dataset(ABC):
     """True if it needs an image or paths like /tests, which rules out the `local` backend."""
     protects_tests: ClassVar[bool] = True
     """False spares set-up the notes for `protect_tests`, if `grade` never calls that."""
+    _created: Repository | None = None
+    """A repository that `prepare` made as its last step, whose baseline is noted already."""
     _untouched_by_set_up: ClassVar[frozenset[str]] = frozenset({"row", "config", "flags"})
 
     def __init__(self, row: Any, config: GradingConfig) -> None:
@@ -206,9 +208,9 @@ class Dataset(ABC):
         if prevention != "none":
             need_own_directory(environment, "Stripping the git history")
             await leaks.strip_history(environment)
-        # A built-in `prepare` may have noted the baseline, but either step above would outdate it.
-        if not self.repository or self.config.anti_hack_cleanup or prevention != "none":
-            self.repository = await Repository.find(environment)
+        created, self._created = self._created, None
+        is_outdated = self.config.anti_hack_cleanup or prevention != "none"
+        self.repository = created if created and not is_outdated else await Repository.find(environment)
         if self.config.protect_tests and self.protects_tests and self.has_verifier:
             from mimoagent.grading.protection import Protection  # Tasks with no tests are spared the import.
 

@@ -172,7 +172,7 @@ class Generic(CommandGraded):
             async with forgetting_overwrites(environment, prevention):
                 await commit_baseline(environment, row.files)
         if not row.setup_command and type(self).prepare is Generic.prepare:  # Nothing more changes the tree.
-            self.repository = created
+            self._created = created
         if row.setup_command:
             was_empty = not (await run_script(environment, 'ls -A "$CWD"', cause="setup_failed"))["log"]
             async with forgetting_overwrites(environment, prevention):

@@ -67,7 +67,7 @@ class Repository:
     async def create(cls, environment: Environment, files: Mapping[str, str]) -> Self | None:
         """`commit_baseline`, unless a repository is in or around the directory: that is a `FileExistsError`.
 
-        Where the commit is all of the tree, this saves a call and gives what `find` would. Otherwise None.
+        If the commit is all of the tree, the same call notes the baseline. None leaves that to `find`.
         """
         script, inputs = _committing(environment, files)
         # Attributes can convert a file as it is committed.
@@ -218,7 +218,8 @@ async def commit_baseline(environment: Environment, files: Mapping[str, str] | N
     `files` are first written into the working directory, and committed in either case, even if ignored.
     """
     script, inputs = _committing(environment, files or {})
-    await run_in_repository(environment, f"WAS_EMPTY=\n{script}", inputs=inputs, cause="baseline_failed")
+    variables = {"WAS_EMPTY": ""}
+    await run_in_repository(environment, script, inputs=inputs, variables=variables, cause="baseline_failed")
 
 
 def _committing(environment: Environment, files: Mapping[str, str]) -> tuple[str, dict[str, bytes]]:

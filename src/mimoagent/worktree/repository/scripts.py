@@ -46,6 +46,7 @@ as_baseline_author() {
 }
 """
 
+# If WAS_EMPTY is set, the directory holds only the files in "$T/paths".
 COMMIT = r"""
 command -v git >/dev/null || exit 0
 if [ -z "$ROOT" ]; then
