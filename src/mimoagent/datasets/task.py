@@ -86,7 +86,8 @@ class Row(BaseModel):
 
     def model_post_init(self, context: Any) -> None:
         # Pydantic keeps the fields' names twice in each row, which is most of a small row's memory.
-        object.__setattr__(self, "__dict__", _blank_fields(type(self)) | self.__dict__)
+        if len(blank := _blank_fields(type(self))) == len(self.__dict__):
+            object.__setattr__(self, "__dict__", blank | self.__dict__)
         object.__setattr__(self, "__pydantic_fields_set__", _shared(frozenset(self.__pydantic_fields_set__)))
 
     @field_validator("tools", mode="before")

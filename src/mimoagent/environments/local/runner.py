@@ -109,7 +109,7 @@ class LocalRunner(CommandRunner):
 
 
 async def _turn_to_spawn() -> None:
-    """One per pass of the event loop: each takes a millisecond or two, and a thousand may be due at once."""
+    """Waits only if this pass of the event loop has had its one: each takes a millisecond or two."""
     loop = asyncio.get_running_loop()
     turn = _spawning.setdefault(loop, asyncio.Lock())
     await turn.acquire()

@@ -80,4 +80,5 @@ async def _take(environment: Environment, root: str, key: Hashable | None) -> Ba
 
 @functools.lru_cache(maxsize=16)
 def _shared_by(loop: asyncio.AbstractEventLoop, key: Hashable) -> _Shared:
+    """The same object for all who ask with a key, as long as that is among the latest."""
     return _Shared()
