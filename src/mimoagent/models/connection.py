@@ -17,6 +17,8 @@ from mimoagent.version import __version__
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 # Seconds. This is under uvicorn's 5, so that no request goes out on a connection that the server is closing.
 _KEEP_ALIVE = 4
+# To send the headers in the same packet, aiohttp would copy the whole body once more.
+_MOST_BYTES_WITH_HEADERS = 1 << 19
 _HEADERS = {
     "Accept": "application/json",
     "Content-Type": "application/json",
@@ -74,8 +76,11 @@ class _Payload(aiohttp.Payload):
         return b"".join(self._value).decode(encoding, errors)
 
     async def write(self, writer: AbstractStreamWriter) -> None:
-        # A second write could fail on a server's early refusal, and hide its status.
-        await writer.write(b"".join(self._value))
+        # The body goes in one write, since a second could fail on a server's early refusal and hide that.
+        body = b"".join(self._value)
+        if len(body) > _MOST_BYTES_WITH_HEADERS:
+            writer.send_headers()
+        await writer.write(body)
 
 
 def _proxy_for(url: URL) -> str | None:
