@@ -50,7 +50,8 @@ async def test_a_frozen_stream_is_a_timeout(container):
 async def test_stop_processes_catches_those_that_hide(container):
     hide = f"{CHANGE_TAG}; env -i setsid /bin/sh -c 'sleep 600 >/dev/null 2>&1 & echo $!'; :"
     pids = [(await container.execute(hide, user=user)).output for user in ("root", "nobody")]
-    await container.write_file("hop", b"echo x >>/work/hops; sh /work/hop &")
+    # On gVisor a hang-up may otherwise end it as it is frozen, before it is counted.
+    await container.write_file("hop", b"trap '' HUP; echo x >>/work/hops; sh /work/hop &")
     await container.execute("setsid sh /work/hop; until [ -s hops ]; do sleep 0.01; done")
     assert await container.stop_processes() >= 3
     assert [await is_running(container, pid) for pid in pids] == [False, False]
