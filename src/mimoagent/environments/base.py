@@ -432,7 +432,8 @@ class Environment(ABC):
         self, script: str, *, user: str | None, stdin: bytes, timeout: float, max_output: int
     ) -> CommandResult:
         """Runs POSIX text of ours with the task's variables, in two processes fewer than `execute`."""
-        if not type(self).execute.__module__.startswith("mimoagent."):  # A plug-in's expects every command.
+        if not type(self).execute.__module__.startswith("mimoagent."):
+            # A plug-in that overrides `execute` may add variables there, which our scripts need too.
             quiet_start = f"/bin/sh -c {quote(f'exec 2>&1; {script}')} 2>/dev/null"
             return await self.execute(
                 quiet_start, cwd="/", user=user, stdin=stdin, timeout=timeout, max_output=max_output

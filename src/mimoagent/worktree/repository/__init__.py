@@ -225,9 +225,8 @@ async def commit_baseline(environment: Environment, files: Mapping[str, str] | N
 def _committing(environment: Environment, files: Mapping[str, str]) -> tuple[str, dict[str, bytes]]:
     need_own_directory(environment, "Committing a baseline")
     write, inputs = overwriting(files)
-    return write + scripts.AS_BASELINE_AUTHOR + scripts.COMMIT, inputs | _LITTER | {
-        "paths": join_paths(files)
-    }
+    inputs |= {**_LITTER, "paths": join_paths(files)}
+    return write + scripts.AS_BASELINE_AUTHOR + scripts.COMMIT, inputs
 
 
 async def apply_patch(
