@@ -135,6 +135,11 @@ def built_in_names(kind: Kind) -> list[str]:
     return list(_BUILT_IN[kind])
 
 
+def is_built_in(code: Any) -> bool:
+    """Whether this class or function is ours, and not a plug-in's."""
+    return bool(code.__module__.startswith("mimoagent."))
+
+
 def name_of(kind: Kind, plugin: Any) -> Any:
     """Lets a class or function stand wherever its name can. Any other value is returned as it is."""
     if not callable(plugin):

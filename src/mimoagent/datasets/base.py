@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from mimoagent import registry
 from mimoagent.datasets.config import GradingConfig, LeakPrevention
 from mimoagent.datasets.task import Row
 from mimoagent.environments.base import Environment
@@ -99,7 +100,7 @@ class Dataset(ABC):
     def shares_set_up(self) -> bool:
         """True lets one `setup` serve a whole group: the others get a snapshot of its sandbox and a deep copy
         of its attributes. A type of your own has to say so, since its set-up may be meant to differ."""
-        return type(self).__module__.startswith("mimoagent.")
+        return registry.is_built_in(type(self))
 
     @property
     def default_leak_prevention(self) -> LeakPrevention:
@@ -133,7 +134,7 @@ class Dataset(ABC):
         self._check_backend(environment)
         with before_the_agent():
             # Built-in types see to this themselves, and only where they write.
-            is_plug_in = not type(self).prepare.__module__.startswith("mimoagent.")
+            is_plug_in = not registry.is_built_in(type(self).prepare)
             prevention = (
                 self.config.git_leak_prevention if is_plug_in and environment.runs_commands else "none"
             )

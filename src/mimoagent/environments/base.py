@@ -16,7 +16,7 @@ from pathlib import Path
 from shlex import quote
 from typing import ClassVar, Self
 
-from mimoagent import clock
+from mimoagent import clock, registry
 from mimoagent.config.sizes import size_in_bytes
 from mimoagent.environments import entrypoint, files, mounts, startup
 from mimoagent.environments.changes import Changes
@@ -432,7 +432,7 @@ class Environment(ABC):
         self, script: str, *, user: str | None, stdin: bytes, timeout: float, max_output: int
     ) -> CommandResult:
         """Runs POSIX text of ours with the task's variables, in two processes fewer than `execute`."""
-        if not type(self).execute.__module__.startswith("mimoagent."):
+        if not registry.is_built_in(type(self).execute):
             # A plug-in that overrides `execute` may add variables there, which our scripts need too.
             quiet_start = f"/bin/sh -c {quote(f'exec 2>&1; {script}')} 2>/dev/null"
             return await self.execute(

@@ -4,6 +4,7 @@ import dataclasses
 import logging
 from collections.abc import Collection
 
+from mimoagent import registry
 from mimoagent.errors import InputError, RewardError
 from mimoagent.rollout.act import AgentWorks
 from mimoagent.rollout.attempt import Act, not_restorable
@@ -110,7 +111,7 @@ def _is_whole(unit: Unit, earlier: Earlier, outcome: Outcome, missing: str | Non
     if missing:
         return now.reward == before.reward
     # The task is as it was. So only another grader explains a fall, or a safeguard that says what it found.
-    is_built_in = type(unit.new_dataset()).__module__.startswith("mimoagent.")
+    is_built_in = registry.is_built_in(type(unit.new_dataset()))
     same_grader = is_built_in and not profile.has_judge and profile.replay and profile.replay.same_environment
     found = outcome.flags - earlier.outcome.flags - {FROM_KEPT_SANDBOX}
     return now.reward >= before.reward or not same_grader or bool(found)

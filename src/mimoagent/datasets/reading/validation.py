@@ -57,7 +57,7 @@ def warn_of_slips(tasks: Iterable[Task]) -> None:
 
 def _foreign_field(row: Row) -> str | None:
     """A plug-in may read any extra field, but our own types are known not to."""
-    if row.model_extra and type(row) is not Row and type(row).__module__.startswith("mimoagent."):
+    if row.model_extra and type(row) is not Row and registry.is_built_in(type(row)):
         for name in filter(row.model_extra.get, GENERIC_ONLY):
             return f"has {name}, which only generic tasks can have"
     return None
