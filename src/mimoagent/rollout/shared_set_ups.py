@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from mimoagent.datasets.base import Dataset
 from mimoagent.datasets.shared_set_up import Outlook, Recipe, SharedSetUp
 from mimoagent.environments.base import Environment
-from mimoagent.rollout.config import backend_for, grading_config
+from mimoagent.rollout.config import grading_config
 from mimoagent.rollout.unit import Profile, Unit
 
 log = logging.getLogger(__name__)
@@ -81,7 +81,7 @@ def _key(unit: Unit) -> Hashable:
 
 def _shares(profile: Profile) -> bool:
     config = profile.config
-    wanted, is_able = grading_config(config).share_set_up, backend_for(config).snapshot_seconds is not None
+    wanted, is_able = grading_config(config).share_set_up, profile.backend.snapshot_seconds is not None
     if wanted and not is_able:
         backend = config.environment.environment_class
         log.warning("environment.share_set_up has no effect, since %s takes no snapshots", backend)

@@ -140,7 +140,7 @@ class BubblewrapEnvironment(DaemonlessEnvironment):
         return None if entries is None else Changes(image, entries)
 
     async def _start_sandbox(self, mounts: Mapping[str, Path]) -> Sandbox:
-        hostname, self._layers = self.hostname(), list(map(self.store.files_of, self.image.layers))
+        hostname = self.hostname()
         etc = network.etc_files(self.network, hostname)
         root.lay_out(self.directory, _users(), self._layers, list(mounts.values()), etc)
         if saved := self.spec.snapshot:
@@ -164,6 +164,10 @@ class BubblewrapEnvironment(DaemonlessEnvironment):
         if self.network == "private":
             await self._held.enter_async_context(network.connected(sandbox.pid))
         return sandbox
+
+    @property
+    def _layers(self) -> list[Path]:
+        return list(map(self.store.files_of, self.image.layers))
 
     def _limits(self) -> dict[str, float]:
         config, spec = self.config, self.spec

@@ -19,7 +19,6 @@ from mimoagent.config.secrets import Masker
 from mimoagent.environments import fetching
 from mimoagent.environments.watchdog import CleanUp
 from mimoagent.errors import InfraError, InputError, MimoagentError
-from mimoagent.rollout.config import backend_for
 from mimoagent.rollout.logs import current_unit, run_logging
 from mimoagent.rollout.outcome import Failure
 from mimoagent.rollout.resources import Resources
@@ -195,7 +194,7 @@ class RolloutActor:
 
     async def _sweep(self, label: str) -> None:
         for profile in self._profiles:
-            backend, config = backend_for(profile.config), profile.config.environment
+            backend, config = profile.backend, profile.config.environment
             try:
                 if left := await backend.sandboxes_of(config, label):
                     await backend.remove_leftovers(config, left)
