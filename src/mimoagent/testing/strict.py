@@ -10,6 +10,7 @@ Each checks what is particular to its provider, and hands the request on to the 
 """
 
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Literal
@@ -46,7 +47,7 @@ _MISTRAL_MESSAGE_FIELDS = {
 _NOT_OPENAI_FIELDS = ("top_k", "min_p", "repetition_penalty", "thinking", "chat_template_kwargs")
 
 
-class _Strict:
+class _Strict(ABC):
     plain: Dialect
 
     def __init__(self) -> None:
@@ -67,9 +68,9 @@ class _Strict:
     def error_event(self, status: int, message: str) -> Json:
         return self.plain.error_event(status, message)
 
+    @abstractmethod
     def _checked(self, body: Json, headers: Mapping[str, str]) -> Json:
         """The request in the plain dialect."""
-        raise NotImplementedError
 
 
 class _Anthropic(_Strict):
